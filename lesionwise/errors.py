@@ -1,0 +1,54 @@
+"""The ways that things go wrong, sorted by who can put them right."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+
+class InputError(ValueError):
+    """A mistake in the user's input. The command prints the message alone and exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """The run cannot go on, through no fault of its input. Status 1."""
+
+
+class Unusable(ValueError):
+    """One scan or lesion cannot be used. It becomes an exclusion and the cohort carries on."""
+
+
+class Transient(RuntimeError):
+    """A failure that may pass, such as a download. It becomes an exclusion that is never cached."""
+
+
+class FitError(ValueError):
+    """A model cannot be fitted to these patients. It is reported in place of a score."""
+
+
+Stage = Literal["fetch", "headers", "selection", "image", "mask", "extraction", "clinical", "model"]
+
+
+@dataclass(frozen=True, order=True)
+class Exclusion:
+    """Why a lesion is not in the results. An empty `lesion` stands for the whole patient."""
+
+    patient_id: str
+    lesion: str
+    stage: Stage
+    reason: str
+    transient: bool = False
+
+
+def some(items: Iterable[object], most: int = 8) -> str:
+    """List the first few items for a message, and count the rest."""
+    names = [repr(item) if isinstance(item, str) else str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest if names else "none"
+
+
+def cause(error: BaseException) -> str:
+    """One line on a failure, without the file name that an OSError carries: paths may name patients."""
+    if isinstance(error, Unusable | Transient | FitError):
+        return str(error)
+    detail = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return f"{type(error).__name__}: {' '.join(detail.split())[:200]}".removesuffix(": ")

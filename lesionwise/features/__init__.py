@@ -1,0 +1,1 @@
+"""PyRadiomics' feature values, lesion by lesion."""

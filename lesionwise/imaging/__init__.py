@@ -1,0 +1,1 @@
+"""Series, RTSTRUCT and SEG in; one image and its lesion masks out."""

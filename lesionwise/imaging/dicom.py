@@ -1,0 +1,85 @@
+"""Parsing DICOM files, and finding attributes that may sit at frame or file level."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import pydicom
+from pydicom import Dataset
+from pydicom.dataelem import RawDataElement
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+
+from lesionwise.errors import Unusable
+from lesionwise.imaging.geometry import Plane, check_voxel_count
+
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+
+
+def parse(content: bytes) -> Dataset:
+    """A whole file. pydicom accepts one that stops short, which would silently lose contours."""
+    dataset = pydicom.dcmread(io.BytesIO(content), force=True)
+    for element in dataset.elements():
+        declared = isinstance(element, RawDataElement) and element.length != _UNDEFINED_LENGTH
+        if declared and len(element.value or b"") < element.length:  # type: ignore[union-attr]
+            raise Unusable("a file is truncated")
+    if "TransferSyntaxUID" not in dataset.file_meta:  # old files without a preamble
+        implicit = dataset.original_encoding[0]
+        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
+    return dataset
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    value = dataset.get(keyword)
+    parts = value if isinstance(value, pydicom.multival.MultiValue) else [value]
+    return "\\".join(str(part) for part in parts if part is not None).strip()
+
+
+def nested(dataset: Dataset, *sequences: str) -> Iterator[Dataset]:
+    """Every item at the end of a path of sequences, any of which may be absent."""
+    for item in dataset.get(sequences[0]) or ():
+        yield from nested(item, *sequences[1:]) if sequences[1:] else [item]
+
+
+def frame_count(dataset: Dataset) -> int:
+    count = int(dataset.get("NumberOfFrames") or 1)
+    if count > 1 and len(dataset.get("PerFrameFunctionalGroupsSequence") or ()) != count:
+        raise Unusable("a multi-frame file does not give each frame's position")
+    return count
+
+
+def frame_value(dataset: Dataset, frame: int, group: str, keyword: str) -> Any:
+    """An attribute from the frame's functional group, else the shared one, else the file itself."""
+    own = (dataset.get("PerFrameFunctionalGroupsSequence") or ())[frame : frame + 1]
+    for groups in (*own, *nested(dataset, "SharedFunctionalGroupsSequence")):
+        for item in nested(groups, group):
+            if (value := item.get(keyword)) is not None:
+                return value
+    return dataset.get(keyword)
+
+
+def planes_of(dataset: Dataset) -> list[Plane]:
+    size = (int(dataset.get("Columns") or 0), int(dataset.get("Rows") or 0))
+    if not all(size):
+        raise Unusable("a file lacks Rows or Columns")
+    check_voxel_count(size)
+
+    def numbers(frame: int, group: str, keyword: str, count: int) -> tuple[float, ...]:
+        value = frame_value(dataset, frame, group, keyword)
+        if not isinstance(value, pydicom.multival.MultiValue) or len(value) != count:
+            raise Unusable(f"a slice or frame lacks a valid {keyword}")
+        return tuple(map(float, value))
+
+    return [
+        Plane(
+            numbers(frame, "PlanePositionSequence", "ImagePositionPatient", 3),
+            numbers(frame, "PlaneOrientationSequence", "ImageOrientationPatient", 6),
+            numbers(frame, "PixelMeasuresSequence", "PixelSpacing", 2)[::-1],
+            size,
+            float(frame_value(dataset, frame, "PixelMeasuresSequence", "SliceThickness") or 0) or None,
+        )
+        for frame in range(frame_count(dataset))
+    ]
+
+
+def is_localizer(dataset: Dataset) -> bool:
+    return "LOCALIZER" in text(dataset, "ImageType")

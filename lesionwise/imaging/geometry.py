@@ -1,0 +1,162 @@
+"""Voxel grids in patient space. Positions are voxel centres in LPS millimetres; arrays run z, y, x."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lesionwise import limits
+from lesionwise.arrays import Array, Bools, Floats, Ints
+from lesionwise.errors import Unusable
+
+SLICE_TOLERANCE = 0.1  # of the slice step: real scanners jitter by a few per cent
+SHEAR_TOLERANCE = 0.25  # of a pixel, over the whole stack
+SAME_POSITION_MM = 1e-3
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A regular grid. `size` and `spacing` run x, y, z, and the columns of `direction` are those axes."""
+
+    size: tuple[int, ...]
+    spacing: Floats
+    origin: Floats
+    direction: Floats
+
+    def __post_init__(self) -> None:
+        check_voxel_count(self.size)
+        if not (np.isfinite([*self.spacing, *self.origin]).all() and (self.spacing > 0).all()):
+            raise Unusable("the voxel spacing or position is not a usable number")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size[::-1]
+
+    def to_index(self, points: Floats) -> Floats:
+        """Continuous x, y, z indices of points in patient space."""
+        return np.asarray((points - self.origin) @ self.direction / self.spacing)
+
+    def to_points(self, indices: Array) -> Floats:
+        return np.asarray((indices * self.spacing) @ self.direction.T + self.origin)
+
+
+@dataclass(frozen=True)
+class Image:
+    voxels: Array
+    grid: Grid
+
+
+@dataclass(frozen=True)
+class Mask:
+    """One lesion on its image's grid: its bounding box, and the z, y, x index where that box starts."""
+
+    voxels: Bools
+    start: Ints
+
+    @classmethod
+    def trimmed(cls, voxels: Bools, start: Sequence[int] | Array = (0, 0, 0)) -> "Mask":
+        if not voxels.any():
+            raise Unusable("the ROI holds no voxel of the image")
+        box = bounding_box(voxels)
+        return cls(voxels[box].copy(), np.asarray(start, np.int64) + [side.start for side in box])
+
+    @property
+    def stop(self) -> Ints:
+        return self.start + self.voxels.shape
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.start, self.stop))
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.voxels))
+
+    def overlap(self, other: "Mask") -> int:
+        low, high = np.maximum(self.start, other.start), np.minimum(self.stop, other.stop)
+        if (low >= high).any():
+            return 0
+        mine, theirs = (m.voxels[tuple(map(slice, low - m.start, high - m.start))] for m in (self, other))
+        return int(np.count_nonzero(mine & theirs))
+
+
+def bounding_box(voxels: Array) -> tuple[slice, ...]:
+    axes = range(voxels.ndim)
+    filled = [np.flatnonzero(voxels.any(axis=tuple(a for a in axes if a != axis))) for axis in axes]
+    return tuple(slice(int(found[0]), int(found[-1]) + 1) for found in filled)
+
+
+def check_voxel_count(size: Sequence[int]) -> None:
+    if np.prod(size, dtype=float) > limits.VOXELS:
+        raise Unusable(f"{' x '.join(map(str, size))} voxels is past the limit of {limits.VOXELS:,}")
+
+
+def direction_of(orientation: Sequence[float]) -> Floats:
+    """The direction matrix of an ImageOrientationPatient, made orthonormal as SimpleITK makes it."""
+    row, column = np.reshape(np.asarray(orientation, float), (2, 3))
+    if not np.allclose([row @ row, column @ column, row @ column], [1, 1, 0], atol=0.01):
+        raise Unusable("ImageOrientationPatient is not two perpendicular unit vectors")
+    normal = _unit(np.cross(row, column))
+    row = _unit(np.cross(column, normal))
+    return np.column_stack([row, np.cross(normal, row), normal])
+
+
+def _unit(vector: Array) -> Floats:
+    return np.asarray(vector * (1 / np.sqrt(np.sum(vector**2))))
+
+
+@dataclass(frozen=True, slots=True)
+class Plane:
+    """Where one slice or frame lies."""
+
+    position: tuple[float, ...]
+    orientation: tuple[float, ...]
+    spacing: tuple[float, ...]  # x, y: the reverse of PixelSpacing
+    size: tuple[int, ...]  # columns, rows
+    thickness: float | None
+
+
+def sort_planes(planes: Sequence[Plane]) -> list[list[int]]:
+    """Indices of the planes in order along their normal, with those at one position grouped."""
+    first = planes[0]
+    for name, tolerance in (("orientation", 1e-3), ("spacing", 1e-3), ("size", 0)):
+        if not np.allclose([getattr(p, name) for p in planes], getattr(first, name), rtol=0, atol=tolerance):
+            raise Unusable(f"the slices differ in {name}, or it is not a number")
+    depths = np.array([plane.position for plane in planes]) @ direction_of(first.orientation)[:, 2]
+    if not np.isfinite(depths).all():
+        raise Unusable("a slice position is not a number")
+    order = np.argsort(depths, kind="stable")
+    breaks = np.flatnonzero(np.diff(depths[order]) > SAME_POSITION_MM) + 1
+    return [group.tolist() for group in np.split(order, breaks)]
+
+
+def regular_grid(planes: Sequence[Plane]) -> Grid:
+    """The grid of sorted, distinct planes. A stack that is not regular is refused, never averaged."""
+    first = planes[0]
+    positions = np.array([plane.position for plane in planes])
+    if len(planes) > 1:
+        step = float(np.sqrt(np.sum((positions[-1] - positions[0]) ** 2)) / (len(planes) - 1))
+    elif not (step := first.thickness or 0):
+        raise Unusable("a single slice with no SliceThickness has no volume")
+    spacing = np.array([*first.spacing, step])
+    grid = Grid((*first.size, len(planes)), spacing, positions[0], direction_of(first.orientation))
+    indices = grid.to_index(positions)
+    if np.abs(indices[:, :2]).max() > SHEAR_TOLERANCE:
+        drift = np.hypot(*(indices[:, :2] * spacing[:2]).T).max()
+        raise Unusable(f"the slices are sheared by {drift:.1f} mm over the stack, as from gantry tilt")
+    if np.abs(indices[:, 2] - np.arange(len(planes))).max() > SLICE_TOLERANCE:
+        steps = np.diff(indices[:, 2]) * step
+        raise Unusable(f"uneven slice spacing or missing slices: steps run from {steps.min():.4g} to {steps.max():.4g} mm")
+    return grid
+
+
+def to_sitk(voxels: Array, spacing: Array, origin: Array | None = None, direction: Array | None = None) -> Any:
+    import SimpleITK as sitk  # slow to import, and reading headers does without it
+
+    image = sitk.GetImageFromArray(voxels.view(np.uint8) if voxels.dtype == bool else voxels, isVector=False)
+    image.SetSpacing(spacing.tolist())
+    if origin is not None and direction is not None:
+        image.SetOrigin(origin.tolist())
+        image.SetDirection(direction.ravel().tolist())
+    return image

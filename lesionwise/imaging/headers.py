@@ -1,0 +1,202 @@
+"""What a DICOM file is and what it refers to, read without its pixels."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import IO, Literal
+
+import pydicom
+from pydicom import Dataset
+from pydicom.uid import MediaStorageDirectoryStorage
+
+from lesionwise.errors import Unusable, cause
+from lesionwise.imaging.dicom import is_localizer, nested, planes_of, text
+from lesionwise.imaging.files import File, Opener
+from lesionwise.imaging.geometry import Plane
+
+IMAGE_MODALITIES = ("CT", "MR", "PT")
+MASK_MODALITIES = ("RTSTRUCT", "SEG")
+_SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
+
+
+@dataclass(frozen=True, slots=True)
+class Roi:
+    number: int
+    names: tuple[str, ...]  # a segment has a label and a description
+    frame_uid: str
+    slice_uids: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """`damaged` is DICOM that cannot be used; `unreadable` may or may not be DICOM."""
+
+    file: File
+    kind: Literal["image", "mask", "other", "damaged", "unreadable"]
+    problem: str = ""
+    patient_id: str = ""
+    modality: str = ""
+    series_uid: str = ""
+    instance_uid: str = ""
+    frame_uid: str = ""
+    sop_class: str = ""  # for a mask, that of the images it was drawn on
+    moment: str = ""  # date and time, in an order that sorts
+    description: str = ""
+    planes: tuple[Plane, ...] = ()
+    rois: tuple[Roi, ...] = ()
+    referenced_series: tuple[str, ...] = ()
+
+
+def read_headers(file: File) -> list[Header]:
+    """The header of a file, or of each file in a zip. Never raises: a problem is a kind of header."""
+    with Opener() as opener:
+        if not file.name.lower().endswith(".zip") or _is_hidden(file):
+            return [_read(opener, file)]
+        try:
+            return [_read(opener, member) for member in opener.members(file)]
+        except Exception as error:
+            return [Header(file, "unreadable", f"a zip cannot be read ({cause(error)})")]
+
+
+def _is_hidden(file: File) -> bool:
+    return file.name.rsplit("/", 1)[-1].startswith(".")
+
+
+def _read(opener: Opener, file: File) -> Header:
+    if _is_hidden(file):
+        return Header(file, "other")
+    try:
+        with opener.open(file) as stream:
+            start = stream.read(132)
+            stream.seek(0)
+            if start[128:] == b"DICM":
+                return _parse(file, stream)
+            # A file without the preamble opens with group 0002 or 0008.
+            if start[:2] in (b"\x02\x00", b"\x08\x00") and (header := _parse(file, stream)).series_uid:
+                return header
+    except Exception as error:
+        return Header(file, "unreadable", f"a file cannot be read ({cause(error)})")
+    if file.name.lower().endswith(".zip"):
+        return Header(file, "unreadable", "a zip inside a zip is not opened")
+    if file.name.lower().endswith((".dcm", ".ima")):
+        return Header(file, "unreadable", "a file is named like DICOM but is empty, cut short or not DICOM")
+    return Header(file, "other")
+
+
+def _parse(file: File, stream: IO[bytes]) -> Header:
+    header = Header(file, "other")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # pydicom's quote values, which may be names
+            dataset = pydicom.dcmread(stream, stop_before_pixels=True, force=True)  # type: ignore[arg-type]
+            if dataset.file_meta.get("MediaStorageSOPClassUID") == MediaStorageDirectoryStorage:
+                return header
+            header = _identity(header, dataset)
+            return _content(header, dataset)
+    except Exception as error:
+        # Other errors' texts can quote the damaged bytes, and those may hold a name.
+        detail = error if isinstance(error, Unusable) else type(error).__name__
+        return replace(header, kind="damaged", problem=f"a DICOM file is damaged or truncated ({detail})")
+
+
+def _identity(header: Header, dataset: Dataset) -> Header:
+    prefixes = ("StructureSet", "Series", "Acquisition", "Study")
+    if dataset.get("Modality") == "SEG":
+        prefixes = ("Content", *prefixes)
+    prefix = next((prefix for prefix in prefixes if text(dataset, f"{prefix}Date")), "")
+    return replace(
+        header,
+        patient_id=_bounded(text(dataset, "PatientID")),
+        modality=_bounded(text(dataset, "Modality")),
+        series_uid=_bounded(text(dataset, "SeriesInstanceUID")),
+        instance_uid=text(dataset, "SOPInstanceUID"),
+        frame_uid=text(dataset, "FrameOfReferenceUID"),
+        sop_class=text(dataset, "SOPClassUID"),
+        moment=prefix and text(dataset, f"{prefix}Date") + text(dataset, f"{prefix}Time"),
+        description=text(dataset, "SeriesDescription") or text(dataset, "StructureSetLabel"),
+    )
+
+
+def _bounded(value: str) -> str:
+    """A damaged length makes a value run on into the attributes after it, such as the birth date."""
+    if not value.isprintable():
+        raise Unusable("an identifier holds control characters")
+    return value
+
+
+def _content(header: Header, dataset: Dataset) -> Header:
+    wanted = header.modality in (*IMAGE_MODALITIES, *MASK_MODALITIES)
+    if header.modality and not wanted:
+        return header
+    if not (wanted and header.series_uid):
+        raise Unusable("it has no Modality or SeriesInstanceUID")
+    if header.modality == "RTSTRUCT":
+        return _structure_set(header, dataset)
+    if header.modality == "SEG":
+        return _segmentation(header, dataset)
+    placed = "ImagePositionPatient" in dataset or "PerFrameFunctionalGroupsSequence" in dataset
+    if is_localizer(dataset) or (header.sop_class.startswith(_SECONDARY_CAPTURE) and not placed):
+        return header
+    try:
+        return replace(header, kind="image", planes=tuple(planes_of(dataset)))
+    except Unusable as error:  # matters only if this series is the one that was outlined
+        return replace(header, kind="image", problem=str(error))
+
+
+def _structure_set(header: Header, dataset: Dataset) -> Header:
+    if "StructureSetROISequence" not in dataset:
+        raise Unusable("the RTSTRUCT lists no ROI")
+    slices = {
+        int(item.ReferencedROINumber): list(nested(item, "ContourSequence", "ContourImageSequence"))
+        for item in nested(dataset, "ROIContourSequence")
+    }
+    frames = "ReferencedFrameOfReferenceSequence"
+    series = list(nested(dataset, frames, "RTReferencedStudySequence", "RTReferencedSeriesSequence"))
+    frame_uid = next((text(item, "FrameOfReferenceUID") for item in nested(dataset, frames)), header.frame_uid)
+    rois = [
+        Roi(
+            int(item.ROINumber),
+            (text(item, "ROIName") or f"ROI {int(item.ROINumber)}",),
+            text(item, "ReferencedFrameOfReferenceUID") or frame_uid,
+            _uids(slices.get(int(item.ROINumber), []), "ReferencedSOPInstanceUID"),
+        )
+        for item in dataset.StructureSetROISequence
+    ]
+    images = [image for item in series for image in nested(item, "ContourImageSequence")]
+    return _mask(header, rois, series, images + [image for found in slices.values() for image in found])
+
+
+def _segmentation(header: Header, dataset: Dataset) -> Header:
+    series = list(nested(dataset, "ReferencedSeriesSequence"))
+    images = [
+        *nested(dataset, "PerFrameFunctionalGroupsSequence", "DerivationImageSequence", "SourceImageSequence")
+    ] or [*nested(dataset, "ReferencedSeriesSequence", "ReferencedInstanceSequence")]
+    slice_uids = _uids(images, "ReferencedSOPInstanceUID")
+    rois = [
+        Roi(
+            int(item.SegmentNumber),
+            tuple(filter(None, (text(item, "SegmentLabel"), text(item, "SegmentDescription"))))
+            or (f"Segment {int(item.SegmentNumber)}",),
+            header.frame_uid,
+            slice_uids,
+        )
+        for item in nested(dataset, "SegmentSequence")
+        if int(item.SegmentNumber) or dataset.get("SegmentationType") != "LABELMAP"  # 0 is its background
+    ]
+    if not rois:
+        raise Unusable("the SEG lists no segment")
+    return _mask(header, rois, series, images)
+
+
+def _mask(header: Header, rois: list[Roi], series: list[Dataset], images: list[Dataset]) -> Header:
+    if len({roi.number for roi in rois}) < len(rois):
+        raise Unusable("two ROIs share one number")
+    return replace(
+        header,
+        kind="mask",
+        rois=tuple(rois),
+        referenced_series=_uids(series, "SeriesInstanceUID"),
+        sop_class=next(iter(_uids(images, "ReferencedSOPClassUID")), ""),
+    )
+
+
+def _uids(items: list[Dataset], keyword: str) -> tuple[str, ...]:
+    return tuple(sorted({text(item, keyword) for item in items} - {""}))

@@ -1,0 +1,177 @@
+"""Which image each ROI was drawn on, and which of a patient's scans and mask sets to use."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from lesionwise.errors import Exclusion, Unusable, some
+from lesionwise.imaging.headers import Header, Roi
+from lesionwise.study import RoiRules, Selection, matches
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Outline:
+    """An ROI that the study asks for, and the image series that it belongs to."""
+
+    mask: Header
+    roi: Roi
+    name: str
+    image: Header  # any slice of the series
+    note: str = ""
+
+
+def wanted_name(roi: Roi, pattern: str) -> str | None:
+    return next((name for name in roi.names if matches(pattern, name)), None)
+
+
+def roi_names(headers: Sequence[Header]) -> list[str]:
+    return sorted({name for header in headers for roi in header.rois for name in roi.names})
+
+
+def wanted_masks(headers: Sequence[Header], rules: RoiRules) -> list[Header]:
+    """The mask sets that hold a wanted ROI. A second copy of a file is the same set."""
+    select = rules.select
+    masks = {
+        (header.instance_uid or header.file.name, header.file.size): header
+        for header in headers
+        if any(wanted_name(roi, rules.rois) for roi in header.rois)
+        and select.mask_type in (None, header.modality)
+        and matches(select.mask_description or "(?s).*", header.description)
+    }
+    return [masks[key] for key in sorted(masks)]
+
+
+class Images:
+    """One patient's image series, looked up by the references that masks hold."""
+
+    def __init__(self, headers: Sequence[Header]) -> None:
+        slices = [header for header in headers if header.kind == "image"]
+        self._series = {header.series_uid: header for header in slices}
+        self._owners = defaultdict(set)
+        for header in slices:
+            self._owners[header.instance_uid].add(header.series_uid)
+
+    def under(self, mask: Header, roi: Roi) -> tuple[Header, str]:
+        """The series that an ROI was drawn on, and a note if only a weak link says so."""
+        owners = {series for uid in roi.slice_uids for series in self._owners.get(uid, ())}
+        named = [self._series[uid] for uid in mask.referenced_series if uid in self._series]
+        if owners:
+            if len(owners) > 1 and len(mask.referenced_series) == 1:
+                owners &= set(mask.referenced_series)
+            return _only([self._series[uid] for uid in sorted(owners)]), ""
+        stale = "its slice references are stale, so it was placed by position" if roi.slice_uids else ""
+        if named and len(mask.referenced_series) == 1:
+            return named[0], stale
+        candidates = [
+            image
+            for image in named or self._series.values()
+            if image.frame_uid and image.frame_uid == roi.frame_uid
+            # A PET shares its CT's frame of reference, and must not stand in for that CT.
+            and (not mask.sop_class or _family(mask.sop_class) == _family(image.sop_class))
+        ]
+        if not candidates:
+            wanted = some(mask.referenced_series) if mask.referenced_series else "that it was drawn on"
+            raise Unusable(f"the image series {wanted} is missing, and nothing links the mask to another")
+        return _only(candidates), stale if named else "paired by frame of reference alone"
+
+
+def _family(sop_class: str) -> str:
+    """A storage class without its enhanced and converted variants."""
+    return ".".join(sop_class.split(".")[:10])
+
+
+def _only(candidates: list[Header]) -> Header:
+    if len(candidates) != 1:
+        raise Unusable(f"the ROI could belong to several series: {some(h.series_uid for h in candidates)}")
+    return candidates[0]
+
+
+def choose_outlines(
+    patient_id: str, headers: Sequence[Header], rules: RoiRules
+) -> tuple[list[Outline], list[Exclusion]]:
+    """The patient's lesions. Raises Unusable if there are none, or no one way to choose them."""
+    images = Images(headers)
+    outlines, unplaced = [], []
+    for mask in wanted_masks(headers, rules):
+        for roi in mask.rois:
+            if name := wanted_name(roi, rules.rois):
+                try:
+                    outlines.append(Outline(mask, roi, name, *images.under(mask, roi)))
+                except Unusable as error:
+                    unplaced.append((mask, name, str(error)))
+    if not outlines:
+        raise Unusable(unplaced[0][2] if unplaced else _why_none(headers, rules))
+    outlines = _on_wanted_images(outlines, rules.select)
+    if not rules.replicates:
+        outlines = _in_one_mask_set(_on_one_image(outlines, rules.select), rules.select)
+    used = {outline.mask.file for outline in outlines}
+    names = {outline.name for outline in outlines}
+    if rules.select.date and any(mask.file not in used for mask, _, _ in unplaced):
+        raise Unusable(f"select.date cannot be applied, since for one mask set {unplaced[0][2]}")
+    return outlines, [
+        Exclusion(patient_id, f"{name} in {mask.series_uid}" if name in names else name, "selection", reason)
+        for mask, name, reason in unplaced
+    ]
+
+
+def _why_none(headers: Sequence[Header], rules: RoiRules) -> str:
+    names = roi_names(headers)
+    if not names:
+        return "no RTSTRUCT or SEG was found"
+    if any(matches(rules.rois, name) for name in names):
+        return "no mask set fits select.mask_type and select.mask_description"
+    return f"no ROI matches '{rules.rois}'; the names are {some(names, 30)}"
+
+
+def _on_wanted_images(outlines: list[Outline], select: Selection) -> list[Outline]:
+    kept = [
+        outline
+        for outline in outlines
+        if select.modality in (None, outline.image.modality)
+        and matches(select.description or "(?s).*", outline.image.description)
+    ]
+    if not kept:
+        raise Unusable("no outlined scan fits select.modality and select.description")
+    return kept
+
+
+def _on_one_image(outlines: list[Outline], select: Selection) -> list[Outline]:
+    if select.date:
+        outlines = _at_end(outlines, select.date, lambda outline: outline.image.moment)
+    images = {outline.image.series_uid: outline.image for outline in outlines}
+    if len(images) > 1:
+        keys = {"select.modality": "modality", "select.date": "moment", "select.description": "description"}
+        raise Unusable(_ambiguous("outlined scans", list(images.values()), keys))
+    return outlines
+
+
+def _in_one_mask_set(outlines: list[Outline], select: Selection) -> list[Outline]:
+    """At most one RTSTRUCT and one SEG; whether those two agree is settled on their voxels."""
+    if select.mask_sets == "all":
+        return outlines
+    if select.mask_sets != "one":
+        outlines = _at_end(outlines, select.mask_sets, lambda outline: outline.mask.moment)
+    masks = {outline.mask.file: outline.mask for outline in outlines}.values()
+    if len({mask.modality for mask in masks}) < len(masks):
+        keys = {"select.mask_description": "description", "select.mask_sets: first or last": "moment"}
+        raise Unusable(
+            _ambiguous("mask sets", list(masks), keys) + "; select.mask_sets: all takes the lesions of each"
+        )
+    return outlines
+
+
+def _at_end(items: list[Item], end: str, moment: Callable[[Item], str]) -> list[Item]:
+    moments = sorted(map(moment, items))
+    if not moments[0]:  # one is undated, so no order is known
+        return items
+    return [item for item in items if moment(item) == moments[0 if end == "first" else -1]]
+
+
+def _ambiguous(what: str, headers: list[Header], keys: dict[str, str]) -> str:
+    """Names the keys that would settle it, but not dates or descriptions, which can identify a patient."""
+    useful = [key for key, field in keys.items() if len({getattr(header, field) for header in headers}) > 1]
+    remedy = f"choose with {' or '.join(useful)}" if useful else "narrow `rois` or remove one"
+    return f"ambiguous: {len(headers)} {what} match ({some(h.series_uid for h in headers)}); {remedy}"

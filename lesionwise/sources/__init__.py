@@ -1,0 +1,1 @@
+"""Where patients come from: a folder, a samplesheet or TCIA."""

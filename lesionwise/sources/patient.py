@@ -1,0 +1,51 @@
+"""What every source hands to the pipeline."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+from lesionwise.errors import Exclusion, InputError, some
+from lesionwise.imaging.scan import Scan
+from lesionwise.study import RoiRules, matches
+
+
+class Patient(Protocol):
+    """One patient's images and masks: small enough to send to a worker, and read there."""
+
+    @property
+    def patient_id(self) -> str: ...
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the patient's data may have, and is known without reading that data."""
+
+    def portable(self) -> Self:
+        """The same patient, for a worker that cannot see this machine's disk."""
+
+    def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Scan | Exclusion]:
+        """The patient's scans and what was left out. Adds every ROI name met to `names_seen`."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The patients of one source, before any pixel is read."""
+
+    patients: Sequence[Patient]
+    series: int
+    download_bytes: int = 0
+    exclusions: list[Exclusion] = field(default_factory=list)
+    credits: list[dict[str, str]] = field(default_factory=list)  # licence and DOI
+    notices: list[str] = field(default_factory=list)
+
+
+def patient_key(patient_id: str) -> str:
+    """IDs that differ only in letter case or stray spaces are the same patient."""
+    return " ".join(patient_id.split()).casefold()
+
+
+def require_match(pattern: str, names: set[str], where: str) -> None:
+    if not any(matches(pattern, name) for name in names):
+        raise InputError(
+            f"no ROI in {where} matches '{pattern}'. The pattern must match a whole name, "
+            f"ignoring case. Names found: {some(sorted(names), 60)}"
+        )

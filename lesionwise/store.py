@@ -1,0 +1,119 @@
+"""Results and cache on any fsspec URL."""
+
+import gzip
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+from tenacity import Retrying, retry_if_not_exception_type, stop_after_delay, wait_exponential
+
+from lesionwise.errors import InputError, RunError, cause
+from lesionwise.locations import filesystem, is_url, resolve
+
+FORMAT_VERSION = 1
+_CACHE = f"cache/v{FORMAT_VERSION}"
+_LASTING = (FileNotFoundError, PermissionError, NotADirectoryError, FileExistsError)
+
+Value = TypeVar("Value")
+
+
+class Store:
+    """An output location. Every write is whole or absent, so runs may share one and may be killed."""
+
+    def __init__(self, url: str) -> None:
+        self.url = resolve(url)
+        self._fs, self._root = filesystem(self.url)
+        self._patience = float(os.environ.get("LESIONWISE_STORE_PATIENCE_SECONDS", "120"))
+
+    def location(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+    def check_writable(self) -> None:
+        """Fail now, not after hours of work, if results cannot be written."""
+        try:
+            self._put(f"{_CACHE}/writable", b"")
+        except _LASTING as error:
+            raise InputError(f"cannot write to {self.url}: {cause(error)}") from error
+        except Exception:  # perhaps passing: be as patient as later writes are
+            self.write(f"{_CACHE}/writable", b"")
+
+    def read(self, name: str) -> bytes | None:
+        def fetch() -> bytes | None:
+            with suppress(FileNotFoundError):
+                return bytes(self._fs.cat_file(f"{self._root}/{name}"))
+            return None
+
+        return self._patiently("read from", fetch)
+
+    def write(self, name: str, content: bytes) -> None:
+        self._patiently("write to", lambda: self._put(name, content))
+
+    def cached(self, kind: str, key: str, shape: TypeAdapter[Value]) -> Value | None:
+        """A cache entry, or None if it is absent or damaged; either way the work is done again."""
+        content = self.read(_entry(kind, key))
+        with suppress(ValueError, EOFError, zlib.error, gzip.BadGzipFile):
+            return shape.validate_json(gzip.decompress(content)) if content else None
+        return None
+
+    def has_cached(self, kind: str, key: str) -> bool:
+        return self._patiently("read from", lambda: bool(self._fs.isfile(f"{self._root}/{_entry(kind, key)}")))
+
+    def cache(self, kind: str, key: str, value: object) -> None:
+        self.write(_entry(kind, key), gzip.compress(to_json(value), compresslevel=1))
+
+    def publish(self, files: Mapping[str, bytes]) -> str:
+        """Write a run's files, and only then point latest.json at them."""
+        run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
+        for name, content in files.items():
+            self.write(f"runs/{run}/{name}", content)
+        self.write("latest.json", to_json({"run": run}))
+        return run
+
+    def latest_run(self) -> str | None:
+        pointer = self.read("latest.json")
+        with suppress(ValueError, KeyError):
+            return str(json.loads(pointer)["run"]) if pointer else None
+        return None
+
+    def provenance(self, run: str) -> dict[str, Any] | None:
+        content = self.read(f"runs/{run}/provenance.json")
+        return dict(json.loads(content)) if content else None
+
+    def _put(self, name: str, content: bytes) -> None:
+        if is_url(self.url):
+            self._fs.pipe_file(f"{self._root}/{name}", content)  # an object appears whole
+            return
+        target = Path(self._root, name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            partial.write_bytes(content)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _patiently(self, verb: str, action: Callable[[], Value]) -> Value:
+        retrying = Retrying(
+            retry=retry_if_not_exception_type((*_LASTING, KeyboardInterrupt, SystemExit)),
+            wait=wait_exponential(multiplier=0.25, max=10),
+            stop=stop_after_delay(self._patience),
+            reraise=True,
+        )
+        try:
+            return retrying(action)
+        except Exception as error:  # botocore's connection errors are not OSErrors
+            raise RunError(
+                f"cannot {verb} {self.url}: {cause(error)}. Finished work is kept; run again to resume."
+            ) from error
+
+
+def _entry(kind: str, key: str) -> str:
+    return f"{_CACHE}/{kind}/{key[:2]}/{key}.json.gz"

@@ -1,0 +1,364 @@
+"""The study file, as pydantic models. docs/study-file.md describes every key."""
+
+import difflib
+import re
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, YAMLError
+
+from lesionwise import limits
+from lesionwise.errors import InputError, some
+from lesionwise.locations import parent, read_input, resolve
+
+PRESETS = ("geady", "aerts")
+MANIFEST_SUFFIXES = (".tcia", ".csv", ".tsv", ".xlsx")
+Engine = Literal["kernels", "pyradiomics"]
+TimeUnit = Literal["days", "weeks", "months", "years"]
+Learner = Literal["ridge_cox", "elastic_net_cox", "random_survival_forest"]
+
+
+def _locate(location: str, info: ValidationInfo) -> str:
+    return resolve(location, info.context["base"] if info.context else ".")
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+    return pattern
+
+
+def matches(pattern: str, name: str) -> re.Match[str] | None:
+    """The one rule for every pattern in a study: the whole name, ignoring case."""
+    return re.fullmatch(pattern, name.strip(), re.IGNORECASE)
+
+
+Location = Annotated[str, AfterValidator(_locate)]
+Pattern = Annotated[str, AfterValidator(_compiles)]
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given:
+            if key not in known:
+                close = difflib.get_close_matches(str(key), known, n=1)
+                hint = f"did you mean {close[0]!r}?" if close else f"the keys here are {some(known, 30)}"
+                raise ValueError(f"unknown key {key!r}; {hint}")
+        return {key: value for key, value in given.items() if value not in ("", "null", "~")}
+
+
+class TableFormat(Section):
+    sheet: str | None = None
+    missing_values: Names = []
+    decimal: Literal[".", ","] | None = None
+
+
+class DicomSource(Section):
+    dicom: Location
+
+
+class SamplesheetSource(Section):
+    samplesheet: Location
+
+
+class FeatureSource(TableFormat):
+    features: Location
+    patient: str
+    lesion: str | None = None
+
+
+class TciaSource(Section):
+    tcia: str
+    via: Literal["auto", "idc", "nbia"] = "auto"
+    patients: Names | None = None
+    limit: int | None = Field(None, ge=1)
+    third_party: bool | Names = False
+    downloads: int = Field(2, ge=1, le=16)
+    nbia_url: Location | None = None
+    idc_url: Location | None = None
+
+    @field_validator("tcia")
+    @classmethod
+    def _locate_manifest(cls, name: str, info: ValidationInfo) -> str:
+        return _locate(name, info) if name.lower().endswith(MANIFEST_SUFFIXES) else name
+
+    @property
+    def is_manifest(self) -> bool:
+        return self.tcia.lower().endswith(MANIFEST_SUFFIXES)
+
+
+_SOURCE_KEYS = ("dicom", "samplesheet", "features", "tcia")
+
+
+def _source_kind(source: Any) -> str | None:
+    keys = source if isinstance(source, dict) else getattr(type(source), "model_fields", {})
+    return next((f"<{key}>" for key in _SOURCE_KEYS if key in keys), None)
+
+
+Source = Annotated[
+    Annotated[DicomSource, Tag("<dicom>")]
+    | Annotated[SamplesheetSource, Tag("<samplesheet>")]
+    | Annotated[FeatureSource, Tag("<features>")]
+    | Annotated[TciaSource, Tag("<tcia>")],
+    Discriminator(
+        _source_kind,
+        custom_error_type="source",
+        custom_error_message=f"needs one of the keys {some(_SOURCE_KEYS)}",
+    ),
+]
+
+
+class Clinical(TableFormat):
+    table: Location
+    patient: str
+    time: str | None = None
+    time_unit: TimeUnit | None = None
+    start: str | None = None
+    end: str | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    event: str
+    event_values: Names | None = None
+    censored_values: Names | None = None
+    covariates: Names = []
+    site: str | None = None
+    stage: Names = []
+    subgroups: Names = []
+
+    @model_validator(mode="after")
+    def _one_follow_up(self) -> Self:
+        by_dates = bool(self.start and self.end and not self.time)
+        by_time = bool(self.time and self.time_unit and not self.start and not self.end)
+        if not (by_dates or by_time):
+            raise ValueError("give follow-up as `time` with `time_unit`, or as the dates `start` and `end`")
+        if self.censored_values and not self.event_values:
+            raise ValueError("`censored_values` needs `event_values`")
+        outcome = {name.casefold() for name in (self.time, self.end, self.event) if name}
+        if leaked := [name for name in (*self.covariates, *self.stage) if name.casefold() in outcome]:
+            raise ValueError(f"{some(leaked)} is the outcome, so it cannot also be a predictor")
+        return self
+
+
+class Selection(Section):
+    """Which scan and mask set to use where a patient has several."""
+
+    modality: Annotated[
+        Literal["CT", "MR", "PT"] | None,
+        BeforeValidator(lambda name: name and str(name).upper().replace("PET", "PT")),
+    ] = None
+    description: Pattern | None = None
+    date: Literal["first", "last"] | None = None
+    mask_type: Annotated[
+        Literal["RTSTRUCT", "SEG"] | None, BeforeValidator(lambda name: name and str(name).upper())
+    ] = None
+    mask_description: Pattern | None = None
+    mask_sets: Literal["one", "first", "last", "all"] = "one"
+
+
+class RoiRules(Section):
+    """What counts as a lesion. A model file carries these, so new patients are read the same way."""
+
+    rois: Pattern = ".*"
+    labels: dict[str, Pattern] = {}
+    select: Selection = Selection()
+    split_components: bool = False
+    replicates: Pattern | None = None
+
+    @field_validator("replicates")
+    @classmethod
+    def _one_group(cls, pattern: str | None) -> str | None:
+        if pattern and re.compile(pattern).groups != 1:
+            raise ValueError("needs exactly one (group), around the part that names the scan or reader")
+        return pattern
+
+
+class Cohort(RoiRules):
+    source: Source
+    clinical: Clinical | None = None
+
+    @model_validator(mode="after")
+    def _names_its_rois(self) -> Self:
+        if isinstance(self.source, DicomSource | TciaSource) and "rois" not in self.model_fields_set:
+            raise ValueError("`rois` is required; `lesionwise inspect` lists the ROI names in a folder")
+        return self
+
+    @property
+    def rules(self) -> RoiRules:
+        return RoiRules(**{name: getattr(self, name) for name in RoiRules.model_fields})
+
+    @property
+    def has_images(self) -> bool:
+        return not isinstance(self.source, FeatureSource)
+
+
+class Holdout(Section):
+    column: str
+    values: Names
+
+
+class Aggregation(Section):
+    cohort: str
+    methods: Names | None = None
+    min_lesions: Annotated[
+        list[Annotated[int, Field(ge=1, le=20)]],
+        BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+        AfterValidator(lambda counts: sorted(set(counts))),
+        Field(min_length=1),
+    ] = [1, 2, 3]
+    repeats: int = Field(5, ge=1, le=100)
+    learner: Learner = "ridge_cox"
+    holdout: Holdout | None = None
+    published_protocol: bool = False
+    min_icc: float | None = Field(None, gt=0, lt=1)
+    combat: Literal["site", "manufacturer", "scanner", "kernel", "slice_thickness"] | None = None
+
+
+class Checks(Section):
+    negative_control: bool = True
+    perturbations: int = Field(4, ge=0, le=50)
+
+    @field_validator("perturbations")
+    @classmethod
+    def _enough_to_compare(cls, count: int) -> int:
+        if count == 1:
+            raise ValueError("an ICC needs at least 2; 0 switches the check off")
+        return count
+
+
+class Stability(Section):
+    test_retest: str | None = None
+    delineation: str | None = None
+    keep: int = Field(100, ge=1)
+
+
+class Expression(TableFormat):
+    cohort: str
+    table: Location
+    gene: str | None = None
+    gene_sets: Location
+
+
+class Signature(Section):
+    train: str
+    validation: Names = Field([], alias="validate")
+    features: Annotated[Names, Field(min_length=1)] | None = None
+    method: Literal["largest", "smallest", "primary", "lung", "uwa", "vwa", "vwa_top3"] = "largest"
+    stability: Stability = Stability()
+    expression: Expression | None = None
+
+
+class Study(Section):
+    name: str
+    seed: int = Field(0, ge=0)
+    synthetic: bool = False
+    extraction: str = "geady"
+    engine: Engine = "kernels"
+    timeout_minutes: float = Field(20, gt=0, le=10_000)
+    cohorts: dict[str, Cohort] = Field(min_length=1)
+    aggregation: Aggregation | None = None
+    signature: Signature | None = None
+    checks: Checks = Checks()
+
+    @field_validator("extraction")
+    @classmethod
+    def _locate_parameters(cls, name: str, info: ValidationInfo) -> str:
+        return name if name in PRESETS else _locate(name, info)
+
+    @model_validator(mode="after")
+    def _cohorts_fit_their_roles(self) -> Self:
+        for key, name, need in self._roles():
+            if name not in self.cohorts:
+                raise ValueError(f"{key}: no cohort is named {name!r}; there are {some(self.cohorts)}")
+            cohort = self.cohorts[name]
+            if need and not getattr(cohort, need):
+                raise ValueError(f"{key}: cohort {name!r} needs `{need}`")
+            if need != "replicates" and cohort.replicates:
+                raise ValueError(f"{key}: cohort {name!r} has `replicates`, which are not separate lesions")
+        if self.signature and self.signature.train in self.signature.validation:
+            raise ValueError("signature: the training cohort cannot also be a validation cohort")
+        return self
+
+    @model_validator(mode="after")
+    def _aggregation_has_its_inputs(self) -> Self:
+        if not self.aggregation:
+            return self
+        cohort, combat = self.cohorts[self.aggregation.cohort], self.aggregation.combat
+        if combat == "site" and not (cohort.clinical and cohort.clinical.site):
+            raise ValueError("aggregation.combat: `site` needs the cohort's `clinical.site` column")
+        if combat not in (None, "site") and not isinstance(cohort.source, DicomSource | TciaSource):
+            raise ValueError(f"aggregation.combat: `{combat}` comes from DICOM headers; use `site` here")
+        if self.aggregation.min_icc and not (cohort.has_images and self.checks.perturbations):
+            raise ValueError("aggregation.min_icc needs a cohort with images, and checks.perturbations")
+        return self
+
+    def _roles(self) -> list[tuple[str, str, str]]:
+        """(key, cohort, the cohort key that this role needs) for every mention of a cohort."""
+        roles = [("aggregation.cohort", self.aggregation.cohort, "clinical")] if self.aggregation else []
+        if signature := self.signature:
+            roles.append(("signature.train", signature.train, "clinical"))
+            roles += [("signature.validate", name, "clinical") for name in signature.validation]
+            repeated = (signature.stability.test_retest, signature.stability.delineation)
+            roles += [("signature.stability", name, "replicates") for name in repeated if name]
+            if signature.expression:
+                roles.append(("signature.expression.cohort", signature.expression.cohort, ""))
+        return roles
+
+
+def load_study(location: str) -> Study:
+    location = resolve(location)
+    # The base loader keeps every value as text, so that 007 and No mean what they say.
+    return parse_study(read_yaml(location, "study file", "base"), parent(location), location)
+
+
+def parse_study(content: Any, base: str = ".", origin: str = "the study") -> Study:
+    try:
+        return Study.model_validate(content, context={"base": base})
+    except ValidationError as error:
+        raise InputError(f"{origin}: {explain(error)}") from None
+
+
+def read_yaml(location: str, what: str, loader: Literal["base", "safe"]) -> dict[str, Any]:
+    try:
+        content = YAML(typ=loader, pure=True).load(read_input(location, what, limits.SETTINGS_BYTES))
+    except (YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or type(error).__name__
+        raise InputError(f"{what} {location} is not valid YAML{where}: {problem}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{what} {location} must hold keys and values")
+    return content
+
+
+def explain(error: ValidationError) -> str:
+    def line(detail: ErrorDetails) -> str:
+        key = ".".join(str(part) for part in detail["loc"] if not str(part).startswith("<"))
+        message = "is required" if detail["type"] == "missing" else detail["msg"].removeprefix("Value error, ")
+        return f"{key}: {message}" if key else message
+
+    return "; ".join(line(detail) for detail in error.errors()[:8])
+
+
+ENGINES: tuple[Engine, ...] = get_args(Engine)

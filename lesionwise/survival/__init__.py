@@ -1,0 +1,1 @@
+"""Feature selection, Cox models, concordance and the model file."""

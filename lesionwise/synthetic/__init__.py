@@ -1,0 +1,1 @@
+"""Synthetic cohorts with planted answers, for the demo, tests and benchmarks."""

@@ -1,0 +1,1 @@
+"""Clinical and feature tables, as people save them."""

@@ -1,0 +1,1 @@
+"""Prefect tasks and Dask jobs: retries, caching and monitoring around the library."""
