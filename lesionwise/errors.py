@@ -39,9 +39,9 @@ class Exclusion:
     transient: bool = False
 
 
-def some(items: Iterable[object], most: int = 8) -> str:
+def some(items: Iterable[object], most: int = 8, *, quote: bool = True) -> str:
     """List the first few items for a message, and count the rest."""
-    names = [repr(item) if isinstance(item, str) else str(item) for item in items]
+    names = [repr(item) if quote and isinstance(item, str) else str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest if names else "none"
 

@@ -1,0 +1,147 @@
+"""PyRadiomics itself. Only this module imports it, so its logging and its silent NaNs stop here."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import radiomics
+import SimpleITK as sitk
+from radiomics import imageoperations
+from radiomics.featureextractor import RadiomicsFeatureExtractor
+
+from lesionwise import limits
+from lesionwise.arrays import Array, Bools, Floats
+from lesionwise.errors import InputError, Unusable, some
+from lesionwise.features.parameters import Parameters
+from lesionwise.imaging.geometry import bounding_box, to_sitk
+
+for _name in ("radiomics", "pykwalify"):
+    logging.getLogger(_name).handlers = [logging.NullHandler()]
+    logging.getLogger(_name).propagate = False
+logging.getLogger("pykwalify.core").addHandler(logging.NullHandler())
+
+VERSION = version("pyradiomics-bhklab")
+# Without these, PyRadiomics leaves the image type out and only logs that it did.
+_NEEDS = {"LBP2D": ("skimage", "scikit-image"), "LBP3D": ("trimesh", "trimesh")}
+
+
+def validated(content: dict[str, Any], origin: str) -> Parameters:
+    try:
+        extractor = RadiomicsFeatureExtractor(content)
+    except Exception as error:  # pykwalify's own errors, and whatever the schema's functions raise
+        detail = " ".join(str(getattr(error, "msg", error)).split())
+        raise InputError(f"PyRadiomics refuses the parameter file {origin}: {detail}") from None
+    for image_type, (module, package) in _NEEDS.items():
+        if image_type in extractor.enabledImagetypes and not find_spec(module):
+            raise InputError(f"{origin}: image type {image_type} needs `pip install {package}`")
+    if len(extractor.settings["resampledPixelSpacing"] or range(3)) != 3:
+        raise InputError(f"{origin}: resampledPixelSpacing needs three numbers")
+    # Each lesion arrives as a binary mask on its image's grid, so these must not apply.
+    fixed = {"label": 1, "additionalInfo": False, "correctMask": False, "geometryTolerance": None}
+    return Parameters(
+        extractor.settings | fixed,
+        {name: dict(custom or {}) for name, custom in extractor.enabledImagetypes.items()},
+        {
+            name: list(chosen or (feature for feature, retired in catalogue()[name].items() if not retired))
+            for name, chosen in extractor.enabledFeatures.items()
+        },
+    )
+
+
+@cache
+def catalogue() -> dict[str, dict[str, bool]]:
+    """Every feature of every class, and whether it is computed only when asked for by name."""
+    return {name: kind.getFeatureNames() for name, kind in radiomics.getFeatureClasses().items()}
+
+
+def plain_extractor(parameters: Parameters, **changes: Any) -> Any:
+    extractor = RadiomicsFeatureExtractor()
+    extractor.settings = parameters.setting | changes
+    extractor.enabledImagetypes, extractor.enabledFeatures = parameters.image_types, parameters.features
+    return extractor
+
+
+def normalized(image: Any, parameters: Parameters) -> Any:
+    return imageoperations.normalizeImage(image, **parameters.setting)
+
+
+def resegmented(voxels: Array, mask: Bools, settings: dict[str, Any]) -> Bools:
+    try:
+        kept = imageoperations.resegmentMask(to_sitk(voxels, np.ones(3)), to_sitk(mask, np.ones(3)), **settings)
+    except ValueError:
+        raise Unusable("resegmentRange leaves fewer than two voxels") from None
+    return np.asarray(sitk.GetArrayFromImage(kept) == 1)
+
+
+def filtered(image_type: str, voxels: Array, mask: Bools, spacing: Floats, settings: dict[str, Any]) -> Iterator[tuple[str, Array]]:
+    """Each image that one of PyRadiomics' filters derives, by name."""
+    generate = getattr(imageoperations, f"get{image_type}Image")
+    for image, name, _ in generate(to_sitk(voxels, spacing), to_sitk(mask, spacing), **settings):
+        yield name, sitk.GetArrayFromImage(image)
+
+
+def class_features(
+    feature_class: str, names: list[str], voxels: Array, mask: Bools, spacing: Floats, settings: dict[str, Any]
+) -> dict[str, float]:
+    """Features of one class on one image, which has been cut to the mask's bounding box."""
+    kind = radiomics.getFeatureClasses()[feature_class]
+    with warnings.catch_warnings(action="ignore"):
+        calculator = kind(to_sitk(voxels, spacing), to_sitk(mask, spacing), **settings)
+        for name in names:
+            calculator.enableFeatureByName(name)
+        return {name: float(np.real(value)) for name, value in calculator.execute().items()}
+
+
+def mesh_area_and_volume(mask: Bools, spacing: Floats) -> tuple[float, float]:
+    """Of PyRadiomics' triangulation of the cubes between the voxels of `mask`."""
+    area, volume, _ = radiomics.cShape.calculate_coefficients(mask, spacing[::-1].copy())
+    return area, volume
+
+
+def extract(voxels: Array, mask: Bools, spacing: Floats, parameters: Parameters) -> dict[str, float]:
+    """Every feature of a crop, on which resampling and normalising have already been done."""
+    extractor = plain_extractor(parameters, resampledPixelSpacing=None, normalize=False, preCrop=False)
+    compute = extractor.computeFeatures
+
+    def within_limits(image: Any, roi: Any, name: str, **settings: Any) -> Any:
+        check_grey_levels(name, sitk.GetArrayViewFromImage(image)[sitk.GetArrayViewFromImage(roi) == 1], settings)
+        return compute(image, roi, name, **settings)
+
+    extractor.computeFeatures = within_limits
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            values = extractor.execute(to_sitk(voxels, spacing), to_sitk(mask, spacing))
+    except ValueError as error:
+        raise Unusable(str(error)) from error
+    return all_finite({name: float(np.real(value)) for name, value in values.items()})
+
+
+def all_finite(features: dict[str, float]) -> dict[str, float]:
+    if not np.isfinite(list(features.values())).all():
+        raise Unusable(f"no value exists for {some((n for n, v in features.items() if not np.isfinite(v)), 3)}")
+    return features
+
+
+def check_grey_levels(image_name: str, values: Array, settings: dict[str, Any]) -> None:
+    spread = float(values.max()) - float(values.min())
+    if not np.isfinite(spread):
+        raise Unusable(f"the {image_name} image is not finite inside the lesion")
+    levels = settings.get("binCount") or spread / settings.get("binWidth", 25)
+    if levels > limits.GREY_LEVELS:
+        raise Unusable(
+            f"the {image_name} image has {levels:,.0f} grey levels in the lesion, past the limit of "
+            f"{limits.GREY_LEVELS:,}; use a parameter file with a binWidth that suits these intensities"
+        )
+
+
+def check_size(mask: Bools, settings: dict[str, Any], when: str = "") -> None:
+    """PyRadiomics' rules on the smallest ROI, with a message that says what is wrong."""
+    count = int(np.count_nonzero(mask))
+    extended = sum(side.stop - side.start > 1 for side in bounding_box(mask)) if count else 0
+    if extended < settings["minimumROIDimensions"] or count <= (settings["minimumROISize"] or 0):
+        raise Unusable(f"the lesion is too small{when}: {count} voxels, extending along {extended} axes")

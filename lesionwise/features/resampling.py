@@ -1,0 +1,81 @@
+"""Resampling one lesion's box onto the grid that PyRadiomics would lay over the whole scan."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from lesionwise import limits
+from lesionwise.arrays import Array, Bools, Floats
+from lesionwise.errors import Unusable
+from lesionwise.imaging.geometry import Grid, Image, Mask, to_sitk
+
+
+def target_spacing(mask: Mask, spacing: Floats, settings: dict[str, Any]) -> Floats:
+    """A zero in the settings, or a lesion one voxel thick, leaves that axis as it is."""
+    wanted = np.array(settings["resampledPixelSpacing"], float)
+    return np.where((wanted == 0) | (np.array(mask.voxels.shape[::-1]) == 1), spacing, wanted)
+
+
+class Resampler:
+    def __init__(self, image: Image, settings: dict[str, Any]) -> None:
+        self._image, self._padding = image, settings["padDistance"]
+        method = settings["interpolator"]
+        self._interpolator = getattr(sitk, method) if isinstance(method, str) else method
+
+    def resample(self, mask: Mask, spacing: Floats, *, itk_only: bool) -> tuple[Array, Bools]:
+        target = self._target(mask, spacing)
+        return self._itk_image(target), self._itk_mask(mask, target)
+
+    def _target(self, mask: Mask, spacing: Floats) -> Grid:
+        """The padded box, on a lattice whose corner is the scan's corner."""
+        grid = self._image.grid
+        ratio = grid.spacing / spacing
+        first = np.maximum(np.floor((mask.start[::-1] - 0.5) * ratio - self._padding), 0)
+        last = np.minimum(np.ceil((mask.stop[::-1] - 0.5) * ratio + self._padding), np.ceil(grid.size * ratio) - 1)
+        if (count := np.prod(last - first + 1)) > limits.RESAMPLED_VOXELS:
+            raise Unusable(f"the resampled box has {count:,.0f} voxels, past the limit of {limits.RESAMPLED_VOXELS:,}")
+        corner = 0.5 * (spacing - grid.spacing) / grid.spacing + first / ratio
+        origin = self._geometry.TransformContinuousIndexToPhysicalPoint(corner.tolist())
+        return Grid(tuple((last - first + 1).astype(int).tolist()), spacing, np.array(origin), grid.direction)
+
+    def _itk_image(self, target: Grid) -> Array:
+        pixel_type = to_sitk(self._image.voxels[:1, :1, :1], target.spacing).GetPixelID()
+        spline = self._interpolator == sitk.sitkBSpline
+        interpolator = sitk.sitkBSplineResamplerOrder3 if spline else self._interpolator
+        return _resample(self._source, target, interpolator, pixel_type)
+
+    def _itk_mask(self, mask: Mask, target: Grid) -> Bools:
+        """Rounding noise settles nearest-neighbour ties, so the mask must keep the whole scan's origin."""
+        box = tuple(map(slice, mask.start[::-1].tolist(), mask.stop[::-1].tolist()))
+        canvas = self._canvas
+        canvas[box] = to_sitk(mask.voxels, np.ones(3))
+        inside = _resample(canvas, target, sitk.sitkNearestNeighbor, sitk.sitkUInt8)
+        canvas[box] = 0
+        return inside.view(bool)
+
+    @cached_property
+    def _geometry(self) -> Any:
+        return self._placed(self._image.voxels[:1, :1, :1])
+
+    @cached_property
+    def _canvas(self) -> Any:
+        return self._placed(np.zeros(self._image.voxels.shape, np.uint8))
+
+    @cached_property
+    def _source(self) -> Any:
+        """For a B-spline, its coefficients: ITK would otherwise work them out again for each lesion."""
+        if self._interpolator != sitk.sitkBSpline:
+            return self._placed(self._image.voxels)
+        return sitk.BSplineDecomposition(sitk.Cast(self._placed(self._image.voxels), sitk.sitkFloat64), 3)
+
+    def _placed(self, voxels: Array) -> Any:
+        grid = self._image.grid
+        return to_sitk(voxels, grid.spacing, grid.origin, grid.direction)
+
+
+def _resample(source: Any, target: Grid, interpolator: int, pixel_type: int) -> Array:
+    geometry = target.origin.tolist(), target.spacing.tolist(), target.direction.ravel().tolist()
+    resampled = sitk.Resample(source, target.size, sitk.Transform(), interpolator, *geometry, 0, pixel_type)
+    return np.asarray(sitk.GetArrayFromImage(resampled))

@@ -1,0 +1,53 @@
+"""An existing PyRadiomics table, as lesions."""
+
+import numpy as np
+import pandas as pd
+
+from lesionwise.errors import Exclusion, InputError, some
+from lesionwise.features.names import canonical_columns, volume_column
+from lesionwise.sources.patient import patient_key, require_match
+from lesionwise.study import FeatureSource, RoiRules, matches
+from lesionwise.tables.reading import Table, fold, read_table
+from lesionwise.tables.values import numbers
+
+
+def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame, list[Exclusion], Table]:
+    """One row a lesion: patient_id, lesion, roi, then the features under their standard names."""
+    table = read_table(source.features, [name for name in (source.patient, source.lesion) if name], source)
+    names = canonical_columns(table.header, table.location)
+    if not names:
+        raise InputError(f"{table.location} has no column with a PyRadiomics name: {some(table.header, 12)}")
+    volume = volume_column(names.values(), table.location)
+    values = numbers(table, list(names))
+    features = pd.DataFrame(np.where(np.isfinite(values), values, np.nan), table.cells.index, list(names.values()))
+    ids = table.text(source.patient)
+    table.refuse(source.patient, (ids == "") & features.notna().any(axis=1), "a row has features but no patient ID")
+    keys = ids.map(patient_key)
+    rois = table.text(source.lesion) if source.lesion else pd.Series("lesion", ids.index)
+    lesions = pd.DataFrame({"patient_id": ids.groupby(keys).transform("min"), "lesion": rois, "roi": rois})
+    lesions = lesions.join(features)[ids != ""]
+
+    if source.lesion:
+        table.refuse(source.lesion, (ids != "") & (rois == ""), "a row has no lesion name")
+        require_match(rules.rois, set(lesions["roi"]), table.location)
+    wanted = lesions["roi"].map(lambda name: not source.lesion or bool(matches(rules.rois, name))).astype(bool)
+    repeated = pd.DataFrame({"patient": keys, "lesion": rois.map(fold)}).duplicated(keep=False)
+    table.refuse(
+        source.patient,
+        repeated & wanted.reindex(ids.index, fill_value=False),
+        "a lesion is listed twice" if source.lesion else "a patient has several rows; name the `lesion` column",
+    )
+    exclusions = [
+        Exclusion(patient, "", "selection", f"no ROI matches '{rules.rois}'; the names are {some(own, 30)}")
+        for patient, own in lesions["roi"].groupby(lesions["patient_id"])
+        if not wanted[own.index].any()
+    ]
+    empty = features.loc[lesions.index].isna().all(axis=1)
+    unusable = ~(lesions[volume] > 0)
+    exclusions += [
+        Exclusion(row.patient_id, row.lesion, "extraction", "the table's row has no " + ("feature values" if empty[row.Index] else "positive volume"))
+        for row in lesions.loc[wanted & unusable, ["patient_id", "lesion"]].itertuples()
+    ]
+    if not (wanted & ~unusable).any():
+        raise InputError(f"{table.location} has no lesion with feature values")
+    return lesions[wanted & ~unusable].reset_index(drop=True), exclusions, table

@@ -1,0 +1,199 @@
+"""A CSV, TSV, Excel or parquet file as a table of cells, found by its column names."""
+
+import csv
+import io
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import charset_normalizer
+import clevercsv
+import pandas as pd
+
+from lesionwise import limits
+from lesionwise.errors import InputError, cause, some
+from lesionwise.locations import digest, read_input
+from lesionwise.study import TableFormat
+
+_TITLE_ROWS = 50  # the header may be this far down
+_MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
+_WHOLE_NUMBER = r"^(-?\d+)[.,]0{1,2}$"
+
+
+@dataclass(frozen=True)
+class Table:
+    location: str
+    sha256: str
+    header: list[str]
+    cells: pd.DataFrame  # columns by position; the index is the row number that a spreadsheet shows
+    delimiter: str  # empty for a workbook or parquet, whose numbers are typed
+    format: TableFormat
+
+    def has(self, name: str) -> bool:
+        return fold(name) in map(fold, self.header)
+
+    def position(self, name: str) -> int:
+        found = [index for index, title in enumerate(self.header) if fold(title) == fold(name)]
+        if len(found) > 1:  # `T` and `t` may be two columns
+            found = [index for index in found if self.header[index] == name.strip()] or found
+        if len(found) != 1:
+            raise InputError(
+                f"{self.location} has {len(found) or 'no'} column{'s' * bool(found)} named {name!r}. "
+                f"Its columns are {some(filter(None, self.header), 40)}"
+            )
+        return found[0]
+
+    def text(self, name: str) -> pd.Series:
+        """A column as written, less stray spaces."""
+        return as_text(self.cells[self.position(name)])
+
+    def values(self, name: str) -> pd.Series:
+        """A column with its missing values marked, and 1.0 written as 1."""
+        text = self.text(name)
+        return text.str.replace(_WHOLE_NUMBER, r"\1", regex=True).mask(self.is_missing(text))
+
+    def is_missing(self, text: pd.Series) -> pd.Series:
+        marks = [*_MISSING, *(mark.strip().lower() for mark in self.format.missing_values)]
+        whole = [mark + zeros for mark in marks if re.fullmatch(r"-?\d+", mark) for zeros in (".0", ".00", ",0", ",00")]
+        return text.str.lower().isin([*marks, *whole])
+
+    def refuse(self, column: str, faulty: pd.Series, problem: str) -> None:
+        """Raise if any row is `faulty`, naming the rows and what they hold."""
+        if faulty.any():
+            rows = (f"row {row} ({value!r})" for row, value in self.text(column)[faulty].items())
+            raise InputError(f"{self.location}, column {column!r}: {problem}: {some(rows, 5, quote=False)}")
+
+
+def fold(name: object) -> str:
+    return " ".join(str(name).split()).casefold()
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    if pd.api.types.is_float_dtype(column):  # an ID column with a gap in it is stored as floats
+        return column.astype("str").str.removesuffix(".0").fillna("")
+    return column.astype("str").fillna("").str.strip()
+
+
+def read_table(location: str, needs: Sequence[str], table_format: TableFormat | None = None, *, any_of: bool = False) -> Table:
+    """`needs` names columns that the table must have (or `any_of` them); they mark its header row."""
+    table_format = table_format or TableFormat()
+    content = read_input(location, "table", limits.TABLE_BYTES, unpack=True)
+    try:
+        if content.startswith(b"PAR1"):
+            header, cells, delimiter = _parquet(content)
+        elif content.startswith(b"PK\x03\x04"):
+            header, cells, delimiter = _workbook(content, needs, table_format.sheet)
+        elif content.startswith(b"\xd0\xcf\x11\xe0"):
+            raise InputError("it is an old .xls or a password-protected workbook; save it as plain .xlsx")
+        else:
+            header, cells, delimiter = _delimited(content, needs)
+    except Exception as error:  # each parser has errors of its own
+        detail = error if isinstance(error, InputError) else cause(error)
+        raise InputError(f"cannot read the table {location}: {detail}") from error
+    header = [str(title).strip() for title in header]
+    cells.columns = range(len(header))
+    table = Table(location, digest(content), header, _data_rows(cells, header), delimiter, table_format)
+    for name in [name for name in needs if any_of and table.has(name)][:1] or needs:
+        table.position(name)
+    return table
+
+
+def _data_rows(cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """Without empty rows, and without the headers that joining files repeats."""
+    empty, repeated = cells, cells
+    for position, title in enumerate(header):
+        if len(empty):
+            empty = empty[as_text(empty[position]) == ""]
+        if len(repeated):
+            repeated = repeated[as_text(repeated[position]) == title]
+    return cells.drop(index=empty.index.union(repeated.index))
+
+
+def _check_cells(count: int) -> None:
+    if count > limits.TABLE_CELLS:
+        raise InputError(f"its {count:,} cells are past the limit of {limits.TABLE_CELLS:,}")
+
+
+def _header_row(rows: Sequence[Sequence[Any]], needs: Sequence[str]) -> tuple[int, int]:
+    """The row with most of the needed names, or failing any the fullest; and how many it has."""
+    if not rows:
+        raise InputError("it is empty")
+    wanted = set(map(fold, needs))
+    hits = [len(wanted & set(map(fold, row))) for row in rows]
+    filled = [sum(fold(cell) != "" for cell in row) for row in rows]
+    if not max(hits):  # a header may lack a title for the row names
+        return next(index for index, count in enumerate(filled) if count >= max(filled) - 1), 0
+    best = max(range(len(rows)), key=lambda index: (hits[index], filled[index]))
+    return best, hits[best]
+
+
+def _parquet(content: bytes) -> tuple[list[Any], pd.DataFrame, str]:
+    from pyarrow.parquet import read_metadata
+
+    metadata = read_metadata(io.BytesIO(content))
+    _check_cells(metadata.num_rows * metadata.num_columns)
+    cells = pd.read_parquet(io.BytesIO(content))
+    cells = cells.reset_index(drop=not any(cells.index.names))
+    return list(cells.columns), cells.set_axis(cells.index + 1), ""
+
+
+def _workbook(content: bytes, needs: Sequence[str], sheet: str | None) -> tuple[list[Any], pd.DataFrame, str]:
+    if sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(content)).infolist()) > limits.TABLE_BYTES:
+        raise InputError(f"unpacked, it is past the limit of {limits.TABLE_BYTES // 2**20:,} MiB")
+    book = pd.ExcelFile(io.BytesIO(content), engine="openpyxl")
+    names = [name for name in book.sheet_names if sheet is None or fold(name) == fold(sheet)]
+    if not names:
+        raise InputError(f"it has no sheet {sheet!r}, only {some(book.sheet_names)}")
+    found = {}
+    with warnings.catch_warnings(action="ignore"):  # about Excel features that hold no values
+        for name in names:
+            _check_cells((book.book[name].max_row or 0) * (book.book[name].max_column or 0))
+            top = book.parse(name, header=None, dtype=object, na_filter=False, nrows=_TITLE_ROWS)
+            if len(top):
+                found[name] = _header_row(top.to_numpy().tolist(), needs)
+        most = max((hits for _, hits in found.values()), default=None)
+        best = [name for name, (_, hits) in found.items() if hits == most]
+        if not best or (most and len(best) > 1):
+            raise InputError(f"{some(best)} all have these columns; choose one with `sheet`" if best else "it is empty")
+        cells = book.parse(best[0], header=None, dtype=object, na_filter=False)
+    row = found[best[0]][0]
+    return cells.iloc[row].tolist(), cells.set_axis(cells.index + 1).iloc[row + 1 :].astype("str"), ""
+
+
+def _delimited(content: bytes, needs: Sequence[str]) -> tuple[list[Any], pd.DataFrame, str]:
+    text = str(charset_normalizer.from_bytes(content).best() or "")
+    lines = io.StringIO(text, newline=None)
+    top = list(itertools.islice(lines, _TITLE_ROWS + 10))
+    # A title would mislead the detector, so it is shown the lines from the likely header on.
+    first = max(range(len(top)), key=lambda i: sum(fold(name) in fold(top[i]) for name in needs), default=0)
+    sample = "".join(line if len(line) < 2000 else f"{line[:2000]}\n" for line in top[first : first + 20])
+    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"]) if sample.strip() else None
+    delimiter = (dialect and dialect.delimiter) or ","
+    lines.seek(0)
+    rows = list(itertools.islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), _TITLE_ROWS))
+    row, hits = _header_row(rows, needs)
+    header = rows[row]
+    if needs and not hits:
+        return header, pd.DataFrame(columns=range(len(header))), delimiter
+    _check_cells(max(text.count(delimiter), len(header) * text.count("\n")))
+    lines.seek(0)
+    records = itertools.islice(enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1), row + 1, None)
+    blocks = [_block(batch, header) for batch in iter(lambda: list(itertools.islice(records, 500)), [])]
+    return header, pd.concat(blocks or [_block([], header)]), delimiter
+
+
+def _block(records: list[tuple[int, list[str]]], header: list[str]) -> pd.DataFrame:
+    """A few rows at a time, since a Python string for each cell of a large table would fill memory."""
+    width = len(header)
+    for number, record in records:
+        if any(cell.strip() for cell in record[width:]):
+            raise InputError(
+                f"row {number} has {len(record)} cells and the header has {width}; "
+                "a value may hold the separator without quotes"
+            )
+    cells = [(record + [""] * width)[:width] for _, record in records]
+    return pd.DataFrame(cells, index=[number for number, _ in records], columns=range(width), dtype="str")

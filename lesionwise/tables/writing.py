@@ -1,0 +1,34 @@
+"""Tables as files."""
+
+import io
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from lesionwise.store import FORMAT_VERSION
+
+
+def to_csv(table: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    text = table.select_dtypes(include=["object", "str", "string"]).columns
+    safe = table.assign(
+        **{name: table[name].astype("str").str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True) for name in text}
+    )
+    flags = safe.select_dtypes(include=["bool", "boolean"]).columns
+    safe = safe.assign(**{name: safe[name].astype("str") for name in flags})
+    buffer = io.BytesIO(safe.head(0).to_csv(index=False, lineterminator="\n").encode())
+    buffer.seek(0, io.SEEK_END)
+    # pyarrow writes a million numbers in the time that pandas takes for fifty thousand.
+    options = pyarrow.csv.WriteOptions(include_header=False)
+    pyarrow.csv.write_csv(pa.Table.from_pandas(safe, preserve_index=False), buffer, options)
+    return buffer.getvalue()
+
+
+def to_parquet(table: pd.DataFrame) -> bytes:
+    arrow = pa.Table.from_pandas(table, preserve_index=False)
+    arrow = arrow.replace_schema_metadata(arrow.schema.metadata | {"lesionwise_format": str(FORMAT_VERSION)})
+    buffer = io.BytesIO()
+    pyarrow.parquet.write_table(arrow, buffer, use_dictionary=False)
+    return buffer.getvalue()
