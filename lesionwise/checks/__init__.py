@@ -1,0 +1,1 @@
+"""Checks on whether to believe a result: controls, stability, scanner effects and lesion influence."""

@@ -1,0 +1,1 @@
+"""The signature study of Aerts et al. 2014."""

@@ -1,0 +1,90 @@
+"""The last step of a model: from standardised features to a risk, where higher is worse."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+
+from lesionwise.arrays import Floats
+from lesionwise.errors import FitError
+from lesionwise.survival.concordance import count_pairs
+from lesionwise.survival.cox import SEARCH_FOLDS, fit_cox, linear_risk, search_penalty
+from lesionwise.survival.outcomes import Outcomes, stratified_folds
+from lesionwise.survival.selection import Rows, Step
+
+
+class Learner(Step):
+    def __init__(self, seed: int = 0) -> None:
+        self.seed = seed
+
+
+class LinearLearner(Learner):
+    weights_: Floats
+    penalty_: float
+
+    def predict(self, rows: Rows) -> Floats:
+        return linear_risk(rows.values, self.weights_)
+
+
+class UnpenalisedCox(LinearLearner):
+    def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
+        self.names_, self.penalty_ = rows.names, 0.0
+        self.weights_ = fit_cox(rows.values, outcomes, 0)
+        return self
+
+
+class RidgeCox(LinearLearner):
+    def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
+        self.names_, self.penalty_ = rows.names, search_penalty(rows.values, outcomes, self.seed)
+        self.weights_ = fit_cox(rows.values, outcomes, self.penalty_)
+        return self
+
+
+class ElasticNetCox(LinearLearner):
+    """Half lasso, half ridge, at the best of ten penalties by five-fold concordance."""
+
+    def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
+        self.names_ = rows.names
+        path = self._path(rows.values, outcomes, n_alphas=11, alpha_min_ratio=0.01)
+        penalties = path.alphas_[1:]  # the first leaves every weight at zero
+        if not len(penalties):
+            raise FitError("the elastic net keeps no feature at any penalty")
+        folds = stratified_folds(SEARCH_FOLDS, self.seed, outcomes.event)
+        risks = np.zeros((len(outcomes), len(penalties)))
+        for fold in range(SEARCH_FOLDS):
+            held_out = folds == fold
+            weights = self._path(rows.values[~held_out], outcomes[~held_out], alphas=penalties).coef_
+            # A path stops early once it has converged; its last weights then stand for the rest.
+            risks[held_out] = rows.values[held_out] @ weights[:, np.arange(len(penalties)).clip(max=weights.shape[1] - 1)]
+        best = int(np.argmax(np.nan_to_num([count_pairs(outcomes, risk, folds).c_index for risk in risks.T])))
+        self.penalty_, self.weights_ = float(penalties[best]), path.coef_[:, best + 1]
+        return self
+
+    @staticmethod
+    def _path(values: Floats, outcomes: Outcomes, **options: Any) -> Any:
+        from sksurv.linear_model import CoxnetSurvivalAnalysis
+
+        try:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # a penalty that keeps nothing
+                return CoxnetSurvivalAnalysis(l1_ratio=0.5, **options).fit(values, outcomes.structured())
+        except (ArithmeticError, ValueError) as error:
+            raise FitError(f"the elastic net cannot be fitted: {error}") from error
+
+
+class SurvivalForest(Learner):
+    def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
+        from sksurv.ensemble import RandomSurvivalForest
+
+        self.names_ = rows.names
+        forest = RandomSurvivalForest(100, min_samples_leaf=5, low_memory=True, random_state=self.seed % 2**32)
+        try:
+            self.forest_ = forest.fit(rows.values, outcomes.structured())
+        except ValueError as error:
+            raise FitError(f"the forest cannot be fitted: {error}") from error
+        return self
+
+    def predict(self, rows: Rows) -> Floats:
+        return np.asarray(self.forest_.predict(rows.values))
+
+
+LEARNERS = {"ridge_cox": RidgeCox, "elastic_net_cox": ElasticNetCox, "random_survival_forest": SurvivalForest}
