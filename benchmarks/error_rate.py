@@ -54,7 +54,9 @@ def simulate(effects, seed, *, methods=TESTED, min_lesions=(1, 2, 3), repeats=5)
 
     subgroups = [design_subgroup(n, list(methods), patients[patients.counts >= n])[0] for n in min_lesions]
     with threadpool_limits(1):
-        table = evaluate(Data(patients, outcomes, Recipe(seed=seed)), subgroups, patients.counts > 0, repeats, run).table
+        table = evaluate(
+            Data(patients, outcomes, Recipe(seed=seed)), subgroups, patients.counts > 0, repeats, run
+        ).table
     table = table.dropna(subset="c_index")
     truth = np.array([np.mean(truths[key]) for key in zip(table["min_lesions"], table["method"], strict=True)])
     delta = truth - [np.mean(truths[n, VOLUME]) for n in table["min_lesions"]]
@@ -67,7 +69,9 @@ def simulate(effects, seed, *, methods=TESTED, min_lesions=(1, 2, 3), repeats=5)
 
 
 def main(studies):
-    print("| scenario | studies | with a `beats_volume` (95% interval) | at 50, 100, 150 patients | C covered | difference covered |")
+    print(
+        "| scenario | studies | with a `beats_volume` (95% interval) | at 50, 100, 150 patients | C covered | difference covered |"
+    )
     print("| --- | --- | --- | --- | --- | --- |")
     with ProcessPoolExecutor() as pool:
         for name, effects in SCENARIOS.items():

@@ -18,7 +18,11 @@ class Unusable(ValueError):
 
 
 class Transient(RuntimeError):
-    """A failure that may pass, such as a download. It becomes an exclusion that is never cached."""
+    """A failure that may pass. It becomes an exclusion that is never cached."""
+
+
+class DownloadFailed(Transient):
+    """A series could not be fetched whole."""
 
 
 class FitError(ValueError):

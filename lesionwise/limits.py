@@ -9,6 +9,7 @@ LESIONS_A_SCAN = 2_000
 FILE_BYTES = 4 * 2**30
 ARCHIVE_BYTES = 2**40  # unpacked
 ARCHIVE_MEMBERS = 2_000_000
+SERIES_BYTES = 32 * 2**30  # one download
 TABLE_BYTES = 2 * 2**30  # unpacked
 TABLE_CELLS = 200_000_000
 SETTINGS_BYTES = 2**20  # a study or parameter file

@@ -1,4 +1,4 @@
-"""A progress bar with time left."""
+"""What the terminal shows: a progress bar with time left, and text made safe to print."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -18,3 +18,8 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
         mininterval=0.2 if sys.stderr.isatty() else 10,
         bar_format="{desc}: {percentage:3.0f}%|{bar:24}| {n}/{total}, {elapsed} so far, {remaining} left",
     )
+
+
+def printable(text: str) -> str:
+    """Text from a file must not reach a terminal as control codes."""
+    return "".join(character if character.isprintable() else "\ufffd" for character in text)

@@ -69,11 +69,15 @@ class Store:
     def cache(self, kind: str, key: str, value: object) -> None:
         self.write(_entry(kind, key), gzip.compress(to_json(value), compresslevel=1))
 
-    def publish(self, files: Mapping[str, bytes]) -> str:
-        """Write a run's files, and only then point latest.json at them."""
+    def write_run(self, files: Mapping[str, bytes]) -> str:
         run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
         for name, content in files.items():
             self.write(f"runs/{run}/{name}", content)
+        return run
+
+    def publish(self, files: Mapping[str, bytes]) -> str:
+        """Write a run's files, and only then point latest.json at them."""
+        run = self.write_run(files)
         self.write("latest.json", to_json({"run": run}))
         return run
 

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -97,8 +97,10 @@ class TciaSource(Section):
     limit: int | None = Field(None, ge=1)
     third_party: bool | Names = False
     downloads: int = Field(2, ge=1, le=16)
-    nbia_url: Location | None = None
-    idc_url: Location | None = None
+    timeout_seconds: float = Field(60, gt=0)
+    nbia_url: Location = "https://nbia.cancerimagingarchive.net/nbia-api/services/v4"
+    idc_url: Location = "https://s3.amazonaws.com"
+    idc_index: Location | None = None
 
     @field_validator("tcia")
     @classmethod
@@ -313,6 +315,17 @@ class Study(Section):
             raise ValueError("aggregation.min_icc needs a cohort with images, and checks.perturbations")
         return self
 
+    @property
+    def training_cohorts(self) -> set[str]:
+        return {name for key, name, _ in self._roles() if key in ("aggregation.cohort", "signature.train")}
+
+    @property
+    def modelled_cohorts(self) -> set[str]:
+        return {name for _, name, need in self._roles() if need == "clinical"}
+
+    def with_engine(self, engine: Engine | None) -> Self:
+        return self.model_copy(update={"engine": engine or self.engine})
+
     def _roles(self) -> list[tuple[str, str, str]]:
         """(key, cohort, the cohort key that this role needs) for every mention of a cohort."""
         roles = [("aggregation.cohort", self.aggregation.cohort, "clinical")] if self.aggregation else []
@@ -339,6 +352,13 @@ def parse_study(content: Any, base: str = ".", origin: str = "the study") -> Stu
         raise InputError(f"{origin}: {explain(error)}") from None
 
 
+def parse_rules(content: Any) -> RoiRules:
+    try:
+        return RoiRules.model_validate(content)
+    except ValidationError as error:
+        raise InputError(explain(error)) from None
+
+
 def read_yaml(location: str, what: str, loader: Literal["base", "safe"]) -> dict[str, Any]:
     try:
         content = YAML(typ=loader, pure=True).load(read_input(location, what, limits.SETTINGS_BYTES))
@@ -359,6 +379,3 @@ def explain(error: ValidationError) -> str:
         return f"{key}: {message}" if key else message
 
     return "; ".join(line(detail) for detail in error.errors()[:8])
-
-
-ENGINES: tuple[Engine, ...] = get_args(Engine)

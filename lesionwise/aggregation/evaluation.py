@@ -75,7 +75,9 @@ def evaluate_holdout(data: Data, subgroups: Sequence[Subgroup], training: Bools,
     """Fit once on the `training` patients, and score the others once."""
     splits = []
     for subgroup in subgroups:
-        train, test = (np.flatnonzero(side & (data.patients.counts >= subgroup.min_lesions)) for side in (training, ~training))
+        train, test = (
+            np.flatnonzero(side & (data.patients.counts >= subgroup.min_lesions)) for side in (training, ~training)
+        )
         if not too_few(data.outcomes[train]) and not too_few(data.outcomes[test]):
             splits.append(Split(subgroup, train.tolist(), test.tolist()))
     return tabulate(data, subgroups, ~training, _score(data, splits, run), widening=1)
@@ -84,22 +86,37 @@ def evaluate_holdout(data: Data, subgroups: Sequence[Subgroup], training: Bools,
 def _score(data: Data, splits: list[Split], run: Runner) -> Scored:
     if data.shuffled is not None:
         splits = splits + [
-            replace(split, shuffled=True, subgroup=replace(split.subgroup, methods=[m for m in split.subgroup.methods if m in TESTED]))
+            replace(
+                split,
+                shuffled=True,
+                subgroup=replace(split.subgroup, methods=[m for m in split.subgroup.methods if m in TESTED]),
+            )
             for split in splits
         ]
     return list(zip(splits, run(score_split, data, splits), strict=True))
 
 
-def tabulate(data: Data, subgroups: Sequence[Subgroup], eligible: Bools, scored: Scored, widening: float) -> pd.DataFrame:
+def tabulate(
+    data: Data, subgroups: Sequence[Subgroup], eligible: Bools, scored: Scored, widening: float
+) -> pd.DataFrame:
     rows: list[dict[str, Any]] = []
-    families: dict[str, list[tuple[dict[str, Any], Estimate]]] = {"volume": [], "shuffled": [], "clinical": []}
+    families: dict[str, list[tuple[dict[str, Any], Estimate]]] = {
+        "volume": [],
+        "shuffled": [],
+        "clinical": [],
+    }
     for subgroup in subgroups:
         own = [(split, scores) for split, scores in scored if split.subgroup.min_lesions == subgroup.min_lesions]
         for method in subgroup.methods:
             among = eligible & (data.patients.counts >= subgroup.min_lesions)
             among &= METHODS[method].covers(data.patients) if method in METHODS else True
             outcomes = data.outcomes[among]
-            row = {"min_lesions": subgroup.min_lesions, "method": method, "n_patients": len(outcomes), "n_events": outcomes.events}
+            row = {
+                "min_lesions": subgroup.min_lesions,
+                "method": method,
+                "n_patients": len(outcomes),
+                "n_events": outcomes.events,
+            }
             rows.append(row)
             row["reason"] = too_few(outcomes) or ("" if own else "too few training patients or events")
             if not row["reason"]:
@@ -139,7 +156,10 @@ def _fill(row: dict[str, Any], data: Data, scored: Scored, among: Bools, widenin
         for rival, source in rivals.items():
             differences[rival] = difference = own - estimate(*source)
             bound = "delta" if rival == "volume" else f"delta_{rival}"
-            row[f"delta_{rival}"], (row[f"{bound}_low"], row[f"{bound}_high"]) = difference.value, difference.interval()
+            row[f"delta_{rival}"], (row[f"{bound}_low"], row[f"{bound}_high"]) = (
+                difference.value,
+                difference.interval(),
+            )
     except FitError as error:
         row["reason"] = str(error)
     return differences
@@ -162,4 +182,8 @@ def _selections(scored: Scored, fits: int) -> pd.DataFrame:
         for selected in ([scores.chosen] if method == BEST else scores.features)
     )
     table = pd.DataFrame([(*key, count / fits) for key, count in counts.items()], columns=SELECTION_COLUMNS)
-    return table.sort_values(["min_lesions", "method", "share_of_fits", "selected"], ascending=[True, True, False, True], ignore_index=True)
+    return table.sort_values(
+        ["min_lesions", "method", "share_of_fits", "selected"],
+        ascending=[True, True, False, True],
+        ignore_index=True,
+    )

@@ -85,7 +85,9 @@ def fit_all(data: Data, split: Split) -> dict[str, Any]:
         if name not in (BEST, COMBINED):
             return fit_method(name, patients, outcomes, recipe)
         chosen[:] = chosen or [choose_method(subgroup.candidates, patients, outcomes, recipe)]
-        return (name == BEST and fitted.get(chosen[0])) or fit_method(chosen[0], patients, outcomes, recipe, covariates=name == COMBINED)
+        return (name == BEST and fitted.get(chosen[0])) or fit_method(
+            chosen[0], patients, outcomes, recipe, covariates=name == COMBINED
+        )
 
     for name in subgroup.methods:
         try:
@@ -105,7 +107,9 @@ def choose_method(candidates: list[str], patients: Patients, outcomes: Outcomes,
         risk = np.empty(len(patients))
         with suppress(FitError):  # a method that cannot be fitted is not chosen
             for held_out in (folds == fold for fold in range(INNER_FOLDS)):
-                risk[held_out] = score(fit_method(name, patients[~held_out], outcomes[~held_out], recipe), patients[held_out])
+                risk[held_out] = score(
+                    fit_method(name, patients[~held_out], outcomes[~held_out], recipe), patients[held_out]
+                )
             indices[name] = np.nan_to_num(count_pairs(outcomes, risk, folds).c_index)
     if not indices:
         raise FitError("no method could be fitted in the inner folds")

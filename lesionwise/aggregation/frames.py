@@ -19,7 +19,12 @@ from lesionwise.survival.outcomes import Outcomes
 
 
 def aggregate(
-    lesions: pd.DataFrame, method: str, *, min_lesions: int = 1, labels: Mapping[str, str] | None = None, seed: int = 0
+    lesions: pd.DataFrame,
+    method: str,
+    *,
+    min_lesions: int = 1,
+    labels: Mapping[str, str] | None = None,
+    seed: int = 0,
 ) -> pd.DataFrame:
     """One row for each patient with at least `min_lesions` lesions whom the method covers.
 
@@ -64,7 +69,9 @@ def compare_methods(
 
 def covariate_arrays(covariates: pd.DataFrame) -> dict[str, Array]:
     return {
-        name: column.to_numpy(float) if pd.api.types.is_numeric_dtype(column) else column.to_numpy(object, na_value=None)
+        name: column.to_numpy(float)
+        if pd.api.types.is_numeric_dtype(column)
+        else column.to_numpy(object, na_value=None)
         for name, column in covariates.items()
     }
 

@@ -43,7 +43,9 @@ def _averaged(patients: Patients, weights: Floats) -> Rows:
     shape = len(patients), len(lesions.values)
     shares = weights / np.bincount(patients.owners, weights)[patients.owners]
     values = csr_array((shares, *layout), shape) @ lesions.values
-    values[:, lesions.is_shape] = np.add.reduceat(lesions.values[np.ix_(patients.rows, lesions.is_shape)], patients.starts)
+    values[:, lesions.is_shape] = np.add.reduceat(
+        lesions.values[np.ix_(patients.rows, lesions.is_shape)], patients.starts
+    )
     return Rows(values, lesions.features, lesions.volume_feature)
 
 
@@ -75,23 +77,47 @@ METHODS = {
         selects=SELECTED_FEATURES - 1,
     ),
     "smallest": Method("one lesion", "the smallest lesion", lambda p, n: _lesion_at(p, p.counts - 1)),
-    "primary": Method("one lesion", "the largest primary", lambda p, n: _lesion_at(p.labelled("primary"), 0), label="primary"),
-    "lung": Method("one lesion", "the largest lung lesion", lambda p, n: _lesion_at(p.labelled("lung"), 0), label="lung"),
-    "vwa_n_largest": Method("some lesions", "the N largest, weighted by volume", lambda p, n: _volume_weighted(p.largest(n))),
-    "vwa_top3": Method("some lesions", "up to three largest, weighted by volume", lambda p, n: _volume_weighted(p.largest(3))),
+    "primary": Method(
+        "one lesion",
+        "the largest primary",
+        lambda p, n: _lesion_at(p.labelled("primary"), 0),
+        label="primary",
+    ),
+    "lung": Method(
+        "one lesion", "the largest lung lesion", lambda p, n: _lesion_at(p.labelled("lung"), 0), label="lung"
+    ),
+    "vwa_n_largest": Method(
+        "some lesions", "the N largest, weighted by volume", lambda p, n: _volume_weighted(p.largest(n))
+    ),
+    "vwa_top3": Method(
+        "some lesions", "up to three largest, weighted by volume", lambda p, n: _volume_weighted(p.largest(3))
+    ),
     "concatenation": Method("some lesions", "the N largest side by side, and their total volume", _side_by_side),
     "cosine": Method(
-        "some lesions", "how unlike each other N random lesions are", lambda p, n: _dissimilarity(p.drawn(n)), selects=0, compares_lesions=True
+        "some lesions",
+        "how unlike each other N random lesions are",
+        lambda p, n: _dissimilarity(p.drawn(n)),
+        selects=0,
+        compares_lesions=True,
     ),
     "uwa": Method("all lesions", "all lesions, averaged", lambda p, n: _averaged(p, np.ones(len(p.rows)))),
     "vwa": Method("all lesions", "all lesions, weighted by volume", lambda p, n: _volume_weighted(p)),
     "cosine_all": Method(
-        "all lesions", "how unlike each other all lesions are", lambda p, n: _dissimilarity(p), selects=0, compares_lesions=True
+        "all lesions",
+        "how unlike each other all lesions are",
+        lambda p, n: _dissimilarity(p),
+        selects=0,
+        compares_lesions=True,
     ),
     "total_volume": Method(
-        "baseline", "total lesion volume", lambda p, n: _just(p, {"log_total_volume": np.log(p.total_volumes)}), selects=0
+        "baseline",
+        "total lesion volume",
+        lambda p, n: _just(p, {"log_total_volume": np.log(p.total_volumes)}),
+        selects=0,
     ),
-    "lesion_count": Method("baseline", "the number of lesions", lambda p, n: _just(p, {"lesion_count": p.counts}), selects=0),
+    "lesion_count": Method(
+        "baseline", "the number of lesions", lambda p, n: _just(p, {"lesion_count": p.counts}), selects=0
+    ),
     "clinical": Method("clinical", "the clinical covariates", lambda p, n: _just(p, {}), selects=0),
 }
 RADIOMIC = [name for name, method in METHODS.items() if method.family not in ("baseline", "clinical")]
@@ -126,10 +152,14 @@ class LesionScaler(Step):
         return self
 
     def transform(self, patients: Patients) -> Patients:
-        position = {name: index for index, name in enumerate(patients.lesions.features)}
-        columns = np.array([position[name] for name in self.features_])
-        scaled = (patients.lesions.values[np.ix_(patients.rows, columns)] - self.mean_) / self.scale_
-        return patients.with_values(np.nan_to_num(scaled), columns)
+        patients = patients.with_features(self.features_)
+        return patients.with_values(np.nan_to_num((patients.lesions.values - self.mean_) / self.scale_))
+
+    @classmethod
+    def restored(cls, features: list[str], mean: Floats, scale: Floats) -> Self:
+        scaler = cls()
+        scaler.features_, scaler.mean_, scaler.scale_ = np.array(features, object), mean, scale
+        return scaler
 
 
 @compiled

@@ -1,6 +1,6 @@
 """A cohort's lesions as arrays, grouped by patient, largest first."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -26,6 +26,7 @@ class Lesions:
     names: Array
     labels: dict[str, Bools]
     lots: Floats  # a seeded random number for each lesion, the same in any company
+    source_rows: Ints  # each lesion's position in the table that it came from
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,12 @@ class Patients:
             volume,
             volumes[order],
             names[order],
-            {label: np.array([bool(matches(pattern, roi)) for roi in rois], bool) for label, pattern in (labels or {}).items()},
+            {
+                label: np.array([bool(matches(pattern, roi)) for roi in rois], bool)
+                for label, pattern in (labels or {}).items()
+            },
             np.array(lots, float),
+            order,
         )
         return cls(lesions, unique, counts, np.arange(len(table)))
 
@@ -82,7 +87,7 @@ class Patients:
         counts = np.bincount(self.owners[lesions], minlength=len(self))
         return replace(self, counts=counts, rows=self.rows[lesions])
 
-    def with_values(self, values: Floats, features: Array) -> "Patients":
+    def with_values(self, values: Floats, features: Array | slice = slice(None)) -> "Patients":
         """With new values, one row for each of `rows`, for the features at the given positions."""
         old, rows = self.lesions, self.rows
         lesions = Lesions(
@@ -94,8 +99,14 @@ class Patients:
             old.names[rows],
             {label: flags[rows] for label, flags in old.labels.items()},
             old.lots[rows],
+            old.source_rows[rows],
         )
         return replace(self, lesions=lesions, rows=np.arange(len(rows)))
+
+    def with_features(self, names: Iterable[str]) -> "Patients":
+        position = {name: index for index, name in enumerate(self.lesions.features)}
+        columns = np.array([position[name] for name in names], int)
+        return self.with_values(self.lesions.values[np.ix_(self.rows, columns)], columns)
 
     @cached_property
     def starts(self) -> Ints:

@@ -40,11 +40,11 @@ class DropUnstable(selection.Step):
         if len(own) < 3:
             raise FitError("fewer than three training patients could be perturbed")
         is_volume = patients.lesions.features == patients.lesions.volume_feature
-        self.columns_ = np.flatnonzero(is_volume | (intraclass_correlation(np.array(own)) >= self.min_icc))
+        self.features_ = patients.lesions.features[is_volume | (intraclass_correlation(np.array(own)) >= self.min_icc)]
         return self
 
     def transform(self, patients: Patients) -> Patients:
-        return patients.with_values(patients.lesions.values[np.ix_(patients.rows, self.columns_)], self.columns_)
+        return patients.with_features(self.features_)
 
 
 def make_pipeline(name: str, recipe: Recipe, *, harmonise: bool = False, covariates: bool = False) -> Any:

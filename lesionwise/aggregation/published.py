@@ -44,7 +44,12 @@ class InSample:
 def published_protocol(data: Data, subgroups: Sequence[Subgroup], training: Bools, run: Runner) -> pd.DataFrame:
     """Each method with the real outcomes and, beside it, with outcomes shuffled among the patients."""
     trials = [
-        Trial(subgroup.min_lesions, method, np.flatnonzero(members & METHODS[method].covers(data.patients)).tolist(), shuffled)
+        Trial(
+            subgroup.min_lesions,
+            method,
+            np.flatnonzero(members & METHODS[method].covers(data.patients)).tolist(),
+            shuffled,
+        )
         for subgroup in subgroups
         for members in [training & (data.patients.counts >= subgroup.min_lesions)]
         for method in subgroup.methods
@@ -58,7 +63,19 @@ def published_protocol(data: Data, subgroups: Sequence[Subgroup], training: Bool
         p_value = ks_2samp(previous[key], scores).pvalue if scores and previous.get(key) else np.nan
         previous[key] = scores
         outcomes = "shuffled" if trial.shuffled_outcomes else "real"
-        rows.append((trial.min_lesions, trial.method, outcomes, "in-sample", len(trial.members), *spread, result.test_refit, p_value, result.failure))
+        rows.append(
+            (
+                trial.min_lesions,
+                trial.method,
+                outcomes,
+                "in-sample",
+                len(trial.members),
+                *spread,
+                result.test_refit,
+                p_value,
+                result.failure,
+            )
+        )
     return pd.DataFrame(rows, columns=COLUMNS).astype({"test_refit": float})
 
 

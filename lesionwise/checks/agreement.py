@@ -1,6 +1,7 @@
 """How well repeated measurements of a feature agree. Arrays run subject, repeat, feature."""
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from lesionwise.arrays import Floats
@@ -51,3 +52,9 @@ def friedman(values: Floats) -> tuple[Floats, Floats]:
     between, total = np.sum(ranks.sum(axis=0) ** 2, axis=0), np.sum(ranks**2, axis=(0, 1))
     statistic = (repeats - 1) * between / np.where(total == 0, 1, total)
     return statistic, stats.chi2.sf(statistic, repeats - 1)
+
+
+def agreement_table(values: Floats, features: list[str]) -> pd.DataFrame:
+    low, high = intraclass_interval(values)
+    columns = {"icc": intraclass_correlation(values), "icc_low": low, "icc_high": high}
+    return pd.DataFrame({"feature": features, "n_subjects": len(values), **columns})

@@ -1,14 +1,17 @@
 """ComBat (Johnson et al. 2007), fitted on training lesions and then applied unchanged."""
 
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from lesionwise.aggregation.patients import Patients
 from lesionwise.arrays import Array, Floats
 from lesionwise.errors import FitError, some
 from lesionwise.survival.outcomes import Outcomes
 from lesionwise.survival.selection import Step
+from lesionwise.tables.reading import as_text, fold
 
 
 class ComBat(Step):
@@ -22,7 +25,10 @@ class ComBat(Step):
         if small := [batch for batch, own in zip(self.batches_, members, strict=True) if own.sum() < 2]:
             raise FitError(f"ComBat needs two training lesions from each batch, and {some(small)} has one")
         adjusted = ~patients.lesions.is_shape & np.all([np.ptp(values[own], axis=0) > 0 for own in members], axis=0)
-        self.gain_, self.offset_ = np.ones((len(members), len(adjusted))), np.zeros((len(members), len(adjusted)))
+        self.gain_, self.offset_ = (
+            np.ones((len(members), len(adjusted))),
+            np.zeros((len(members), len(adjusted))),
+        )
         if len(members) > 1 and np.count_nonzero(adjusted) > 1:
             self.gain_[:, adjusted], self.offset_[:, adjusted] = _adjustments(values[:, adjusted], members)
         return self
@@ -30,12 +36,24 @@ class ComBat(Step):
     def transform(self, patients: Patients) -> Patients:
         assert patients.batches is not None
         if unseen := sorted(set(patients.batches) - set(self.batches_)):
-            raise FitError(self.refusal(unseen))
+            raise FitError(unseen_batch(unseen, self.batches_))
         batch = np.array([self.batches_.index(name) for name in patients.batches], int)[patients.owners]
-        return patients.with_values(patients.values * self.gain_[batch] + self.offset_[batch], np.arange(len(self.features_)))
+        return patients.with_values(patients.values * self.gain_[batch] + self.offset_[batch])
 
-    def refusal(self, unseen: list[str]) -> str:
-        return f"ComBat cannot harmonise {some(unseen)}, which it did not see in training; it knows {some(self.batches_)}"
+    @classmethod
+    def restored(cls, batches: list[str], gain: Floats, offset: Floats) -> Self:
+        combat = cls()
+        combat.batches_, combat.gain_, combat.offset_ = batches, gain, offset
+        return combat
+
+
+def unseen_batch(unseen: Iterable[str], known: Iterable[str]) -> str:
+    return f"ComBat cannot harmonise {some(unseen)}, which it did not see in training; it knows {some(known)}"
+
+
+def batch_names(column: pd.Series) -> Array:
+    """One spelling for each site or scanner. Empty where it is unknown."""
+    return np.array([fold(name) for name in as_text(column)], object)
 
 
 def _adjustments(values: Floats, members: list[Array]) -> tuple[Floats, Floats]:

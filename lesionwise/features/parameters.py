@@ -1,9 +1,12 @@
 """Extraction settings: a preset, or the user's PyRadiomics parameter file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from lesionwise.errors import InputError, cause
 from lesionwise.study import PRESETS, read_yaml
 
 
@@ -28,3 +31,17 @@ def load_parameters(name: str) -> Parameters:
 
     location = str(Path(__file__).parent / "presets" / f"{name}.yaml") if name in PRESETS else name
     return validated(read_yaml(location, "parameter file", "safe"), name)
+
+
+def feature_names(parameters: Parameters, origin: str) -> list[str]:
+    """Found by extracting a made-up lesion, which also shows that the settings can work at all."""
+    from lesionwise.features.reference import extract
+
+    # Neither changes a name, and either could refuse the made-up lesion.
+    trial = replace(parameters, setting=parameters.setting | {"resegmentRange": None, "minimumROISize": None})
+    voxels, mask = np.random.default_rng(0).uniform(2, 3, (24, 24, 24)), np.zeros((24, 24, 24), bool)
+    mask[10:13, 10:14, 10:15] = True
+    try:
+        return list(extract(voxels, mask, np.ones(3), trial))
+    except Exception as error:  # whatever a filter raises for settings that the schema lets through
+        raise InputError(f"PyRadiomics cannot extract with {origin}: {cause(error)}") from error

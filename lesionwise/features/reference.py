@@ -4,7 +4,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from functools import cache
-from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
@@ -25,7 +24,6 @@ for _name in ("radiomics", "pykwalify"):
     logging.getLogger(_name).propagate = False
 logging.getLogger("pykwalify.core").addHandler(logging.NullHandler())
 
-VERSION = version("pyradiomics-bhklab")
 # Without these, PyRadiomics leaves the image type out and only logs that it did.
 _NEEDS = {"LBP2D": ("skimage", "scikit-image"), "LBP3D": ("trimesh", "trimesh")}
 
@@ -78,7 +76,9 @@ def resegmented(voxels: Array, mask: Bools, settings: dict[str, Any]) -> Bools:
     return np.asarray(sitk.GetArrayFromImage(kept) == 1)
 
 
-def filtered(image_type: str, voxels: Array, mask: Bools, spacing: Floats, settings: dict[str, Any]) -> Iterator[tuple[str, Array]]:
+def filtered(
+    image_type: str, voxels: Array, mask: Bools, spacing: Floats, settings: dict[str, Any]
+) -> Iterator[tuple[str, Array]]:
     """Each image that one of PyRadiomics' filters derives, by name."""
     generate = getattr(imageoperations, f"get{image_type}Image")
     for image, name, _ in generate(to_sitk(voxels, spacing), to_sitk(mask, spacing), **settings):
@@ -86,7 +86,12 @@ def filtered(image_type: str, voxels: Array, mask: Bools, spacing: Floats, setti
 
 
 def class_features(
-    feature_class: str, names: list[str], voxels: Array, mask: Bools, spacing: Floats, settings: dict[str, Any]
+    feature_class: str,
+    names: list[str],
+    voxels: Array,
+    mask: Bools,
+    spacing: Floats,
+    settings: dict[str, Any],
 ) -> dict[str, float]:
     """Features of one class on one image, which has been cut to the mask's bounding box."""
     kind = radiomics.getFeatureClasses()[feature_class]
@@ -115,10 +120,15 @@ def extract(voxels: Array, mask: Bools, spacing: Floats, parameters: Parameters)
     extractor.computeFeatures = within_limits
     try:
         with warnings.catch_warnings(action="ignore"):
-            values = extractor.execute(to_sitk(voxels, spacing), to_sitk(mask, spacing))
+            values = extractor.execute(to_sitk(widened(voxels), spacing), to_sitk(mask, spacing))
     except ValueError as error:
         raise Unusable(str(error)) from error
     return all_finite({name: float(np.real(value)) for name, value in values.items()})
+
+
+def widened(voxels: Array) -> Array:
+    """PyRadiomics finds its top bin edge in the image's own type, and near that type's limit it overflows."""
+    return voxels.astype(np.int32) if voxels.dtype.kind in "iu" and voxels.itemsize < 4 else voxels
 
 
 def all_finite(features: dict[str, float]) -> dict[str, float]:

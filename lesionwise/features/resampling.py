@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from lesionwise import limits
 from lesionwise.arrays import Array, Bools, Floats
 from lesionwise.errors import Unusable
+from lesionwise.features.kernels import spline
 from lesionwise.imaging.geometry import Grid, Image, Mask, to_sitk
 
 
@@ -23,10 +24,23 @@ class Resampler:
         self._image, self._padding = image, settings["padDistance"]
         method = settings["interpolator"]
         self._interpolator = getattr(sitk, method) if isinstance(method, str) else method
+        self._is_spline, self._itk_calls = self._interpolator == sitk.sitkBSpline, 0
 
     def resample(self, mask: Mask, spacing: Floats, *, itk_only: bool) -> tuple[Array, Bools]:
         target = self._target(mask, spacing)
-        return self._itk_image(target), self._itk_mask(mask, target)
+        return self._voxels(target, itk_only), self._itk_mask(mask, target)
+
+    def _voxels(self, target: Grid, itk_only: bool) -> Array:
+        image = self._image.voxels
+        beyond_itk = 2 in image.shape  # along an axis of two voxels, ITK's spline reads outside its buffer
+        if self._is_spline and (beyond_itk or (image.dtype.kind in "iu" and not itk_only)):
+            corner = self._geometry.TransformPhysicalPointToContinuousIndex(target.origin.tolist())
+            steps = target.spacing / self._image.grid.spacing
+            positions = [at + np.arange(n) * step for at, n, step in zip(corner, target.size, steps, strict=True)]
+            voxels, sure = spline.resample(image, positions[::-1])
+            if sure or beyond_itk:
+                return voxels
+        return self._itk_image(target)
 
     def _target(self, mask: Mask, spacing: Floats) -> Grid:
         """The padded box, on a lattice whose corner is the scan's corner."""
@@ -41,10 +55,12 @@ class Resampler:
         return Grid(tuple((last - first + 1).astype(int).tolist()), spacing, np.array(origin), grid.direction)
 
     def _itk_image(self, target: Grid) -> Array:
-        pixel_type = to_sitk(self._image.voxels[:1, :1, :1], target.spacing).GetPixelID()
-        spline = self._interpolator == sitk.sitkBSpline
-        interpolator = sitk.sitkBSplineResamplerOrder3 if spline else self._interpolator
-        return _resample(self._source, target, interpolator, pixel_type)
+        """ITK works out a whole scan's spline at each call. Keeping it takes twice the memory, so wait for a second."""
+        pixel_type = self._geometry.GetPixelID()
+        self._itk_calls += 1
+        if self._is_spline and self._itk_calls > 1:
+            return _resample(self._coefficients, target, sitk.sitkBSplineResamplerOrder3, pixel_type)
+        return _resample(self._source, target, self._interpolator, pixel_type)
 
     def _itk_mask(self, mask: Mask, target: Grid) -> Bools:
         """Rounding noise settles nearest-neighbour ties, so the mask must keep the whole scan's origin."""
@@ -65,10 +81,11 @@ class Resampler:
 
     @cached_property
     def _source(self) -> Any:
-        """For a B-spline, its coefficients: ITK would otherwise work them out again for each lesion."""
-        if self._interpolator != sitk.sitkBSpline:
-            return self._placed(self._image.voxels)
-        return sitk.BSplineDecomposition(sitk.Cast(self._placed(self._image.voxels), sitk.sitkFloat64), 3)
+        return self._placed(self._image.voxels)
+
+    @cached_property
+    def _coefficients(self) -> Any:
+        return sitk.BSplineDecomposition(sitk.Cast(self._source, sitk.sitkFloat64), 3)
 
     def _placed(self, voxels: Array) -> Any:
         grid = self._image.grid

@@ -1,9 +1,11 @@
 """Input files wherever they lie: on disk, in object storage, or inside a zip."""
 
 import io
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Self
@@ -11,6 +13,13 @@ from typing import IO, Any, Self
 from lesionwise import limits
 from lesionwise.errors import InputError, Transient, Unusable, cause
 from lesionwise.locations import filesystem, is_url
+
+# A Dask worker sets this to its own folder, which Dask clears even after a crash.
+SCRATCH: ContextVar[str | None] = ContextVar("scratch", default=None)
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="lesionwise-", dir=SCRATCH.get())
 
 
 class OutOfReach(Transient):

@@ -147,7 +147,9 @@ def regular_grid(planes: Sequence[Plane]) -> Grid:
         raise Unusable(f"the slices are sheared by {drift:.1f} mm over the stack, as from gantry tilt")
     if np.abs(indices[:, 2] - np.arange(len(planes))).max() > SLICE_TOLERANCE:
         steps = np.diff(indices[:, 2]) * step
-        raise Unusable(f"uneven slice spacing or missing slices: steps run from {steps.min():.4g} to {steps.max():.4g} mm")
+        raise Unusable(
+            f"uneven slice spacing or missing slices: steps run from {steps.min():.4g} to {steps.max():.4g} mm"
+        )
     return grid
 
 

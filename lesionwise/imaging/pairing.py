@@ -68,7 +68,8 @@ class Images:
         candidates = [
             image
             for image in named or self._series.values()
-            if image.frame_uid and image.frame_uid == roi.frame_uid
+            if image.frame_uid
+            and image.frame_uid == roi.frame_uid
             # A PET shares its CT's frame of reference, and must not stand in for that CT.
             and (not mask.sop_class or _family(mask.sop_class) == _family(image.sop_class))
         ]
@@ -157,9 +158,7 @@ def _in_one_mask_set(outlines: list[Outline], select: Selection) -> list[Outline
     masks = {outline.mask.file: outline.mask for outline in outlines}.values()
     if len({mask.modality for mask in masks}) < len(masks):
         keys = {"select.mask_description": "description", "select.mask_sets: first or last": "moment"}
-        raise Unusable(
-            _ambiguous("mask sets", list(masks), keys) + "; select.mask_sets: all takes the lesions of each"
-        )
+        raise Unusable(_ambiguous("mask sets", list(masks), keys) + "; select.mask_sets: all takes the lesions of each")
     return outlines
 
 

@@ -91,7 +91,7 @@ def _across_mask_sets(lesions: list[Lesion], rules: RoiRules) -> list[Lesion]:
         earlier = [i for i, other in kept.items() if other.mask_set != lesion.mask_set]
         namesakes = [i for i in earlier if kept[i].roi.casefold() == lesion.roi.casefold()]
         touching = [i for i in others if i in (namesakes if rules.replicates else earlier)]
-        twin = max(touching, key=lambda i: _dice(lesion, kept[i]), default=None)  # noqa: B023
+        twin = max(touching, key=lambda i: _dice(lesion, kept[i]), default=None)
         if twin is not None and _dice(lesion, kept[twin]) >= _SAME_TUMOUR_DICE:
             kept[twin] = kept[twin].noted(f"also outlined in {lesion.mask_series_uid}; counted once")
         elif rules.select.mask_sets != "all" and (clash := touching or namesakes):

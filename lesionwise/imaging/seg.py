@@ -45,7 +45,9 @@ def read_segments(dataset: Dataset, numbers: Collection[int], grid: Grid) -> dic
     for frame, (plane, pixels) in enumerate(zip(planes, decode(dataset), strict=True)):
         if kind == "LABELMAP":
             filled = {number: pixels == number for number in np.unique(pixels).tolist() if number in slabs}
-        elif (number := frame_value(dataset, frame, "SegmentIdentificationSequence", "ReferencedSegmentNumber")) is None:
+        elif (
+            number := frame_value(dataset, frame, "SegmentIdentificationSequence", "ReferencedSegmentNumber")
+        ) is None:
             raise Unusable("a SEG frame does not say which segment it belongs to")
         else:
             filled = {number: pixels >= threshold} if number in slabs else {}
@@ -98,11 +100,20 @@ def place(slabs: list[Slab], grid: Grid) -> tuple[Mask, list[str]]:
         corner = slab.grid.to_index(grid.origin) + 0.5 + _TIE
         steps = (grid.direction * grid.spacing).T @ slab.grid.direction / slab.grid.spacing
         for z in range(first[2], last[2]):
-            index = [np.floor(c + x * dx + y * dy + z * dz).astype(np.int64) for c, dx, dy, dz in zip(corner, *steps, strict=True)]
+            index = [
+                np.floor(c + x * dx + y * dy + z * dz).astype(np.int64)
+                for c, dx, dy, dz in zip(corner, *steps, strict=True)
+            ]
             within = np.logical_and.reduce([(i >= 0) & (i < n) for i, n in zip(index, slab.grid.size, strict=True)])
-            target = voxels[z - start[2], first[1] - start[1] : last[1] - start[1], first[0] - start[0] : last[0] - start[0]]
+            target = voxels[
+                z - start[2],
+                first[1] - start[1] : last[1] - start[1],
+                first[0] - start[0] : last[0] - start[0],
+            ]
             target[within] |= slab.voxels[index[2][within], index[1][within], index[0][within]]
-    clipped = any(_leaves(slab, grid) for slab, (a, b) in zip(slabs, reach, strict=True) if (a < 0).any() or (b > size).any())
+    clipped = any(
+        _leaves(slab, grid) for slab, (a, b) in zip(slabs, reach, strict=True) if (a < 0).any() or (b > size).any()
+    )
     if clipped and not voxels.any():
         raise Unusable("the ROI lies outside the image")
     notes = [CLIPPED] if clipped else []

@@ -82,7 +82,10 @@ class DicomPatient:
             lesions, exclusions = count_once(self.patient_id, lesions, failed, rules)
         except Unusable as error:
             return [Exclusion(self.patient_id, "", "mask", str(error))]
-        return [Scan(image, [lesion.noted(*notes) for lesion in lesions], series_uid, acquisition), *exclusions]
+        return [
+            Scan(image, [lesion.noted(*notes) for lesion in lesions], series_uid, acquisition),
+            *exclusions,
+        ]
 
 
 @contextmanager

@@ -32,10 +32,11 @@ class Listing:
 
     patients: Sequence[Patient]
     series: int
-    download_bytes: int = 0
+    download_bytes: dict[str, int] = field(default_factory=dict)  # by patient; an upper bound
     exclusions: list[Exclusion] = field(default_factory=list)
     credits: list[dict[str, str]] = field(default_factory=list)  # licence and DOI
     notices: list[str] = field(default_factory=list)
+    most_at_once: int | None = None  # how many patients may be fetched at one time
 
 
 def patient_key(patient_id: str) -> str:

@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 
 from lesionwise.errors import Exclusion, InputError, Unusable, some
 from lesionwise.grouping import group
-from lesionwise.imaging.files import File, Opener, describe, with_content
+from lesionwise.imaging.files import File, Opener, describe, scratch_folder, with_content
 from lesionwise.imaging.geometry import Grid, Image, bounding_box
 from lesionwise.imaging.scan import Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.seg import Slab, place
@@ -108,7 +107,7 @@ def _slabs(labels: Image, label: int) -> list[Slab]:
 def read_volume(file: File, role: str) -> Image:
     import SimpleITK as sitk
 
-    with Opener() as opener, tempfile.TemporaryDirectory(prefix="lesionwise-") as folder:
+    with Opener() as opener, scratch_folder() as folder:
         path = Path(folder, f"volume.{_SUFFIX.findall(file.url)[0].lower()}")
         path.write_bytes(opener.read(file))
         reader = sitk.ImageFileReader()
@@ -122,7 +121,11 @@ def read_volume(file: File, role: str) -> Image:
                 raise Unusable(f"the {role}'s axes are sheared")
             grid = Grid(reader.GetSize(), np.array(reader.GetSpacing()), np.array(reader.GetOrigin()), direction)
             if ".nii" in path.name:
-                _check_whole(path, int(float(reader.GetMetaData("vox_offset"))) + int(np.prod(grid.size)) * int(reader.GetMetaData("bitpix")) // 8)
+                _check_whole(
+                    path,
+                    int(float(reader.GetMetaData("vox_offset")))
+                    + int(np.prod(grid.size)) * int(reader.GetMetaData("bitpix")) // 8,
+                )
             return Image(sitk.GetArrayFromImage(reader.Execute()), grid)
         except (RuntimeError, OSError, EOFError, ValueError) as error:
             detail = error if isinstance(error, Unusable) else "it is damaged, truncated, or not NIfTI or NRRD"
@@ -153,7 +156,12 @@ def list_samplesheet(location: str, rules: RoiRules) -> Listing:
         patient_id = ids[numbers[0]]
         try:
             rows = [
-                Row(_file(images[n], location), _file(masks[n], location), lesions[n], int(labels[n]) if labels[n] else None)
+                Row(
+                    _file(images[n], location),
+                    _file(masks[n], location),
+                    lesions[n],
+                    int(labels[n]) if labels[n] else None,
+                )
                 for n in numbers
             ]
         except OSError as error:

@@ -89,10 +89,16 @@ def _newton(values: Floats, time: Floats, event: Bools, penalty: float, weights:
 
 
 @compiled
-def _objective(values: Floats, time: Floats, event: Bools, penalty: float, weights: Floats) -> tuple[float, Floats, Floats]:
+def _objective(
+    values: Floats, time: Floats, event: Bools, penalty: float, weights: Floats
+) -> tuple[float, Floats, Floats]:
     """The loss, its gradient, and the lower triangle of its Hessian."""
     count, width = values.shape
-    loss, gradient, hessian = penalty / 2 * _dot(weights, weights), penalty * weights, np.zeros((width, width))
+    loss, gradient, hessian = (
+        penalty / 2 * _dot(weights, weights),
+        penalty * weights,
+        np.zeros((width, width)),
+    )
     risks = np.array([_dot(values[patient], weights) for patient in range(count)])
     shift = risks.max() if count else 0.0
     total, first, second = 0.0, np.zeros(width), np.zeros((width, width))  # moments over those at risk

@@ -55,7 +55,9 @@ class ElasticNetCox(LinearLearner):
             held_out = folds == fold
             weights = self._path(rows.values[~held_out], outcomes[~held_out], alphas=penalties).coef_
             # A path stops early once it has converged; its last weights then stand for the rest.
-            risks[held_out] = rows.values[held_out] @ weights[:, np.arange(len(penalties)).clip(max=weights.shape[1] - 1)]
+            risks[held_out] = (
+                rows.values[held_out] @ weights[:, np.arange(len(penalties)).clip(max=weights.shape[1] - 1)]
+            )
         best = int(np.argmax(np.nan_to_num([count_pairs(outcomes, risk, folds).c_index for risk in risks.T])))
         self.penalty_, self.weights_ = float(penalties[best]), path.coef_[:, best + 1]
         return self

@@ -62,6 +62,14 @@ class _Filter(Step, ABC):
         return replace(rows, values=rows.values.take(self.columns_, axis=1), names=rows.names[self.columns_])
 
 
+class KeepNamed(_Filter):
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+    def _keep(self, rows: Rows, outcomes: Outcomes) -> Array:
+        return np.array([rows.names.tolist().index(name) for name in self.names])
+
+
 class DropNearConstant(_Filter):
     def _keep(self, rows: Rows, outcomes: Outcomes) -> Array:
         return np.flatnonzero(varies(rows.free))
@@ -119,7 +127,9 @@ class AddCovariates(Step):
 
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
         self.levels_ = {
-            name: sorted(set(column[pd.notna(column)])) for name, column in rows.covariates.items() if column.dtype == object
+            name: sorted(set(column[pd.notna(column)]))
+            for name, column in rows.covariates.items()
+            if column.dtype == object
         }
         return self
 

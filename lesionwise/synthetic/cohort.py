@@ -42,7 +42,12 @@ signature:
 
 
 def write_cohort(
-    folder: Path, patients: int = 60, *, cause: Literal["texture", "volume"] = "texture", broken: int = 1, seed: int = 0
+    folder: Path,
+    patients: int = 60,
+    *,
+    cause: Literal["texture", "volume"] = "texture",
+    broken: int = 1,
+    seed: int = 0,
 ) -> Path:
     """Write dicom/, outcomes.csv and study.yaml, and return the study's path.
 
@@ -56,7 +61,9 @@ def write_cohort(
         grain = rng.uniform(0, 1)
         image, masks = make_scan(rng, rng.integers(1, 6), grain)
         maker, kernel = _SCANNERS[number // 2 % 2]
-        slices = dicom.ct_series(patient_id, image, Manufacturer=maker, ManufacturerModelName="Phantom", ConvolutionKernel=kernel)
+        slices = dicom.ct_series(
+            patient_id, image, Manufacturer=maker, ManufacturerModelName="Phantom", ConvolutionKernel=kernel
+        )
         rois = [(f"Tumour_{rank}", mask) for rank, mask in enumerate(masks, 1)]
         contours = [(name, dicom.outline(mask, GRID)) for name, mask in rois]
         masks_file = dicom.seg(slices, rois) if number % 2 else dicom.rtstruct(slices, contours)
@@ -79,14 +86,19 @@ def make_scan(rng: np.random.Generator, lesions: int, grain: float, grid: Grid =
     ]
     for mask in masks:
         pattern = ndimage.gaussian_filter(rng.normal(size=grid.shape), (1 + 1.6 * grain) / grid.spacing[::-1])[mask]
-        voxels[mask] = np.sort(rng.normal(rng.normal(70, 10), rng.uniform(45, 75), len(pattern)))[pattern.argsort().argsort()]
+        voxels[mask] = np.sort(rng.normal(rng.normal(70, 10), rng.uniform(45, 75), len(pattern)))[
+            pattern.argsort().argsort()
+        ]
     return Image(np.round(voxels).astype(np.int16), grid), masks
 
 
 def ellipsoid(grid: Grid, centre: Floats, radii: Floats) -> Bools:
     """Its axes are the grid's."""
     middle = grid.to_index(centre)
-    x, y, z = (((np.arange(n) - at) * step / r) ** 2 for n, at, step, r in zip(grid.size, middle, grid.spacing, radii, strict=True))
+    x, y, z = (
+        ((np.arange(n) - at) * step / r) ** 2
+        for n, at, step, r in zip(grid.size, middle, grid.spacing, radii, strict=True)
+    )
     return np.asarray(z[:, None, None] + y[:, None] + x <= 1)
 
 

@@ -79,11 +79,16 @@ def outline(mask: Bools, grid: Grid) -> list[Floats]:
 
 
 def rtstruct(
-    slices: Sequence[Dataset], rois: Sequence[tuple[str, Sequence[Floats]]], series: str = "synthetic RTSTRUCT", **attributes: Any
+    slices: Sequence[Dataset],
+    rois: Sequence[tuple[str, Sequence[Floats]]],
+    series: str = "synthetic RTSTRUCT",
+    **attributes: Any,
 ) -> Dataset:
     image = slices[0]
     sources = [item(ReferencedSOPClassUID=s.SOPClassUID, ReferencedSOPInstanceUID=s.SOPInstanceUID) for s in slices]
-    study = item(RTReferencedSeriesSequence=[item(SeriesInstanceUID=image.SeriesInstanceUID, ContourImageSequence=sources)])
+    study = item(
+        RTReferencedSeriesSequence=[item(SeriesInstanceUID=image.SeriesInstanceUID, ContourImageSequence=sources)]
+    )
     frame = image.FrameOfReferenceUID
     return _instance(
         image.PatientID,
@@ -101,7 +106,11 @@ def rtstruct(
             item(
                 ReferencedROINumber=number,
                 ContourSequence=[
-                    item(ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(points), ContourData=_decimals(points))
+                    item(
+                        ContourGeometricType="CLOSED_PLANAR",
+                        NumberOfContourPoints=len(points),
+                        ContourData=_decimals(points),
+                    )
                     for points in contours
                 ],
             )
@@ -112,14 +121,20 @@ def rtstruct(
 
 
 def seg(
-    slices: Sequence[Dataset], rois: Sequence[tuple[str, Bools]], series: str = "synthetic SEG", kind: str = "BINARY", options: Mapping[str, Any] | None = None
+    slices: Sequence[Dataset],
+    rois: Sequence[tuple[str, Bools]],
+    series: str = "synthetic SEG",
+    kind: str = "BINARY",
+    options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Written by highdicom, so that reading it back is a check against another library."""
     import highdicom  # slow to import
 
     patient_id = slices[0].PatientID
     segments = [
-        highdicom.seg.SegmentDescription(number, name, codes.SCT.MorphologicallyAbnormalStructure, codes.SCT.Neoplasm, "MANUAL")
+        highdicom.seg.SegmentDescription(
+            number, name, codes.SCT.MorphologicallyAbnormalStructure, codes.SCT.Neoplasm, "MANUAL"
+        )
         for number, (name, _) in enumerate(rois, 1)
     ]
     return highdicom.seg.Segmentation(

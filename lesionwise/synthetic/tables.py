@@ -9,7 +9,13 @@ _FACTORS = 8
 
 
 def make_tables(
-    patients: int, *, features: int = 40, most_lesions: int = 5, volume_effect: float = 0, texture_effect: float = 0, seed: int = 0
+    patients: int,
+    *,
+    features: int = 40,
+    most_lesions: int = 5,
+    volume_effect: float = 0,
+    texture_effect: float = 0,
+    seed: int = 0,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Lesions, and outcomes of which about a third are censored.
 

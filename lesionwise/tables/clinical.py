@@ -22,7 +22,12 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
     Other columns are `site`, `holdout`, and `covariate:`, `stage:` or `subgroup:` before a column's name.
     """
     follow_up = [name for name in (spec.time, spec.start, spec.end) if name]
-    others = [*spec.covariates, *spec.stage, *spec.subgroups, *filter(None, [spec.site, holdout and holdout.column])]
+    others = [
+        *spec.covariates,
+        *spec.stage,
+        *spec.subgroups,
+        *filter(None, [spec.site, holdout and holdout.column]),
+    ]
     table = read_table(spec.table, [spec.patient, *follow_up, spec.event, *others], spec)
     frame = pd.DataFrame({"time": _days(table, spec), "event": _events(table, spec)})
     for name in spec.covariates:
@@ -36,12 +41,20 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
     if holdout:
         frame["holdout"] = _among(table, holdout.column, holdout.values, "holdout.values")
     ids = table.text(spec.patient)
-    table.refuse(spec.patient, (ids == "") & frame[["time", "event"]].notna().all(axis=1), "an outcome has no patient ID")
+    table.refuse(
+        spec.patient,
+        (ids == "") & frame[["time", "event"]].notna().all(axis=1),
+        "an outcome has no patient ID",
+    )
     frame, ids = frame[ids != ""], ids[ids != ""]
     keys = ids.map(patient_key)
     distinct = ~frame.assign(key=keys).duplicated()
     conflicting = keys.isin(keys[distinct][keys[distinct].duplicated()])
-    table.refuse(spec.patient, conflicting.reindex(table.cells.index, fill_value=False), "a patient is listed twice with different values")
+    table.refuse(
+        spec.patient,
+        conflicting.reindex(table.cells.index, fill_value=False),
+        "a patient is listed twice with different values",
+    )
     if not (frame["time"].notna() & (frame["event"] == 1)).any():
         raise InputError(f"{table.location}: no patient has an event in column {spec.event!r}, and a time")
     return frame[distinct].set_axis(pd.Index(ids[distinct], name="patient_id")), table
@@ -115,7 +128,11 @@ def _stage(table: Table, name: str) -> pd.Series:
     minor = parts[1].map({"": 0, "a": 0, "b": 0.25, "c": 0.5, "d": 0.75}).astype(float)
     major = major.mask(in_situ := codes.str.fullmatch("[cpy]*tis").fillna(False), 0)
     unassessed = codes.str.fullmatch("[cpy]*[tnm]?x").fillna(False)
-    table.refuse(name, codes.notna() & major.isna() & ~unassessed, "not a stage such as IIIb, 2 or T2a (see `missing_values`)")
+    table.refuse(
+        name,
+        codes.notna() & major.isna() & ~unassessed,
+        "not a stage such as IIIb, 2 or T2a (see `missing_values`)",
+    )
     return major + np.where(in_situ, 0, minor)
 
 

@@ -25,6 +25,8 @@ def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame,
     keys = ids.map(patient_key)
     rois = table.text(source.lesion) if source.lesion else pd.Series("lesion", ids.index)
     lesions = pd.DataFrame({"patient_id": ids.groupby(keys).transform("min"), "lesion": rois, "roi": rois})
+    if source.lesion and all(map(table.has, ("roi", "mask_series_uid"))):
+        lesions["roi"] = table.text("roi")  # our own lesions.csv, where repeated names have been numbered
     lesions = lesions.join(features)[ids != ""]
 
     if source.lesion:
@@ -45,7 +47,12 @@ def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame,
     empty = features.loc[lesions.index].isna().all(axis=1)
     unusable = ~(lesions[volume] > 0)
     exclusions += [
-        Exclusion(row.patient_id, row.lesion, "extraction", "the table's row has no " + ("feature values" if empty[row.Index] else "positive volume"))
+        Exclusion(
+            row.patient_id,
+            row.lesion,
+            "extraction",
+            "the table's row has no " + ("feature values" if empty[row.Index] else "positive volume"),
+        )
         for row in lesions.loc[wanted & unusable, ["patient_id", "lesion"]].itertuples()
     ]
     if not (wanted & ~unusable).any():

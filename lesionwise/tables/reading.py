@@ -72,13 +72,19 @@ def fold(name: object) -> str:
     return " ".join(str(name).split()).casefold()
 
 
+def decode(content: bytes) -> str:
+    return str(charset_normalizer.from_bytes(content).best() or "")
+
+
 def as_text(column: pd.Series) -> pd.Series:
     if pd.api.types.is_float_dtype(column):  # an ID column with a gap in it is stored as floats
         return column.astype("str").str.removesuffix(".0").fillna("")
     return column.astype("str").fillna("").str.strip()
 
 
-def read_table(location: str, needs: Sequence[str], table_format: TableFormat | None = None, *, any_of: bool = False) -> Table:
+def read_table(
+    location: str, needs: Sequence[str], table_format: TableFormat | None = None, *, any_of: bool = False
+) -> Table:
     """`needs` names columns that the table must have (or `any_of` them); they mark its header row."""
     table_format = table_format or TableFormat()
     content = read_input(location, "table", limits.TABLE_BYTES, unpack=True)
@@ -165,7 +171,7 @@ def _workbook(content: bytes, needs: Sequence[str], sheet: str | None) -> tuple[
 
 
 def _delimited(content: bytes, needs: Sequence[str]) -> tuple[list[Any], pd.DataFrame, str]:
-    text = str(charset_normalizer.from_bytes(content).best() or "")
+    text = decode(content)
     lines = io.StringIO(text, newline=None)
     top = list(itertools.islice(lines, _TITLE_ROWS + 10))
     # A title would mislead the detector, so it is shown the lines from the likely header on.
@@ -181,7 +187,11 @@ def _delimited(content: bytes, needs: Sequence[str]) -> tuple[list[Any], pd.Data
         return header, pd.DataFrame(columns=range(len(header))), delimiter
     _check_cells(max(text.count(delimiter), len(header) * text.count("\n")))
     lines.seek(0)
-    records = itertools.islice(enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1), row + 1, None)
+    records = itertools.islice(
+        enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1),
+        row + 1,
+        None,
+    )
     blocks = [_block(batch, header) for batch in iter(lambda: list(itertools.islice(records, 500)), [])]
     return header, pd.concat(blocks or [_block([], header)]), delimiter
 

@@ -80,7 +80,9 @@ def days_between(table: Table, start: str, end: str, order: str | None) -> pd.Se
     if all(column.dropna().str.fullmatch(r"\d{5}").all() for column in columns.values()):
         return columns[end].astype(float) - columns[start].astype(float)  # a spreadsheet's day numbers
     readings = {
-        option: {name: column.map(lambda text: _date(text, option), na_action="ignore") for name, column in columns.items()}  # noqa: B023
+        option: {
+            name: column.map(lambda text: _date(text, option), na_action="ignore") for name, column in columns.items()
+        }
         for option in ([order] if order else ["dmy", "mdy"])
     }
     failures = {

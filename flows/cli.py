@@ -1,0 +1,158 @@
+"""The command line: arguments in, exit status out. Each command imports only what it needs."""
+
+import sys
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from lesionwise.errors import InputError, RunError
+
+app = typer.Typer(
+    help="From DICOM scans with tumour outlines to a survival model that can be trusted.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, and so patient data
+    rich_markup_mode=None,
+)
+
+_RESULTS = "lesionwise-results"
+StudyFile = Annotated[str, Argument(metavar="STUDY", help="The study file: a path or URL.")]
+Folder = Annotated[str, Argument(metavar="DICOM_DIR", help="A folder, zip or URL with images and masks.")]
+Out = Annotated[str, Option(metavar="URL", help="Where results and cache go: a folder or s3://bucket/prefix.")]
+Workers = Annotated[int | None, Option(min=1, help="Local worker processes.  [default: one for each core]")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="An existing Dask scheduler to use instead.")]
+Engine = Annotated[
+    Literal["kernels", "pyradiomics"] | None, Option(help="What computes the features.  [default: kernels]")
+]
+Port = Annotated[int, Option(min=0, max=65535, help="The UI's port on 127.0.0.1.")]
+
+
+@app.callback(invoke_without_command=True)
+def _root(version: Annotated[bool, Option("--version", help="Print the version and exit.")] = False) -> None:
+    if version:
+        from lesionwise import __version__
+
+        print(__version__)
+        raise typer.Exit
+
+
+@app.command()
+def demo(out: Out = "lesionwise-demo", workers: Workers = None) -> None:
+    """Run the whole pipeline offline, on a synthetic DICOM cohort."""
+    from lesionwise.flows import commands
+
+    commands.demo(out, workers)
+
+
+@app.command()
+def run(
+    study: StudyFile,
+    out: Out = _RESULTS,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    engine: Engine = None,
+) -> None:
+    """Run a study. Work that is already in the cache is not done again."""
+    from lesionwise.flows import commands
+    from lesionwise.study import load_study
+
+    commands.run(load_study(study).with_engine(engine), out, workers, scheduler)
+
+
+@app.command()
+def extract(
+    dicom_dir: Folder,
+    rois: Annotated[str, Option(metavar="REGEX", help="Matched against whole ROI names, ignoring case.")],
+    params: Annotated[str, Option(help="geady, aerts, or a PyRadiomics parameter file.")] = "geady",
+    out: Out = _RESULTS,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    engine: Engine = None,
+) -> None:
+    """Extract each lesion's features, with no model."""
+    from lesionwise.flows import commands
+    from lesionwise.study import parse_study
+
+    study = {
+        "name": "extract",
+        "extraction": params,
+        "cohorts": {"dicom": {"source": {"dicom": dicom_dir}, "rois": rois}},
+    }
+    commands.run(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler)
+
+
+@app.command()
+def plan(
+    study: StudyFile,
+    out: Out = _RESULTS,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Check a study, and say what a run would fetch and do."""
+    from lesionwise.flows.preview import preview
+
+    print(preview(study, out, as_json=as_json))
+
+
+@app.command()
+def inspect(dicom_dir: Folder) -> None:
+    """List a folder's patients, series, ROI names and problems."""
+    from lesionwise.locations import resolve
+    from lesionwise.sources.inspection import inspect_folder
+
+    print(inspect_folder(resolve(dicom_dir)))
+
+
+@app.command()
+def predict(
+    model: Annotated[str, Argument(help="A file from a run's models/ folder.")],
+    source: Annotated[str, Argument(metavar="INPUT", help="A DICOM folder or a feature table.")],
+    out: Annotated[str, Option(metavar="FILE.csv", help="Where the scores go.")],
+    rois: Annotated[str | None, Option(metavar="REGEX", help="If ROIs are named otherwise than in training.")] = None,
+    patient: Annotated[str | None, Option(metavar="COLUMN", help="The table's patient column.")] = None,
+    lesion: Annotated[str | None, Option(metavar="COLUMN", help="The table's lesion column.")] = None,
+    batch: Annotated[str | None, Option(help="The site or scanner, for a model with ComBat.")] = None,
+    samplesheet: Annotated[bool, Option("--samplesheet", help="INPUT lists NIfTI or NRRD files.")] = False,
+    workers: Workers = None,
+) -> None:
+    """Score new patients with a model."""
+    from lesionwise.flows.predict import Request, score_input
+
+    score_input(model, Request(source, rois, patient, lesion, batch, samplesheet, workers), out)
+
+
+@app.command()
+def serve(
+    study: StudyFile,
+    cron: Annotated[str, Option(metavar="EXPR", help="When to run, in UTC: '0 2 * * *' is 02:00 each night.")],
+    out: Out = _RESULTS,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    port: Port = 0,
+) -> None:
+    """Re-run a study on a schedule, publishing only when something is new."""
+    from lesionwise.flows import commands
+
+    commands.serve(study, cron, out, workers, scheduler, port)
+
+
+@app.command()
+def ui(port: Port = 4200) -> None:
+    """Show past local runs in the Prefect UI."""
+    from lesionwise.flows import commands
+
+    commands.ui(port)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, RunError) as error:
+        from lesionwise.progress import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as ending:
+        if ending.code == 130:  # how Typer reports Ctrl-C
+            sys.exit("Stopped. Finished work is kept; run again to resume.")
+        raise

@@ -1,0 +1,85 @@
+"""The commands that need a Prefect server. Each checks its input before it starts one."""
+
+import os
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from lesionwise.errors import InputError
+from lesionwise.flows.server import prefect_server
+from lesionwise.locations import is_url, resolve
+from lesionwise.progress import printable
+from lesionwise.store import Store
+from lesionwise.study import Study, load_study
+
+
+def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> None:
+    from lesionwise.plan import make_plan
+
+    store = Store(out)
+    store.check_writable()
+    plan = make_plan(study, store)
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # the UI has the log
+    print("The study is sound. Starting Prefect...", file=sys.stderr)
+    with prefect_server() as address:
+        from lesionwise.flows.study import Cluster, run_planned
+
+        print(f"Watch the run at {address}", file=sys.stderr)
+        summary = run_planned(plan, store, Cluster(workers, scheduler))
+    print("\n".join(map(printable, summary)))
+
+
+def demo(out: str, workers: int | None) -> None:
+    from lesionwise.synthetic.cohort import write_cohort
+
+    Store(out).check_writable()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch if is_url(resolve(out)) else resolve(out), "synthetic-input")
+        study = folder / "study.yaml"
+        run(load_study(str(study if study.exists() else write_cohort(folder))), out, workers, None)
+
+
+def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str | None, port: int) -> None:
+    from prefect.client.schemas.schedules import CronSchedule
+
+    from lesionwise.plan import make_plan
+
+    try:
+        CronSchedule(cron=cron)
+    except ValueError:
+        raise InputError(f"--cron {cron!r} is not a cron expression, such as '0 2 * * *'") from None
+    settings, store = load_study(study), Store(out)
+    store.check_writable()
+    make_plan(settings, store)
+    with prefect_server(port, schedules=True) as address:
+        from prefect.types.entrypoint import EntrypointType
+        from slugify import slugify
+
+        from lesionwise.flows.study import run_study
+        from lesionwise.locations import digest
+
+        print(
+            f"Serving {printable(settings.name)} on '{cron}' (UTC) until Ctrl-C. Watch it at {address}",
+            flush=True,
+        )
+        run_study.serve(
+            f"{slugify(settings.name)}-{digest(resolve(study), store.url)[:6]}",
+            cron=cron,
+            parameters={
+                "study": resolve(study),
+                "out": store.url,
+                "workers": workers,
+                "scheduler": scheduler,
+            },
+            limit=1,
+            print_starting_message=False,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+
+
+def ui(port: int) -> None:
+    with prefect_server(port) as address, suppress(KeyboardInterrupt):
+        print(f"The Prefect UI is at {address} until Ctrl-C.", flush=True)
+        threading.Event().wait()

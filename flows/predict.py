@@ -1,0 +1,86 @@
+"""`lesionwise predict`. It starts workers only for images, and never a Prefect server."""
+
+import posixpath
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from lesionwise.errors import InputError, RunError
+from lesionwise.features.collection import Extracted
+from lesionwise.features.records import Extraction
+from lesionwise.locations import filesystem, parent, resolve
+from lesionwise.prediction import predict_extracted, read_lesions
+from lesionwise.progress import printable
+from lesionwise.sources.folder import list_folder
+from lesionwise.sources.samplesheet import list_samplesheet
+from lesionwise.store import Store
+from lesionwise.study import Study, parse_rules
+from lesionwise.survival.model import ModelFile, load_model
+from lesionwise.tables.writing import to_csv
+
+
+@dataclass(frozen=True)
+class Request:
+    source: str
+    rois: str | None
+    patient: str | None
+    lesion: str | None
+    batch: str | None
+    samplesheet: bool
+    workers: int | None
+
+
+def score_input(model: str, request: Request, out: str) -> None:
+    file, source, out = load_model(model), resolve(request.source), resolve(out)
+    if not out.lower().endswith(".csv") or out == source:
+        raise InputError("--out must name a .csv file, other than the input")
+    if request.rois:
+        file = file.model_copy(update={"rules": parse_rules(file.rules.model_dump() | {"rois": request.rois})})
+    fs, path = filesystem(source)
+    images = request.samplesheet or source.lower().endswith(".zip") or fs.isdir(path)
+    extracted = (
+        _extract(file, source, request) if images else read_lesions(file, source, request.patient, request.lesion)
+    )
+    scores, exclusions = predict_extracted(file, extracted, request.batch)
+
+    folder, name = Store(parent(out)), posixpath.basename(out)
+    rows = [(e.patient_id, e.lesion, e.stage, e.reason) for e in exclusions]
+    folder.write(name, to_csv(scores))
+    folder.write(
+        f"{name[:-4]}.exclusions.csv",
+        to_csv(pd.DataFrame(rows, columns=["patient_id", "lesion", "stage", "reason"], dtype="str")),
+    )
+    for patient, lesion, _, reason in rows:
+        print(
+            printable(f"{f'Left out {lesion} of' if lesion else 'Not scored:'} {patient or 'a file'}: {reason}"),
+            file=sys.stderr,
+        )
+    if scores.empty:
+        raise RunError("no patient could be scored")
+    if file.synthetic:
+        print("This model was trained on synthetic data.")
+    unusual = (scores["outside_training_range"] != "").sum()
+    print(f"Scored {len(scores):,} patients; {unusual:,} lie far outside the training range. Scores: {out}")
+
+
+def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
+    if not (file.extraction and file.engine):
+        raise InputError(
+            "this model was trained on a feature table, so its extraction settings are unknown. "
+            "Extract with the settings of that table (`lesionwise extract --params FILE`), and give predict lesions.csv"
+        )
+    listing = list_samplesheet(source, file.rules) if request.samplesheet else list_folder(source, file.rules)
+    from lesionwise.tasks.extraction import extract_cohorts
+    from lesionwise.tasks.monitor import Monitor
+    from lesionwise.tasks.workers import Workers
+
+    monitor, work = Monitor(), {"input": (listing, Extraction(file.rules, file.extraction, file.engine))}
+    timeout = 60 * Study.model_fields["timeout_minutes"].default
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        Workers(request.workers, None, timeout, monitor.say) as workers,
+    ):
+        extracted = extract_cohorts(work, Store(cache), workers, monitor)["input"]
+    return replace(extracted, exclusions=[*listing.exclusions, *extracted.exclusions])

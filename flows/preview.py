@@ -1,0 +1,57 @@
+"""`lesionwise plan`: what a run would fetch and do. It writes nothing and starts nothing."""
+
+import json
+from typing import Any
+
+from lesionwise.plan import CohortPlan, make_plan
+from lesionwise.progress import printable
+from lesionwise.store import Store
+from lesionwise.study import load_study
+
+
+def preview(study: str, out: str, *, as_json: bool) -> str:
+    settings, store = load_study(study), Store(out)
+    plan = make_plan(settings, store, remember=False)
+    cohorts = {name: _facts(cohort, store) for name, cohort in plan.cohorts.items()}
+    steps = [step for step in ("aggregation", "signature") if getattr(settings, step)]
+    if as_json:
+        return json.dumps({"name": settings.name, "cohorts": cohorts, "analyses": steps}, indent=1)
+    lines = [f"The study {settings.name!r} is sound."]
+    for name, facts in cohorts.items():
+        lines.append(f"{name}: {facts['patients']:,} patients, {facts['features']:,} features a lesion")
+        if facts["series"]:
+            lines.append(
+                f"  {facts['series']:,} series; {facts['patients_cached']:,} patients are already cached in {store.url}"
+            )
+        if facts["download_bytes"]:
+            lines.append(f"  at most {facts['download_bytes'] / 1e9:,.1f} GB to download")
+        if facts["patients_with_outcome"] is not None:
+            lines.append(
+                f"  {facts['patients_with_outcome']:,} patients have an outcome, with {facts['events']:,} events"
+            )
+        lines += [f"  doi:{credit['doi']}, {credit['licence']}" for credit in facts["credits"]]
+        lines += [f"  {notice}" for notice in facts["notices"]]
+    return "\n".join(map(printable, [*lines, f"Analyses: {', '.join(steps) or 'none'}."]))
+
+
+def _facts(cohort: CohortPlan, store: Store) -> dict[str, Any]:
+    listing, extraction = cohort.listing, cohort.extraction
+    cached = {
+        p.patient_id for p in listing.patients if extraction and store.has_cached("patients", extraction.patient_key(p))
+    }
+    outcomes = (
+        None
+        if cohort.clinical is None
+        else cohort.clinical.loc[list(cohort.listed_as.values())].dropna(subset=["time", "event"])
+    )
+    return {
+        "patients": len(cohort.patient_ids),
+        "series": listing.series,
+        "download_bytes": sum(size for patient, size in listing.download_bytes.items() if patient not in cached),
+        "patients_cached": len(cached),
+        "features": len(cohort.features),
+        "patients_with_outcome": None if outcomes is None else len(outcomes),
+        "events": None if outcomes is None else int(outcomes["event"].sum()),
+        "credits": listing.credits,
+        "notices": listing.notices,
+    }

@@ -1,0 +1,152 @@
+"""The aggregation study of one cohort: evaluation, held-out test, final models and lesion influence."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from lesionwise.aggregation.design import TESTED, check_methods, design_subgroup, too_few
+from lesionwise.aggregation.evaluation import evaluate, evaluate_holdout
+from lesionwise.aggregation.folds import COMBINED, Data, Runner, Split, Subgroup, fit_all
+from lesionwise.aggregation.frames import covariate_arrays
+from lesionwise.aggregation.methods import METHODS
+from lesionwise.aggregation.pipeline import Recipe
+from lesionwise.aggregation.published import published_protocol
+from lesionwise.arrays import Array, Bools, Ints
+from lesionwise.checks.combat import batch_names
+from lesionwise.checks.influence import lesion_influence
+from lesionwise.cohort import CohortData
+from lesionwise.errors import Exclusion, FitError
+from lesionwise.study import Aggregation
+from lesionwise.survival.learners import LinearLearner
+from lesionwise.survival.model import CoxModel
+from lesionwise.survival.outcomes import Outcomes
+from lesionwise.survival.scoring import risks
+from lesionwise.tables.clinical import columns_of
+
+SMALLEST_BATCH = 8  # patients, so that every training fold holds some
+
+
+@dataclass(frozen=True)
+class Comparison:
+    table: pd.DataFrame
+    selections: pd.DataFrame
+    left_out: pd.DataFrame
+    holdout: pd.DataFrame | None
+    published: pd.DataFrame | None
+    models: dict[str, CoxModel]
+    risks: pd.DataFrame  # from those models
+    influence: pd.DataFrame
+    lesion_counts: Ints
+    exclusions: list[Exclusion]
+
+
+def compare(cohort: CohortData, spec: Aggregation, seed: int, run: Runner) -> Comparison:
+    data, training, exclusions = _data(cohort, spec, seed)
+    wanted = check_methods(spec.methods)
+    designs = [
+        design_subgroup(n, wanted, data.patients[training & (data.patients.counts >= n)]) for n in spec.min_lesions
+    ]
+    subgroups = [subgroup for subgroup, _ in designs]
+    left_out = [(subgroup.min_lesions, *reason) for subgroup, reasons in designs for reason in reasons.items()]
+    evaluation = evaluate(data, subgroups, training, spec.repeats, run)
+    models, unfitted = _final_models(data, subgroups, training, run)
+    return Comparison(
+        evaluation.table,
+        evaluation.selections,
+        pd.DataFrame(left_out + unfitted, columns=["min_lesions", "method", "reason"]),
+        evaluate_holdout(data, subgroups, training, run) if spec.holdout else None,
+        published_protocol(data, subgroups, training, run) if spec.published_protocol else None,
+        models,
+        _risk_table(data, models, training),
+        _influence_table(data, models, spec.min_lesions[0]),
+        data.patients.counts,
+        exclusions,
+    )
+
+
+def _data(cohort: CohortData, spec: Aggregation, seed: int) -> tuple[Data, Bools, list[Exclusion]]:
+    clinical = cohort.clinical
+    training = ~clinical["holdout"].to_numpy(bool) if spec.holdout else np.ones(len(clinical), bool)
+    patients = replace(cohort.patients(seed), covariates=covariate_arrays(columns_of(clinical, "covariate")))
+    kept, exclusions = np.ones(len(clinical), bool), []
+    if spec.combat:
+        batches = batches_of(cohort.lesions, clinical, spec.combat)
+        sizes = pd.Series(batches[training]).value_counts().reindex(batches, fill_value=0).to_numpy()
+        # A batch that only held-out patients have is refused when they are scored, with its name.
+        kept = (batches != "") & ((sizes >= SMALLEST_BATCH) | (sizes == 0))
+        reason = f"ComBat needs a known {spec.combat} that {SMALLEST_BATCH} training patients share"
+        exclusions = [Exclusion(patient, "", "model", reason) for patient in patients.ids[~kept]]
+        patients = replace(patients, batches=batches)
+    recipe = Recipe(
+        learner=spec.learner,
+        seed=seed,
+        min_icc=spec.min_icc,
+        perturbed=cohort.extracted.perturbed if spec.min_icc else {},
+    )
+    shuffled = None if cohort.extracted.shuffled is None else cohort.patients(seed, shuffled=True).lesions.values
+    return Data(patients[kept], Outcomes.of(clinical)[kept], recipe, shuffled), training[kept], exclusions
+
+
+def batches_of(lesions: pd.DataFrame, clinical: pd.DataFrame, factor: str) -> Array:
+    return batch_names(
+        clinical["site"] if factor == "site" else lesions.groupby("patient_id")[factor].first().reindex(clinical.index)
+    )
+
+
+def _final_models(
+    data: Data, subgroups: list[Subgroup], training: Bools, run: Runner
+) -> tuple[dict[str, CoxModel], list[tuple[int, str, str]]]:
+    """Each method refitted on all its training patients, by file name; and the fits that failed."""
+    splits = []
+    for subgroup in subgroups:
+        members = np.flatnonzero(training & (data.patients.counts >= subgroup.min_lesions))
+        imaging_only = [name for name in subgroup.methods if name not in ("clinical", COMBINED)]
+        if not too_few(data.outcomes[members]):
+            splits.append(Split(replace(subgroup, methods=imaging_only), members.tolist(), []))
+    models, failures = {}, []
+    for split, fitted in zip(splits, run(freeze_all, data, splits), strict=True):
+        n = split.subgroup.min_lesions
+        models |= {
+            name if n == 1 else f"{name}-min{n}": model for name, model in fitted.items() if isinstance(model, CoxModel)
+        }
+        failures += [(n, name, f"no model file: {why}") for name, why in fitted.items() if isinstance(why, str)]
+    return models, failures
+
+
+def freeze_all(data: Data, split: Split) -> dict[str, CoxModel | str]:
+    train = np.array(split.train)
+    frozen: dict[str, CoxModel | str] = {}
+    for name, pipeline in fit_all(data, split).items():
+        if isinstance(pipeline, FitError):
+            frozen[name] = str(pipeline)
+        elif isinstance(pipeline["learn"], LinearLearner):
+            own = train[METHODS[pipeline["aggregate"].method].covers(data.patients[train])]
+            frozen[name] = too_few(data.outcomes[own]) or CoxModel.freeze(
+                pipeline, data.patients[own], data.outcomes[own], data.recipe.seed
+            )
+    return frozen
+
+
+def _risk_table(data: Data, models: dict[str, CoxModel], training: Bools) -> pd.DataFrame:
+    tables = [
+        pd.DataFrame(
+            {
+                "model": name,
+                "patient_id": data.patients.ids,
+                "risk": risks(model, data.patients),
+                "in_sample": training,
+            }
+        )
+        for name, model in models.items()
+    ]
+    return pd.concat(tables).dropna() if tables else pd.DataFrame()
+
+
+def _influence_table(data: Data, models: dict[str, CoxModel], min_lesions: int) -> pd.DataFrame:
+    tables = {
+        name: lesion_influence(model, data.patients)
+        for name, model in models.items()
+        if model.min_lesions == min_lesions and name.partition("-")[0] in TESTED
+    }
+    return pd.concat(tables, names=["model"]).reset_index(level=0) if tables else pd.DataFrame()

@@ -1,0 +1,36 @@
+"""The checks that concern a cohort's features, whatever model is fitted to them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from lesionwise.checks.agreement import agreement_table
+from lesionwise.checks.scanners import FACTORS, scanner_effects, tabulate_scanners
+from lesionwise.cohort import CohortData
+from lesionwise.features.names import VOLUMES, feature_columns
+
+
+@dataclass(frozen=True)
+class CohortChecks:
+    scanners: pd.DataFrame
+    scanner_effects: pd.DataFrame
+    perturbation: pd.DataFrame  # empty unless three patients were perturbed
+
+
+def check_cohort(cohort: CohortData) -> CohortChecks:
+    """On each patient's largest lesion, since a patient's lesions are not independent."""
+    size = next(name for name in ("volume_mm3", *VOLUMES) if name in cohort.lesions)
+    lesions = cohort.lesions
+    largest = lesions.loc[lesions.groupby("patient_id")[size].idxmax()].set_index("patient_id")
+    described = largest.filter(FACTORS).join(cohort.clinical.filter(["site"]))
+    factors = described.mask(described == "").dropna(axis=1, how="all").infer_objects()
+    effects = scanner_effects(factors, largest[feature_columns(largest.columns)])
+    return CohortChecks(tabulate_scanners(factors), effects, perturbation_agreement(cohort))
+
+
+def perturbation_agreement(cohort: CohortData) -> pd.DataFrame:
+    repeats = [values for patient, values in cohort.extracted.perturbed.items() if patient in cohort.clinical.index]
+    if len(repeats) < 3:
+        return pd.DataFrame()
+    return agreement_table(np.array(repeats), feature_columns(cohort.lesions.columns))

@@ -1,0 +1,64 @@
+"""The standing check of the kernels against PyRadiomics."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from lesionwise.errors import Unusable
+from lesionwise.features import kernels, reference
+from lesionwise.features.cropping import Cropper
+from lesionwise.features.parameters import Parameters
+from lesionwise.features.records import Audit
+from lesionwise.imaging.geometry import Mask
+from lesionwise.imaging.scan import Lesion
+
+RELATIVE_TOLERANCE = 1e-6
+ABSOLUTE_FLOOR = 1e-9
+_LARGEST_BOX = np.array([12, 32, 32])  # bounds PyRadiomics' time to a second or two
+
+
+def audit_lesion(patient_id: str, lesion: Lesion, cropper: Cropper, parameters: Parameters) -> list[Audit]:
+    """Empty if PyRadiomics has no answer to check against."""
+    mask = _part_of(lesion.mask)
+    try:
+        slow = cropper.crop(mask, itk_only=True)
+        expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters)
+    except Unusable:
+        return []
+    found: dict[str, float] = {}
+    with suppress(Exception):  # failing where PyRadiomics does not is disagreeing
+        fast = cropper.crop(mask)
+        found = kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters)
+    differences = relative_differences(found, expected)
+    wrong = [name for name, difference in differences.items() if difference > RELATIVE_TOLERANCE]
+    return [
+        Audit(
+            patient_id,
+            lesion.name,
+            mask.count,
+            len(expected),
+            max(differences.values(), default=0),
+            wrong[:10],
+        )
+    ]
+
+
+def relative_differences(found: dict[str, float], expected: dict[str, float]) -> dict[str, float]:
+    """Near zero they are relative to the size at which the tolerance is the floor. A missing feature gives 1."""
+    smallest = ABSOLUTE_FLOOR / RELATIVE_TOLERANCE
+    return {
+        name: abs(found[name] - expected[name]) / max(abs(expected[name]), smallest)
+        if name in found and name in expected
+        else 1.0
+        for name in expected | found
+    }
+
+
+def _part_of(mask: Mask) -> Mask:
+    """A small lesion whole, or of a large one a block that takes in some of its edge."""
+    middle = len(mask.voxels) // 2
+    filled = np.flatnonzero(mask.voxels.any(axis=(1, 2)))
+    z = filled[np.abs(filled - middle).argmin()]
+    anchor = np.array([z, *np.argwhere(mask.voxels[z])[0]])
+    low = np.clip(anchor - _LARGEST_BOX // 2, 0, np.maximum(mask.voxels.shape - _LARGEST_BOX, 0))
+    return Mask.trimmed(mask.voxels[tuple(map(slice, low, low + _LARGEST_BOX))], mask.start + low)

@@ -1,0 +1,86 @@
+"""Features of each voxel's 26 neighbours: dependence (GLDM) and grey-tone difference (NGTDM)."""
+
+import numpy as np
+
+from lesionwise.arrays import Array, Floats, Ints
+from lesionwise.compiled import compiled
+from lesionwise.features.kernels import emphasis
+from lesionwise.features.kernels.intensity import Levels
+from lesionwise.features.kernels.region import Region
+
+_GLDM = emphasis.names("SmallDependence", "LargeDependence", "Dependence", "", "Dependence")
+_RETIRED = ("GrayLevelNonUniformityNormalized", "DependencePercentage")  # PyRadiomics never returns these
+_NGTDM = ("Coarseness", "Contrast", "Busyness", "Complexity", "Strength")
+
+
+def dependence_features(levels: Levels, region: Region, tolerance: int) -> dict[str, float]:
+    tones = levels.ranks
+    if tolerance:  # true levels, with the outside too far away to count
+        tones = np.where(tones, levels.greys[tones], 2**16 - 1).astype(np.uint16)
+    counts = _dependence(tones, levels.ranks, len(levels.greys), region.indices, region.offsets, min(tolerance, 2**14))
+    found = emphasis.statistics(counts, levels.greys, np.arange(1, counts.shape[1] + 1))
+    return {name: value for name, value in zip(_GLDM, found.tolist(), strict=True) if name not in _RETIRED}
+
+
+def tone_features(levels: Levels, region: Region) -> dict[str, float]:
+    differences = _tone_differences(levels.ranks, levels.greys, region.indices, region.offsets)
+    return dict(zip(_NGTDM, _tone_statistics(levels.greys, levels.counts, differences), strict=True))
+
+
+@compiled
+def _dependence(tones: Array, ranks: Array, levels: int, indices: Array, offsets: Array, tolerance: int) -> Ints:
+    first, last = np.int64(indices[0]), np.int64(indices[-1]) + 1
+    alike = np.zeros(len(tones), np.uint16)
+    own, tally, slack, span = tones[first:last], alike[first:last], np.uint16(tolerance), np.uint16(2 * tolerance)
+    for offset in offsets:
+        behind, ahead = tones[first - np.int64(offset) :], tones[first + np.int64(offset) :]
+        for k in range(len(own)):
+            # In unsigned arithmetic, one comparison tests both sides of the tolerance.
+            tally[k] += (np.uint16(own[k] + slack - behind[k]) <= span) + (np.uint16(own[k] + slack - ahead[k]) <= span)
+    counts = np.zeros((levels, 2 * len(offsets) + 1), np.int64)
+    for here in indices:
+        counts[ranks[here], alike[here]] += 1
+    return counts
+
+
+@compiled
+def _tone_differences(ranks: Array, greys: Ints, indices: Array, offsets: Array) -> Floats:
+    """For each rank, the summed distance of its voxels from the mean of their neighbours in the lesion."""
+    first, last = np.int64(indices[0]), np.int64(indices[-1]) + 1
+    # Each voxel holds 32 times its level plus one, so that one sum gives both a total and a count.
+    packed, sums = np.zeros(len(ranks), np.int32), np.zeros(len(ranks), np.int32)
+    for here in indices:
+        packed[here] = 32 * greys[ranks[here]] + 1
+    own = sums[first:last]
+    for offset in offsets:
+        behind, ahead = packed[first - np.int64(offset) :], packed[first + np.int64(offset) :]
+        for k in range(len(own)):
+            own[k] += behind[k] + ahead[k]
+    differences = np.zeros(len(greys))
+    for here in indices:
+        if sums[here]:
+            differences[ranks[here]] += abs(greys[ranks[here]] - (sums[here] >> 5) / (sums[here] & 31))
+    return differences
+
+
+@compiled
+def _tone_statistics(greys: Ints, counts: Ints, differences: Floats) -> tuple[float, ...]:
+    voxels, levels = counts.sum(), len(greys) - 1
+    weighted = total = contrast = spread = complexity = strength = 0.0
+    for i in range(1, len(greys)):
+        share = counts[i] / voxels
+        weighted += share * differences[i]
+        total += differences[i]
+        for j in range(1, i):
+            other, gap = counts[j] / voxels, greys[i] - greys[j]
+            contrast += 2 * share * other * gap**2
+            spread += 2 * abs(greys[i] * share - greys[j] * other)
+            complexity += 2 * gap * (share * differences[i] + other * differences[j]) / (share + other)
+            strength += 2 * (share + other) * gap**2
+    return (
+        1 / weighted if weighted else 1e6,
+        contrast * total / voxels / (levels * (levels - 1)) if levels > 1 else 0.0,
+        weighted / spread if spread else 0.0,
+        complexity / voxels,
+        strength / total if total else 0.0,
+    )

@@ -1,0 +1,212 @@
+"""Co-occurrence (GLCM) and run-length (GLRLM) features, from one pass over the voxels in each direction."""
+
+import numpy as np
+
+from lesionwise.arrays import Array, Bools, Floats, Ints
+from lesionwise.compiled import compiled
+from lesionwise.features.kernels import emphasis
+from lesionwise.features.kernels.emphasis import count_log_count, statistics
+from lesionwise.features.kernels.intensity import EPSILON, Levels
+from lesionwise.features.kernels.region import Region
+
+_GLCM = (
+    *("Autocorrelation", "JointAverage", "SumAverage", "SumSquares", "Correlation", "ClusterTendency", "ClusterShade"),
+    *("ClusterProminence", "SumEntropy", "Contrast", "DifferenceAverage", "DifferenceVariance", "DifferenceEntropy"),
+    *(
+        "Id",
+        "Idm",
+        "Idn",
+        "Idmn",
+        "InverseVariance",
+        "JointEnergy",
+        "JointEntropy",
+        "MaximumProbability",
+        "Imc1",
+        "Imc2",
+    ),
+)
+_GLCM_COUNT = len(_GLCM)
+_GLRLM = emphasis.names("ShortRun", "LongRun", "RunLength", "Run", "Run")
+
+
+def features(levels: Levels, region: Region) -> dict[str, dict[str, float]]:
+    longest = max(region.inside.shape)
+    glcm, glrlm = _averaged(levels.ranks, levels.greys, region.indices, region.offsets, region.has_lines, longest)
+    return {
+        "glcm": dict(zip(_GLCM, glcm.tolist(), strict=True)),
+        "glrlm": dict(zip(_GLRLM, glrlm.tolist(), strict=True)),
+    }
+
+
+@compiled
+def _averaged(
+    ranks: Array, greys: Ints, indices: Array, offsets: Array, has_lines: Bools, longest: int
+) -> tuple[Floats, Floats]:
+    """Means over the directions that have any pair, or for runs any line with two voxels."""
+    count = len(greys)
+    table, lengths = np.empty((count, count + longest + 1), np.uint32), np.zeros(len(ranks), np.uint32)
+    glcm, glrlm = np.zeros(_GLCM_COUNT), np.zeros(16)
+    paired = lined = 0
+    for direction in range(len(offsets)):
+        if not has_lines[direction]:
+            continue
+        _tally(ranks, indices, offsets[direction], lengths, table)
+        runs = _runs(table)
+        _add(glrlm, statistics(runs, greys, np.arange(1, runs.shape[1] + 1)))
+        lined += 1
+        paired += _add_co_occurrence(table, greys, glcm)
+    return glcm / paired, glrlm / lined
+
+
+@compiled
+def _add(totals: Floats, values: Floats) -> None:
+    for k in range(len(totals)):
+        totals[k] += values[k]
+
+
+@compiled
+def _tally(ranks: Array, indices: Array, offset: int, lengths: Array, table: Array) -> None:
+    """One count for each voxel serves both matrices.
+
+    Its row is the voxel's rank. Its column is the rank of the voxel behind or, if those are equal,
+    lies past the ranks by the length of the run so far, less one.
+    """
+    flat, width, levels = table.ravel(), np.uint32(table.shape[1]), np.uint32(table.shape[0])
+    flat[:] = 0
+    for k in range(len(indices)):
+        here = indices[k]
+        behind = np.uint32(here - offset)
+        rank, other = np.uint32(ranks[here]), np.uint32(ranks[behind])
+        # Arithmetic in place of a branch, which the processor could not predict.
+        same = np.uint32(-np.int32(rank == other))
+        length = np.uint32((lengths[behind] + np.uint32(1)) & same)
+        lengths[here] = length
+        flat[np.uint32(rank * width + (other & ~same) + (levels & same) + length)] += np.uint32(1)
+
+
+@compiled
+def _runs(table: Array) -> Ints:
+    """Runs by rank and length. A run of length n has one voxel at each position up to n.
+
+    Also puts the pairs of equal ranks on the table's diagonal.
+    """
+    levels, longest = table.shape[0], 1
+    for rank in range(1, levels):
+        while levels + longest < table.shape[1] and table[rank, levels + longest]:
+            longest += 1
+    runs = np.zeros((levels, longest), np.int64)
+    for rank in range(1, levels):
+        reaching = equal = 0
+        for other in range(levels):
+            reaching += np.int64(table[rank, other])
+        for length in range(1, longest + 1):
+            further = np.int64(table[rank, levels + length])
+            runs[rank, length - 1] = reaching - further
+            reaching = further
+            equal += further
+        table[rank, rank] = equal
+    return runs
+
+
+@compiled
+def _add_co_occurrence(table: Array, greys: Ints, totals: Floats) -> int:
+    """Add one direction's features, from the symmetric matrix. Returns 0 if it has no pair."""
+    highest = greys[-1]
+    marginal, by_sum, by_difference = (
+        np.zeros(len(greys), np.int64),
+        np.zeros(2 * highest + 1, np.int64),
+        np.zeros(highest + 1, np.int64),
+    )
+    total = most = 0
+    energy = logs = 0.0
+    for rank in range(1, len(greys)):
+        grey, own = greys[rank], 0
+        for other in range(1, rank):
+            cell = np.int64(table[rank, other]) + np.int64(table[other, rank])
+            own += cell
+            marginal[np.uint64(other)] += cell
+            by_sum[np.uint64(grey + greys[other])] += 2 * cell
+            by_difference[np.uint64(grey - greys[other])] += 2 * cell
+            energy += 2.0 * cell * cell
+            logs += 2 * count_log_count(cell)
+            most = max(most, cell)
+        cell = 2 * np.int64(table[rank, rank])
+        marginal[rank] += own + cell
+        by_sum[2 * grey] += cell
+        by_difference[0] += cell
+        energy += float(cell) * cell
+        logs += count_log_count(cell)
+        most, total = max(most, cell), total + 2 * own + cell
+    if not total:
+        return 0
+
+    mean_sum, tendency, shade, prominence = _moments(by_sum, total)
+    mean_difference, difference_variance, _, _ = _moments(by_difference, total)
+    contrast = difference_variance + mean_difference**2
+    variance, covariance = (tendency + contrast) / 4, (tendency - contrast) / 4
+    inverse = inverse_moment = normalised = normalised_moment = inverse_variance = 0.0
+    for difference in range(len(by_difference)):
+        if by_difference[difference]:
+            share = by_difference[difference] / total
+            inverse += share / (1 + difference)
+            inverse_moment += share / (1 + difference**2)
+            normalised += share / (1 + difference / highest)
+            normalised_moment += share / (1 + (difference / highest) ** 2)
+            inverse_variance += share / difference**2 if difference else 0.0
+    joint_entropy = np.log2(total) - logs / total
+    imc1, imc2 = _information(table, marginal, total, joint_entropy)
+    values = (
+        covariance + mean_sum**2 / 4, mean_sum / 2, mean_sum, variance, covariance / (variance + EPSILON) if variance else 1.0,
+        tendency, shade, prominence, _entropy(by_sum, total), contrast, mean_difference, difference_variance,
+        _entropy(by_difference, total), inverse, inverse_moment, normalised, normalised_moment, inverse_variance,
+        energy / total / total, joint_entropy, most / total, imc1, imc2,
+    )  # fmt: skip
+    for place, value in enumerate(values):
+        totals[place] += value
+    return 1
+
+
+@compiled
+def _moments(counts: Ints, total: int) -> tuple[float, float, float, float]:
+    """The mean index, and the second to fourth central moments."""
+    mean = second = third = fourth = 0.0
+    for index in range(len(counts)):
+        mean += float(index) * counts[index]
+    mean /= total
+    for index in range(len(counts)):
+        weighted = counts[index] * (index - mean) ** 2
+        second += weighted
+        third += weighted * (index - mean)
+        fourth += weighted * (index - mean) ** 2
+    return mean, second / total, third / total, fourth / total
+
+
+@compiled
+def _entropy(counts: Ints, total: int) -> float:
+    logs = 0.0
+    for count in counts:
+        logs += count_log_count(count)
+    return np.log2(total) - logs / total  # type: ignore[no-any-return]
+
+
+@compiled
+def _information(table: Array, marginal: Ints, total: int, joint_entropy: float) -> tuple[float, float]:
+    """The two informational measures of correlation."""
+    entropy = _entropy(marginal, total)
+    mutual = 2 * entropy - joint_entropy
+    if mutual > 1e-6:
+        return -mutual / entropy, np.sqrt(1 - np.exp(-2 * mutual))
+    # So near independence, the epsilon inside each of PyRadiomics' logarithms shows in the result.
+    entropy = joint = crossed = independent = 0.0
+    for rank in range(1, len(marginal)):
+        if marginal[rank] == total:
+            return 0.0, 0.0
+        share = marginal[rank] / total
+        entropy -= share * np.log2(share + EPSILON)
+        for other in range(1, len(marginal)):
+            seen, expected = (float(table[rank, other]) + table[other, rank]) / total, share * marginal[other] / total
+            joint -= seen * np.log2(seen + EPSILON)
+            crossed -= seen * np.log2(expected + EPSILON)
+            independent -= expected * np.log2(expected + EPSILON)
+    mutual = independent - joint
+    return (joint - crossed) / entropy, np.sqrt(1 - np.exp(-2 * mutual)) if mutual > 1e-12 else np.nan

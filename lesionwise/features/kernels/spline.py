@@ -1,0 +1,77 @@
+"""Cubic B-spline resampling of an image, one axis at a time and only near the lesion."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from lesionwise.arrays import Array, Floats
+from lesionwise.compiled import compiled
+
+_POLE = np.sqrt(3) - 2
+_MARGIN = 24  # a voxel's pull falls by the pole at each step, so here it is 2e-14
+_HORIZON = 18  # ITK starts its recursion from this many samples
+_DOUBT = 1e-11  # of the largest magnitude; ten times the rounding in ITK's own positions
+
+
+def resample(voxels: Array, positions: list[Floats]) -> tuple[Array, bool]:
+    """Values at the continuous z, y and x indices, in the image's type, and whether they are surely ITK's.
+
+    They are not if one lies so near a whole number, or the image's edge, that rounding decides it.
+    """
+    on_edge = any((np.abs(at - (n - 0.5)) < 1e-6).any() for at, n in zip(positions, voxels.shape, strict=True))
+    box = tuple(slice(max(int(at[0]) - _MARGIN, 0), int(at[-1]) + 2 + _MARGIN) for at in positions)
+    along_z, along_y, along_x = (
+        _weights(at, length, side) for at, length, side in zip(positions, voxels.shape, box, strict=True)
+    )
+    block = voxels[box]
+    planes = np.empty((len(block), len(along_y), len(along_x)))
+    for plane, result in zip(block, planes, strict=True):
+        np.matmul(along_y, plane.astype(float) @ along_x.T, out=result)
+    values = along_z @ planes.reshape(len(block), -1)
+    sure = False
+    if voxels.dtype.kind in "iu":
+        limits, doubt = np.iinfo(voxels.dtype), _DOUBT * max(values.max(), -values.min(), 100)
+        sure = _truncate(values.ravel(), float(limits.min), float(limits.max), doubt) and not on_edge
+    return values.astype(voxels.dtype).reshape(len(along_z), len(along_y), len(along_x)), sure
+
+
+def _weights(positions: Floats, length: int, side: slice) -> Floats:
+    """Position x sample. The spline mirrors at the edges, and a position outside the image gets 0."""
+    whole = np.floor(positions).astype(int)
+    t = positions - whole
+    basis = np.array([(1 - t) ** 3, 3 * t**3 - 6 * t**2 + 4, 3 * (1 - t) ** 3 - 6 * (1 - t) ** 2 + 4, t**3]) / 6
+    period = max(2 * length - 2, 1)
+    knots = (whole + np.arange(-1, 3)[:, np.newaxis]) % period
+    coefficients = _prefilter(length)[:, side][np.minimum(knots, period - knots)]
+    return np.asarray(np.einsum("kp,kps->ps", basis * (positions < length - 0.5), coefficients))
+
+
+@lru_cache(maxsize=16)
+def _prefilter(length: int) -> Floats:
+    """Coefficient x sample: the recursive filter of Unser et al. (1993), applied to each unit impulse."""
+    if length == 1:
+        return np.ones((1, 1))
+    rows, steps = 6 * np.eye(length), np.arange(length)
+    if length > _HORIZON:
+        rows[0] = 6 * _POLE**steps * (steps < _HORIZON)
+    else:
+        mirrored = _POLE ** (2 * length - 2 - steps) * ((steps > 0) & (steps < length - 1))
+        rows[0] = 6 * (_POLE**steps + mirrored) / (1 - _POLE ** (2 * length - 2))
+    for index in range(1, length):
+        rows[index] += _POLE * rows[index - 1]
+    rows[-1] = _POLE / (_POLE**2 - 1) * (_POLE * rows[-2] + rows[-1])
+    for index in range(length - 2, -1, -1):
+        rows[index] = _POLE * (rows[index + 1] - rows[index])
+    return rows
+
+
+@compiled
+def _truncate(values: Floats, lowest: float, highest: float, doubt: float) -> bool:
+    """In place. False if a change of `doubt` would alter any result."""
+    doubtful = 0
+    for k in range(len(values)):
+        below = np.trunc(min(max(values[k] - doubt, lowest), highest))
+        above = np.trunc(min(max(values[k] + doubt, lowest), highest))
+        doubtful += below != above
+        values[k] = above if above > 0 else below
+    return doubtful == 0

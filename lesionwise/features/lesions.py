@@ -1,0 +1,81 @@
+"""The two steps that run on workers: read a patient into crops, and turn a crop into features."""
+
+import numpy as np
+
+from lesionwise.checks.controls import altered
+from lesionwise.errors import Exclusion, Unusable
+from lesionwise.features import kernels, reference
+from lesionwise.features.audit import audit_lesion
+from lesionwise.features.cropping import Crop, Cropper
+from lesionwise.features.records import Extraction, Features, LesionRecord, PatientRecord, Variant
+from lesionwise.imaging.picture import draw_lesion
+from lesionwise.imaging.scan import Lesion, Scan
+from lesionwise.locations import digest, seed_from
+from lesionwise.sources.patient import Patient
+
+
+def read_patient(patient: Patient, extraction: Extraction, audit: bool = False) -> tuple[PatientRecord, list[Crop]]:
+    """The record of a patient's lesions, and a crop for each. Each scan is read once."""
+    record, crops, names = PatientRecord(patient.patient_id), list[Crop](), set[str]()
+    for found in patient.read(extraction.rules, names):
+        if isinstance(found, Exclusion):
+            record.exclusions.append(found)
+            continue
+        cropper, usable = Cropper(found.image, extraction.parameters), []
+        for lesion in found.lesions:
+            try:
+                crop = cropper.crop(lesion.mask, itk_only=extraction.engine == "pyradiomics")
+            except Unusable as error:
+                record.exclusions.append(Exclusion(patient.patient_id, lesion.name, "extraction", str(error)))
+                continue
+            record.lesions.append(_describe(patient.patient_id, found, lesion, crop))
+            crops.append(crop)
+            usable.append(lesion)
+        if audit and usable and not record.audits:
+            seed = seed_from(extraction.seed, patient.patient_id)
+            record.audits.extend(
+                audit_lesion(patient.patient_id, usable[seed % len(usable)], cropper, extraction.parameters)
+            )
+    record.roi_names.extend(sorted(names))
+    return record, crops
+
+
+def compute(crop: Crop, variant: Variant, seed: int, extraction: Extraction) -> Features:
+    """A lesion that can have no features gives the reason, which is as worth caching as values are."""
+    engine = kernels if extraction.engine == "kernels" else reference
+    try:
+        crop = altered(crop, variant, seed, extraction.parameters)
+        return Features(engine.extract(crop.voxels, crop.mask, crop.spacing, extraction.parameters))
+    except Unusable as error:
+        return Features({}, str(error))
+
+
+def _describe(patient_id: str, scan: Scan, lesion: Lesion, crop: Crop) -> LesionRecord:
+    mask, grid = lesion.mask, scan.image.grid
+    profiles = [mask.voxels.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
+    centre = mask.start + [np.average(np.arange(len(profile)), weights=profile) for profile in profiles]
+    notes = list(lesion.notes)
+    if len(profiles[0]) == 1:
+        notes.append("on a single slice")
+    if skipped := int(np.count_nonzero(profiles[0] == 0)):
+        notes.append(f"not outlined on {skipped} slices between its first and last")
+    return LesionRecord(
+        lesion.name,
+        lesion.roi,
+        scan.series_uid,
+        lesion.mask_series_uid,
+        mask.count,
+        float(mask.count * grid.spacing.prod()),
+        float(scan.image.voxels[mask.box][mask.voxels].mean(dtype=float)),
+        tuple(grid.to_points(centre[::-1]).tolist()),
+        notes,
+        scan.acquisition,
+        draw_lesion(scan.image, mask, scan.acquisition.modality),
+        digest(
+            patient_id,
+            crop.voxels.shape,
+            str(crop.voxels.dtype),
+            crop.spacing.tolist(),
+            *(np.ascontiguousarray(a).data for a in (crop.voxels, crop.mask)),
+        ),
+    )

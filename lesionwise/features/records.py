@@ -1,0 +1,101 @@
+"""What extraction leaves in the cache, and the keys that it is kept under."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import version
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from lesionwise.errors import Exclusion
+from lesionwise.features.parameters import Parameters
+from lesionwise.imaging.series import Acquisition
+from lesionwise.locations import digest, seed_from
+from lesionwise.sources.patient import Patient
+from lesionwise.study import Engine, RoiRules
+
+# Raise this with any change to which voxels a lesion has, or to a feature's value.
+EXTRACTOR_VERSION = 1
+
+Variant = Literal["real", "shuffled"] | int  # a number is that perturbation
+
+
+@dataclass(frozen=True)
+class LesionRecord:
+    lesion: str
+    roi: str
+    image_series_uid: str
+    mask_series_uid: str
+    voxel_count: int
+    volume_mm3: float
+    mean_intensity: float
+    centroid: tuple[float, ...]
+    notes: list[str]
+    acquisition: Acquisition
+    picture: str  # a data: URI
+    content: str  # the digest of its crop
+
+
+@dataclass(frozen=True)
+class Audit:
+    """One lesion's features from the kernels, set against PyRadiomics'."""
+
+    patient_id: str
+    lesion: str
+    voxels: int
+    features: int
+    largest_relative_difference: float
+    disagreements: list[str]
+
+
+@dataclass(frozen=True)
+class PatientRecord:
+    patient_id: str
+    lesions: list[LesionRecord] = field(default_factory=list)
+    exclusions: list[Exclusion] = field(default_factory=list)
+    roi_names: list[str] = field(default_factory=list)
+    audits: list[Audit] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Features:
+    values: dict[str, float]
+    failure: str = ""
+
+
+PATIENT_RECORD, FEATURES = TypeAdapter(PatientRecord), TypeAdapter(Features)
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """Everything that decides a cohort's features."""
+
+    rules: RoiRules
+    parameters: Parameters
+    engine: Engine = "kernels"
+    seed: int = 0
+    shuffles: bool = False
+    perturbations: int = 0
+
+    def patient_key(self, patient: Patient) -> str:
+        return digest(
+            self._settings, self.rules.model_dump(exclude={"labels"}), patient.patient_id, patient.fingerprint
+        )
+
+    def lesion_key(self, lesion: LesionRecord, variant: Variant) -> str:
+        return digest(self._settings, lesion.content, "real" if variant == "real" else (variant, self.seed))
+
+    def seed_for(self, lesion: LesionRecord, variant: Variant) -> int:
+        return seed_from(lesion.content, variant, self.seed)
+
+    def work(self, record: PatientRecord) -> list[tuple[int, Variant]]:
+        """Each (lesion, variant) to extract. Only the largest lesion is perturbed, as the ICC counts patients."""
+        lesions = range(len(record.lesions))
+        wanted: list[tuple[int, Variant]] = [(index, "real") for index in lesions]
+        wanted += [(index, "shuffled") for index in lesions if self.shuffles]
+        largest = max(lesions, key=lambda index: record.lesions[index].voxel_count, default=None)
+        return wanted + [(largest, number) for number in range(self.perturbations) if largest is not None]
+
+    @cached_property
+    def _settings(self) -> str:
+        return digest(EXTRACTOR_VERSION, version("pyradiomics-bhklab"), self.engine, self.parameters)

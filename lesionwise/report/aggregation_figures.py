@@ -1,0 +1,125 @@
+"""Figures of the aggregation study, and of the checks on it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from lesionwise.aggregation.design import TESTED, VOLUME, family_of
+from lesionwise.arrays import Ints
+from lesionwise.report.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    VERMILION,
+    panels,
+    short,
+    subgroup_name,
+)
+
+_FAMILIES = {
+    "one lesion": (BLUE, "o"),
+    "some lesions": (ORANGE, "s"),
+    "all lesions": (GREEN, "D"),
+    "chosen in training": (VERMILION, "^"),
+    "baseline": ("black", "v"),
+    "clinical": (PURPLE, "P"),
+}
+
+
+def _forest(
+    table: pd.DataFrame, columns: tuple[str, str, str], label: str, filled: str = ""
+) -> tuple[Figure, list[tuple[Any, pd.DataFrame]]]:
+    """One panel for each subgroup, one line for each method."""
+    table = table.dropna(subset=columns[0])
+    methods = sorted(dict.fromkeys(table["method"]), key=lambda name: TESTED.index(name) if name in TESTED else 99)
+    subgroups = list(table.groupby("min_lesions"))
+    figure, axes = panels(len(subgroups), 2.6, 1.5 + 0.23 * len(methods), margin=1.6, sharex=True, sharey=True)
+    for axis, (min_lesions, rows) in zip(axes, subgroups, strict=True):
+        for row in rows.to_dict("records"):
+            (colour, marker), y = _FAMILIES[family_of(row["method"])], methods.index(row["method"])
+            axis.plot([row[columns[1]], row[columns[2]]], [y, y], color=colour, linewidth=1.6)
+            axis.plot(
+                row[columns[0]],
+                y,
+                marker,
+                color=colour,
+                markerfacecolor=colour if not filled or row[filled] else "white",
+            )
+        axis.set_title(
+            f"{subgroup_name(min_lesions)}\n{rows['n_patients'].max():.0f} patients, {rows['n_events'].max():.0f} events"
+        )
+        axis.set(xlabel=label, yticks=range(len(methods)), yticklabels=methods, ylim=(len(methods) - 0.4, -0.6))
+        axis.grid(axis="y", color="#eeeeee")
+    return figure, [(axis, rows) for axis, (_, rows) in zip(axes, subgroups, strict=True)]
+
+
+def _legend(figure: Figure, methods: pd.Series, *extra: Line2D) -> None:
+    shown = {family: style for family, style in _FAMILIES.items() if family in set(methods.map(family_of))}
+    handles = [Line2D([], [], color=colour, marker=marker, label=family) for family, (colour, marker) in shown.items()]
+    figure.legend(handles=[*handles, *extra], loc="outside lower center", ncols=4)
+
+
+def methods_by_subgroup(table: pd.DataFrame) -> Figure:
+    figure, drawn = _forest(table, ("c_index", "ci_low", "ci_high"), "Held-out C-index")
+    for axis, rows in drawn:
+        axis.axvline(0.5, color=GREY, linestyle=":", zorder=0)
+        for volume in rows.loc[rows["method"] == VOLUME, "c_index"]:
+            axis.axvline(volume, color="black", linestyle="--", linewidth=1, zorder=0)
+    chance, volume = (
+        Line2D([], [], color=GREY, linestyle=":", label="chance"),
+        Line2D([], [], color="black", linestyle="--", label="total volume"),
+    )
+    _legend(figure, table["method"], chance, volume)
+    return figure
+
+
+def differences(table: pd.DataFrame, rival: str) -> Figure:
+    table = table[table["method"] != VOLUME].dropna(subset=f"delta_{rival}")
+    bound = "delta" if rival == "volume" else f"delta_{rival}"
+    label = "C-index minus volume's" if rival == "volume" else "Real minus shuffled C-index"
+    figure, drawn = _forest(table, (f"delta_{rival}", f"{bound}_low", f"{bound}_high"), label, f"beats_{rival}")
+    for axis, _ in drawn:
+        axis.axvline(0, color="black", linewidth=1, zorder=0)
+    _legend(
+        figure,
+        table["method"],
+        Line2D([], [], color=GREY, marker="o", linestyle="", label="filled: better after correction"),
+    )
+    return figure
+
+
+def selection_frequency(selections: pd.DataFrame, min_lesions: int) -> Figure:
+    own = selections[selections["min_lesions"] == min_lesions]
+    own = own.assign(selected=own["selected"].str.removesuffix("@1"))
+    shares = own.pivot(index="selected", columns="method", values="share_of_fits").fillna(0)
+    shares = shares.loc[shares.mean(axis=1).nlargest(15).index, [name for name in TESTED if name in shares]]
+    figure, (axis,) = panels(1, 5.2 + 0.42 * shares.shape[1], 1.5 + 0.24 * len(shares))
+    image = axis.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    axis.set_yticks(range(len(shares)), [short(name, 56) for name in shares.index])
+    axis.set_xticks(range(shares.shape[1]), shares.columns, rotation=40, ha="right", rotation_mode="anchor")
+    figure.colorbar(image, label="Share of training folds", format=PercentFormatter(1))
+    return figure
+
+
+def lesions_per_patient(counts: Ints) -> Figure:
+    figure, (axis,) = panels(1, 6, 2.3)
+    axis.bar(*np.unique(counts, return_counts=True), color=BLUE)
+    axis.set(xlabel="Lesions", ylabel="Patients", xlim=(0, max(counts.max(), 3) + 1))
+    axis.xaxis.set_major_locator(MaxNLocator(integer=True, prune="lower"))
+    axis.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return figure
+
+
+def perturbation_icc(table: pd.DataFrame) -> Figure:
+    cohorts = list(table.groupby("cohort"))
+    figure, axes = panels(len(cohorts), 4, 2.5)
+    for axis, (name, own) in zip(axes, cohorts, strict=True):
+        axis.hist(own["icc"].dropna().clip(lower=0), np.linspace(0, 1, 21), color=BLUE, edgecolor="white")
+        axis.set(title=short(name), xlabel="ICC under perturbation (below 0 shown as 0)", ylabel="Features")
+    return figure

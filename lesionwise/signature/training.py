@@ -1,0 +1,79 @@
+"""Choosing the signature's features, and fitting it and its rivals on the training cohort."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from lesionwise.aggregation.methods import METHODS, Aggregator
+from lesionwise.aggregation.patients import Patients
+from lesionwise.arrays import Floats
+from lesionwise.cohort import CohortData
+from lesionwise.features.names import group_of
+from lesionwise.survival.concordance import feature_concordance
+from lesionwise.survival.cox import fit_cox, linear_risk
+from lesionwise.survival.learners import UnpenalisedCox
+from lesionwise.survival.model import CoxModel
+from lesionwise.survival.outcomes import Outcomes
+from lesionwise.survival.selection import KeepNamed, Standardise, varies
+
+GROUPS = ("intensity", "shape", "texture", "wavelet")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The patients of one cohort whom the aggregation method covers."""
+
+    cohort: CohortData
+    patients: Patients
+    shuffled: Patients | None
+    features: pd.DataFrame  # one row a patient
+    clinical: pd.DataFrame
+
+    @classmethod
+    def of(cls, cohort: CohortData, method: str, seed: int) -> "Sample":
+        patients = cohort.patients(seed)
+        covered = METHODS[method].covers(patients)
+        shuffled = None if cohort.extracted.shuffled is None else cohort.patients(seed, shuffled=True)[covered]
+        rows = Aggregator(method).transform(patients[covered])
+        features = pd.DataFrame(rows.values, patients.ids[covered], rows.names.tolist())
+        return cls(cohort, patients[covered], shuffled, features, cohort.clinical[covered])
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self.clinical)
+
+
+def best_of_each_group(sample: Sample, candidates: list[str]) -> list[str]:
+    """By the distance of the C-index from 0.5, so that a protective feature counts as much as a harmful one."""
+    features = sample.features[candidates].dropna(axis=1)
+    features = features.loc[:, varies(features.to_numpy())]
+    strength = pd.Series(np.abs(feature_concordance(sample.outcomes, features.to_numpy()) - 0.5), features.columns)
+    best = strength.groupby(strength.index.map(group_of)).idxmax()
+    return [best[group] for group in GROUPS if group in best]
+
+
+def fit_signature(patients: Patients, outcomes: Outcomes, method: str, features: list[str], seed: int) -> CoxModel:
+    whole = ~np.isin(
+        np.arange(len(patients)),
+        patients.owners[np.isnan(patients.with_features(features).lesions.values).any(axis=1)],
+    )
+    steps = [
+        ("aggregate", Aggregator(method)),
+        ("keep", KeepNamed(features)),
+        ("scale", Standardise()),
+        ("learn", UnpenalisedCox()),
+    ]
+    return CoxModel.freeze(
+        Pipeline(steps).fit(patients[whole], outcomes[whole]), patients[whole], outcomes[whole], seed
+    )
+
+
+def fit_and_apply(training: Floats, outcomes: Outcomes, others: list[Floats]) -> list[Floats]:
+    """Risks in other cohorts from a small Cox model of these columns. NaN where a column is missing."""
+    whole = ~np.isnan(training).any(axis=1)
+    varying = np.ptp(training[whole], axis=0) > 0 if whole.any() else np.ones(training.shape[1], bool)
+    weights = np.zeros(training.shape[1])
+    weights[varying] = fit_cox(training[whole][:, varying], outcomes[whole], 0)
+    return [linear_risk(values, weights) for values in others]

@@ -1,0 +1,109 @@
+"""The Imaging Data Commons: an index that ships as a package, and public buckets."""
+
+import hashlib
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import idc_index_data
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from lesionwise import limits
+from lesionwise.errors import Transient, cause
+from lesionwise.locations import read_input
+from lesionwise.sources.remote import Series, slug
+from lesionwise.study import TciaSource
+
+_FILES_AT_ONCE = 8
+
+
+def list_collection(source: TciaSource, collection: str) -> list[Series]:
+    return _listed(source, pc.field("collection_id") == slug(collection))
+
+
+def look_up(source: TciaSource, uids: list[str]) -> list[Series]:
+    return _listed(source, pc.field("SeriesInstanceUID").isin(uids)) if uids else []
+
+
+def collections(source: TciaSource) -> list[str]:
+    return sorted(pq.read_table(_index(source), columns=["collection_id"])[0].unique().to_pylist())
+
+
+def _index(source: TciaSource) -> Any:
+    if source.idc_index:
+        return io.BytesIO(read_input(source.idc_index, "IDC index", limits.TABLE_BYTES))
+    return idc_index_data.IDC_INDEX_PARQUET_FILEPATH
+
+
+def _listed(source: TciaSource, condition: Any) -> list[Series]:
+    columns = [
+        *(
+            "SeriesInstanceUID",
+            "PatientID",
+            "StudyInstanceUID",
+            "Modality",
+            "instanceCount",
+            "series_size_MB",
+        ),
+        *("series_aws_url", "license_short_name", "source_DOI", "analysis_result_id"),
+    ]
+    return [
+        Series(
+            row["SeriesInstanceUID"],
+            row["PatientID"],
+            row["StudyInstanceUID"],
+            row["Modality"],
+            row["instanceCount"],
+            round(row["series_size_MB"] * 1e6),
+            row["series_aws_url"],  # a revised series gets a new prefix
+            row["license_short_name"],
+            row["source_DOI"].lower(),
+            row["analysis_result_id"] or "",
+            row["series_aws_url"].removeprefix("s3://").removesuffix("/*"),
+        )
+        for row in pq.read_table(_index(source), columns=columns, filters=condition).to_pylist()
+    ]
+
+
+def download(source: TciaSource, series: Series, folder: Path) -> None:
+    """Fill an empty folder with the whole series, or raise."""
+    import s3fs
+
+    # The endpoint is always explicit, or the user's own AWS_ENDPOINT_URL would redirect this too.
+    timeouts = {"connect_timeout": source.timeout_seconds, "read_timeout": source.timeout_seconds}
+    fs = s3fs.S3FileSystem(
+        anon=True,
+        endpoint_url=source.idc_url,
+        use_listings_cache=False,
+        config_kwargs=timeouts | {"retries": {"total_max_attempts": 1}},
+    )
+    fs.retries = 1  # the caller retries, with back-off
+    try:
+        objects = {
+            name: info for name, info in fs.find(series.idc_prefix, detail=True).items() if not name.endswith("/")
+        }
+        if len(objects) != series.files:
+            raise Transient(f"IDC's bucket has {len(objects)} files where its index lists {series.files}")
+        names = sorted(objects)
+        for start in range(0, len(names), _FILES_AT_ONCE):
+            batch = names[start : start + _FILES_AT_ONCE]
+            contents = fs.cat_ranges(batch, None, None, on_error="raise")
+            for number, (name, content) in enumerate(zip(batch, contents, strict=True), start):
+                _verify(content, objects[name])
+                (folder / f"{number}.dcm").write_bytes(content)
+    except Transient:
+        raise
+    except Exception as error:  # botocore's connection errors are not OSErrors
+        raise Transient(f"IDC did not answer in full ({cause(error)})") from error
+
+
+def _verify(content: bytes | Exception, info: dict[str, Any]) -> None:
+    """The index has no hashes, but an object that was uploaded in one piece has its MD5 as its ETag."""
+    if isinstance(content, Exception):
+        raise content
+    tag = info.get("ETag", "").strip('"')
+    wrong_hash = re.fullmatch("[0-9a-f]{32}", tag) and hashlib.md5(content, usedforsecurity=False).hexdigest() != tag
+    if wrong_hash or len(content) != info["size"]:
+        raise Transient("a file does not match its size or MD5 hash")

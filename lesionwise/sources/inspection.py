@@ -1,0 +1,86 @@
+"""What a DICOM folder holds, from its headers alone."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from lesionwise.errors import InputError, Unusable, some
+from lesionwise.grouping import group
+from lesionwise.imaging.geometry import regular_grid, sort_planes
+from lesionwise.imaging.headers import Header
+from lesionwise.imaging.pairing import Images
+from lesionwise.progress import printable
+from lesionwise.sources.folder import DicomPatient, index_folder, sort_into_patients
+
+
+def inspect_folder(location: str) -> str:
+    """For the user's own terminal, so unlike results it shows descriptions, dates and paths."""
+    headers = index_folder(location)
+    patients, strays = sort_into_patients(headers)
+    if not (patients or strays):
+        raise InputError(f"no CT, MR or PET series was found in {location}")
+    lines = [line for patient in patients for line in _patient_lines(patient)]
+    names = [(p.patient_id, name) for p in patients for h in p.headers for roi in h.rois for name in set(roi.names)]
+    rois, owners = Counter(name for _, name in names), Counter(name for _, name in set(names))
+    lines += ["", f"{'patients':>8}  {'ROIs':>6}  ROI name"]
+    lines += [f"{owners[name]:8}  {rois[name]:6}  {name}" for name in sorted(rois, key=lambda n: (-owners[n], n))]
+    problems = [f"{p.patient_id}: {problem}" for p in patients for problem in dict.fromkeys(_problems(p))]
+    problems += [f"{header.file.name}: {header.problem}" for header in strays]
+    lines += [
+        "",
+        "Problems" if problems else "No problem shows in the headers.",
+        *(f"  {line}" for line in problems),
+    ]
+    series = len({header.series_uid for patient in patients for header in patient.headers} - {""})
+    ignored = sum(header.kind == "other" for header in headers)
+    lines += [
+        "",
+        f"{len(patients)} patients, {series} series, {len(rois)} ROI names; {ignored} other files ignored.",
+    ]
+    lines.append("`rois` is a regular expression for whole names, ignoring case, such as 'GTV.*'.")
+    return "\n".join(map(printable, lines))
+
+
+def _series(patient: DicomPatient) -> dict[str, list[Header]]:
+    return group((header for header in patient.headers if header.kind != "damaged"), lambda header: header.series_uid)
+
+
+def _patient_lines(patient: DicomPatient) -> Iterator[str]:
+    yield patient.patient_id
+    for uid, headers in _series(patient).items():
+        first = headers[0]
+        names = [" / ".join(dict.fromkeys(roi.names)) for header in headers for roi in header.rois]
+        content = some(names, 12) if names else f"{sum(len(header.planes) for header in headers)} slices"
+        yield f"  {first.modality:8} {first.moment[:8]:8} {first.description!r}: {content}  [{uid}]"
+
+
+def _problems(patient: DicomPatient) -> Iterator[str]:
+    yield from (f"{header.problem}: {header.file.name}" for header in patient.headers if header.kind == "damaged")
+    masks = [header for header in patient.headers if header.kind == "mask"]
+    if not masks:
+        yield "no RTSTRUCT or SEG"
+    images, outlined = Images(patient.headers), set()
+    for mask in masks:
+        for roi in mask.rois:
+            try:
+                outlined.add(images.under(mask, roi)[0].series_uid)
+            except Unusable as error:
+                yield f"{mask.modality} {mask.series_uid}: {error}"
+    if len(outlined) > 1:
+        yield f"{len(outlined)} scans have outlines; if `rois` matches on several, choose one with `select`"
+    for modality, own in group(masks, lambda mask: mask.modality).items():
+        if (count := len({mask.instance_uid for mask in own})) > max(len(outlined), 1):
+            yield f"{count} {modality} files; if `rois` matches in several, choose with `select`"
+    for uid in sorted(outlined):
+        yield from (f"series {uid}: {problem}" for problem in _geometry_problems(_series(patient)[uid]))
+
+
+def _geometry_problems(slices: list[Header]) -> Iterator[str]:
+    yield from (header.problem for header in slices if header.problem)
+    if planes := [plane for header in slices for plane in header.planes]:
+        try:
+            groups = sort_planes(planes)
+            if len(groups) < len(planes):
+                yield "slice positions repeat; exact copies are dropped, and anything else is excluded"
+            regular_grid([planes[first] for first, *_ in groups])
+        except Unusable as error:
+            yield str(error)

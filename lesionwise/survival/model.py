@@ -1,0 +1,207 @@
+"""A fitted Cox model as plain numbers, and the JSON file that carries it to new patients."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from lesionwise import limits
+from lesionwise.aggregation.methods import METHODS, Aggregator, LesionScaler
+from lesionwise.aggregation.patients import Patients
+from lesionwise.arrays import Floats
+from lesionwise.checks.combat import ComBat
+from lesionwise.errors import InputError
+from lesionwise.features.parameters import Parameters
+from lesionwise.locations import digest, read_input, resolve
+from lesionwise.study import Engine, RoiRules, explain
+from lesionwise.survival.cox import baseline_hazard, linear_risk
+from lesionwise.survival.outcomes import Outcomes
+
+MODEL_FORMAT = 1
+HORIZON_YEARS = (1, 2, 3, 5)
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Scaled(Stored):
+    name: str
+    mean: float
+    scale: Annotated[float, Field(gt=0)]
+
+
+class Term(Scaled):
+    weight: float  # for each unit of (value - mean) / scale
+    training_low: float
+    training_high: float
+
+
+class Adjustment(Stored):
+    """One batch's ComBat: gain * value + offset, for each of the model's `lesion_features`."""
+
+    gain: list[float]
+    offset: list[float]
+
+
+class CoxModel(Stored):
+    method: str
+    min_lesions: Annotated[int, Field(ge=1)]
+    seed: int
+    lesion_features: list[str]  # all that a new patient's lesions must have
+    combat: dict[str, Adjustment] = {}
+    lesion_scaling: list[Scaled] = []
+    terms: Annotated[list[Term], Field(min_length=1)]
+    penalty: float
+    risk_threshold: float  # the training median
+    training_patients: int
+    training_events: int
+    follow_up_days: float
+    baseline_days: list[float]
+    baseline_cumulative_hazard: list[float]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.method not in METHODS:
+            raise ValueError(f"unknown method {self.method!r}")
+        if len(self.baseline_days) != len(self.baseline_cumulative_hazard):
+            raise ValueError("the baseline hazard and its days differ in length")
+        return self
+
+    @classmethod
+    def freeze(cls, pipeline: Any, patients: Patients, outcomes: Outcomes, seed: int) -> Self:
+        """From a fitted pipeline and the patients that it was fitted to."""
+        steps, rows = pipeline.named_steps, pipeline[:-2].transform(patients)
+        learner, scaler, lesions = steps["learn"], steps["scale"], patients.lesions
+        scaling = steps.get("lesion_scale")
+        used = {
+            lesions.volume_feature,
+            *(name.partition("@")[0] for name in rows.names),
+            *(scaling.features_ if scaling else ()),
+        }
+        needed = [name for name in lesions.features if name in used]
+        combat = {}
+        if harmoniser := steps.get("combat"):
+            columns = np.isin(harmoniser.features_, needed)
+            combat = {
+                batch: Adjustment(gain=gain[columns].tolist(), offset=offset[columns].tolist())
+                for batch, gain, offset in zip(harmoniser.batches_, harmoniser.gain_, harmoniser.offset_, strict=True)
+            }
+        risk = pipeline.predict(patients)
+        days, hazard = baseline_hazard(outcomes, risk)
+        return cls(
+            method=steps["aggregate"].method,
+            min_lesions=steps["aggregate"].min_lesions,
+            seed=seed,
+            lesion_features=needed,
+            combat=combat,
+            lesion_scaling=[
+                Scaled(name=name, mean=mean, scale=scale)
+                for name, mean, scale in (
+                    zip(scaling.features_, scaling.mean_, scaling.scale_, strict=True) if scaling else ()
+                )
+            ],
+            terms=[
+                Term(
+                    name=name,
+                    mean=mean,
+                    scale=scale,
+                    weight=weight,
+                    training_low=column.min(),
+                    training_high=column.max(),
+                )
+                for name, mean, scale, weight, column in zip(
+                    rows.names, scaler.mean_, scaler.scale_, learner.weights_, rows.values.T, strict=True
+                )
+            ],
+            penalty=learner.penalty_,
+            risk_threshold=float(np.median(risk)),
+            training_patients=len(outcomes),
+            training_events=outcomes.events,
+            follow_up_days=outcomes.time.max(),
+            baseline_days=days.tolist(),
+            baseline_cumulative_hazard=hazard.tolist(),
+        )
+
+    def term_values(self, patients: Patients) -> Floats:
+        """Patient x term, before scaling. The method must cover every patient."""
+        patients = patients.with_features(self.lesion_features)
+        if self.combat:
+            gains, offsets = (
+                np.array([getattr(own, part) for own in self.combat.values()]) for part in ("gain", "offset")
+            )
+            patients = ComBat.restored(list(self.combat), gains, offsets).transform(patients)
+        if self.lesion_scaling:
+            patients = LesionScaler.restored(*_parts(self.lesion_scaling)).transform(patients)
+        rows = Aggregator(self.method, self.min_lesions).transform(patients)
+        position = {name: index for index, name in enumerate(rows.names)}
+        return rows.values[:, [position[term.name] for term in self.terms]]
+
+    def risk(self, term_values: Floats) -> Floats:
+        _, means, scales = _parts(self.terms)
+        return linear_risk((term_values - means) / scales, np.array([term.weight for term in self.terms]))
+
+    def survival(self, risk: Floats, days: Floats) -> Floats:
+        """Patient x day. NaN past the end of the training follow-up, where nothing is known."""
+        hazard = np.append(0, self.baseline_cumulative_hazard)[np.searchsorted(self.baseline_days, days, side="right")]
+        survival = np.exp(-np.outer(np.exp(risk.clip(max=500)), hazard))
+        return np.where(days <= self.follow_up_days, survival, np.nan)
+
+
+def _parts(columns: list[Scaled] | list[Term]) -> tuple[list[str], Floats, Floats]:
+    return (
+        [c.name for c in columns],
+        np.array([c.mean for c in columns]),
+        np.array([c.scale for c in columns]),
+    )
+
+
+class ModelFile(Stored):
+    """A model with everything needed to read and score a new patient."""
+
+    format: Literal["lesionwise-model"] = "lesionwise-model"
+    format_version: int = MODEL_FORMAT
+    versions: dict[str, str]
+    study: str
+    cohort: str
+    synthetic: bool
+    rules: RoiRules
+    extraction: Parameters | None  # None if it was trained on a feature table
+    engine: Engine | None
+    modalities: list[str]
+    patient_column: str
+    lesion_column: str | None
+    batch: str | None  # what ComBat's batches are: `site`, or a property of the scanner
+    model: CoxModel
+
+    def to_json(self) -> bytes:
+        content = self.model_dump(mode="json")
+        return json.dumps(content | {"sha256": _checksum(content)}, indent=1).encode()
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    """Of the values, so that reformatting the file is harmless and a changed digit is not."""
+    return digest(json.dumps(content, sort_keys=True).encode())
+
+
+def load_model(location: str) -> ModelFile:
+    content = read_input(resolve(location), "model file", limits.MODEL_BYTES)
+    try:
+        stored = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the model file {location} is damaged: it is not JSON ({error})") from None
+    if not isinstance(stored, dict) or stored.get("format") != "lesionwise-model":
+        raise InputError(f"{location} is not a lesionwise model file")
+    if isinstance(version := stored.get("format_version"), int) and version > MODEL_FORMAT:
+        raise InputError(
+            f"{location} has model format {version}, newer than this lesionwise reads ({MODEL_FORMAT}); upgrade"
+        )
+    checksum = stored.pop("sha256", None)
+    try:
+        model = ModelFile.model_validate(stored)
+    except ValidationError as error:
+        raise InputError(f"the model file {location} is damaged: {explain(error)}") from None
+    if checksum != _checksum(stored):
+        raise InputError(f"the model file {location} is damaged or edited: its values do not match its sha256")
+    return model

@@ -1,0 +1,183 @@
+"""Extracting a cohort: one task for each patient, one Dask job for each lesion, and nothing done twice."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
+from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, cause
+from lesionwise.features.collection import Extracted, PatientFeatures, Vector, collect
+from lesionwise.features.cropping import Crop
+from lesionwise.features.lesions import compute, read_patient
+from lesionwise.features.records import FEATURES, PATIENT_RECORD, Extraction, PatientRecord, Variant
+from lesionwise.imaging.files import OutOfReach
+from lesionwise.locations import seed_from
+from lesionwise.sources.patient import Listing, Patient, require_match
+from lesionwise.store import Store
+from lesionwise.tasks.monitor import Monitor
+from lesionwise.tasks.workers import Workers
+
+AUDITED_PATIENTS = 3
+_MOST_THREADS = 256
+
+
+def extract_cohorts(
+    cohorts: dict[str, tuple[Listing, Extraction]], store: Store, workers: Workers, monitor: Monitor
+) -> dict[str, Extracted]:
+    """If the kernels disagree with PyRadiomics anywhere, PyRadiomics does every cohort again."""
+    extracted = {name: _CohortExtractor(name, *work, store, workers, monitor).run() for name, work in cohorts.items()}
+    if not any(audit.disagreements for own in extracted.values() for audit in own.audits):
+        return extracted
+    monitor.say("The compiled kernels disagree with PyRadiomics, which will compute every feature instead.")
+    slow = {
+        name: (listing, replace(extraction, engine="pyradiomics")) for name, (listing, extraction) in cohorts.items()
+    }
+    again = extract_cohorts(slow, store, workers, monitor)
+    return {name: replace(own, audits=extracted[name].audits) for name, own in again.items()}
+
+
+class _CohortExtractor:
+    def __init__(
+        self,
+        name: str,
+        listing: Listing,
+        extraction: Extraction,
+        store: Store,
+        workers: Workers,
+        monitor: Monitor,
+    ) -> None:
+        self._name, self._listing, self._extraction = name, listing, extraction
+        self._store, self._workers, self._monitor = store, workers, monitor
+        self._downloads = threading.Semaphore(listing.most_at_once) if listing.most_at_once else nullcontext()
+        self._audits = threading.Semaphore(AUDITED_PATIENTS if extraction.engine == "kernels" else 0)
+
+    def run(self) -> Extracted:
+        # In seeded order, since the first to be read are the sample that is checked against PyRadiomics.
+        patients = sorted(
+            self._listing.patients, key=lambda patient: seed_from(self._extraction.seed, patient.patient_id)
+        )
+        with ThreadPoolExecutor(8) as pool:
+            cached = list(pool.map(self._cached, patients))
+        done = [found for found in cached if found]
+        pending = [patient for patient, found in zip(patients, cached, strict=True) if not found]
+        self._monitor.say(f"{self._name}: {len(pending):,} patients to extract, {len(done):,} cached")
+        tasks = [
+            partial(
+                self._monitor.run,
+                "extract-patient",
+                f"{self._name}: {p.patient_id}",
+                partial(self._extract, p),
+            )
+            for p in pending
+        ]
+        done += self._monitor.track(self._a_few_at_a_time(tasks), f"Extracting {self._name}", len(tasks))
+        names = {name for patient in done for name in patient.record.roi_names}
+        if names and not any(e.transient for patient in done for e in patient.record.exclusions):
+            require_match(self._extraction.rules.rois, names, f"cohort {self._name!r}")
+        return collect(done, self._extraction.engine)
+
+    def _a_few_at_a_time(self, tasks: Sequence[Callable[[], PatientFeatures]]) -> Iterator[PatientFeatures]:
+        """Enough patients in hand to keep the workers busy, and no more, so that memory stays flat."""
+        pool, waiting, running = (
+            ThreadPoolExecutor(_MOST_THREADS),
+            list(reversed(tasks)),
+            set[Future[PatientFeatures]](),
+        )
+        try:
+            while waiting or running:
+                room = min(2 * self._workers.slots + 1, _MOST_THREADS) - len(running)
+                running |= {
+                    pool.submit(contextvars.copy_context().run, waiting.pop()) for _ in range(min(room, len(waiting)))
+                }
+                finished, running = wait(running, timeout=30, return_when=FIRST_COMPLETED)
+                yield from (future.result() for future in finished)
+        finally:
+            pool.shutdown(wait=False)  # after a failure, closing the cluster is what ends the others
+
+    def _cached(self, patient: Patient) -> PatientFeatures | None:
+        record = self._store.cached("patients", self._extraction.patient_key(patient), PATIENT_RECORD)
+        if record is None:
+            return None
+        vectors = self._cached_vectors(record)
+        return PatientFeatures(record, vectors) if len(vectors) == len(self._extraction.work(record)) else None
+
+    def _cached_vectors(self, record: PatientRecord) -> dict[tuple[int, Variant], Vector]:
+        return {
+            (index, variant): Vector.of(features)
+            for index, variant in self._extraction.work(record)
+            if (
+                features := self._store.cached(
+                    "lesions", self._extraction.lesion_key(record.lesions[index], variant), FEATURES
+                )
+            )
+        }
+
+    def _extract(self, patient: Patient) -> PatientFeatures:
+        try:
+            record, crops = self._read(patient)
+        except RunError:
+            raise
+        except Exception as error:  # one bad scan never stops a cohort
+            stage: Stage = "fetch" if isinstance(error, DownloadFailed) else "image"
+            record, crops = (
+                PatientRecord(
+                    patient.patient_id,
+                    exclusions=[Exclusion(patient.patient_id, "", stage, cause(error), True)],
+                ),
+                [],
+            )
+        else:
+            self._store.cache("patients", self._extraction.patient_key(patient), record)
+        for exclusion in record.exclusions:
+            self._monitor.warn(f"{patient.patient_id} {exclusion.lesion} is excluded: {exclusion.reason}")
+        return self._compute(record, crops)
+
+    def _read(self, patient: Patient) -> tuple[PatientRecord, list[Crop]]:
+        audit, audited = self._audits.acquire(blocking=False), False
+        try:
+            with self._downloads:
+                record, crops = self._read_on_worker(patient, audit)
+            audited = bool(record.audits)
+            return record, crops
+        finally:
+            if audit and not audited:
+                self._audits.release()
+
+    def _read_on_worker(self, patient: Patient, audit: bool) -> tuple[PatientRecord, list[Crop]]:
+        try:
+            return self._workers.submit(read_patient, patient, self._extraction, audit).result()
+        except OutOfReach:  # the worker does not share this machine's disk
+            return self._workers.submit(read_patient, patient.portable(), self._extraction, audit).result()
+
+    def _compute(self, record: PatientRecord, crops: list[Crop]) -> PatientFeatures:
+        extraction, vectors = self._extraction, self._cached_vectors(record)
+        jobs = {
+            (index, variant): self._workers.submit(
+                compute,
+                crops[index],
+                variant,
+                extraction.seed_for(record.lesions[index], variant),
+                extraction,
+            )
+            for index, variant in extraction.work(record)
+            if (index, variant) not in vectors
+        }
+        computed = frozenset(index for index, variant in jobs if variant == "real")
+        for index, variant in list(jobs):
+            lesion = record.lesions[index]
+            try:
+                features = jobs.pop((index, variant)).result()
+            except RunError:
+                raise
+            except Exception as error:  # not cached, so the next run tries again
+                vector = Vector(failure=cause(error), transient=True)
+            else:
+                self._store.cache("lesions", extraction.lesion_key(lesion, variant), features)
+                vector = Vector.of(features)
+            if vector.failure and variant == "real":
+                self._monitor.warn(f"{record.patient_id} {lesion.lesion} is excluded: {vector.failure}")
+            vectors[index, variant] = vector
+        return PatientFeatures(record, {key: vectors[key] for key in extraction.work(record)}, computed)

@@ -1,0 +1,68 @@
+"""What runs on a Dask worker around every job. It imports no Prefect, so workers start quickly."""
+
+import faulthandler
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from distributed import Event, get_worker
+
+from lesionwise.errors import Transient
+from lesionwise.imaging.files import SCRATCH
+
+ATTEMPTS = 3
+
+Result = TypeVar("Result")
+
+
+class WorkerLost(Transient):
+    """The job took its worker down every time that it ran."""
+
+
+class Opaque:
+    """Dask searches arguments for futures, and rebuilds every dataclass and list that it meets. Not this."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def guarded(job: str, seconds: float, function: Callable[..., Result], *arguments: Opaque) -> Result:
+    """Dask blames every job that was queued on a worker when it died, so count the real starts here.
+
+    Each start leaves a mark on the scheduler that only a normal end removes.
+    """
+    marks = [Event(f"{job}/{attempt}") for attempt in range(ATTEMPTS)]
+    unused = next((mark for mark in marks if not mark.is_set()), None)
+    if unused is None:
+        raise WorkerLost(f"it crashed its worker, or ran past the limit of {seconds / 60:g} minutes, {ATTEMPTS} times")
+    unused.set()
+    _use_one_thread()
+    SCRATCH.set(get_worker().local_directory)
+    # Ends the process from a C thread, which works even while a stuck library holds the interpreter.
+    faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
+    try:
+        return function(*(argument.value for argument in arguments))
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+        unused.clear()
+
+
+@cache
+def _use_one_thread() -> None:
+    import SimpleITK as sitk
+    from threadpoolctl import threadpool_limits
+
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+    threadpool_limits(1)
+
+
+def installed_version() -> str:
+    from lesionwise import __version__
+
+    return __version__
+
+
+def unchanged(value: Result) -> Result:
+    return value

@@ -1,0 +1,80 @@
+"""Model fitting fanned out over Dask, with each fold's result cached as it arrives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+import numpy as np
+from pydantic import TypeAdapter
+
+import lesionwise
+from lesionwise.aggregation.folds import Data
+from lesionwise.errors import RunError
+from lesionwise.locations import digest
+from lesionwise.results import versions
+from lesionwise.store import Store
+from lesionwise.tasks.guard import WorkerLost
+from lesionwise.tasks.monitor import Monitor
+from lesionwise.tasks.workers import Workers
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_DESCRIPTIONS = {
+    "score_split": "Scoring held-out patients",
+    "freeze_all": "Fitting final models",
+    "run_trial": "Published protocol",
+}
+
+
+class CachingRunner:
+    def __init__(self, store: Store, workers: Workers, monitor: Monitor) -> None:
+        self._store, self._workers, self._monitor = store, workers, monitor
+
+    def __call__(self, function: Callable[[Data, Job], Result], data: Data, jobs: Sequence[Job], /) -> list[Result]:
+        shape: TypeAdapter[Result] = TypeAdapter(get_type_hints(function)["return"])
+        common = digest(_code_digest(), function.__name__, *_content(data))
+        keys = [digest(common, job) for job in jobs]
+        results = {key: found for key in keys if (found := self._store.cached("fits", key, shape)) is not None}
+        pending = {key: job for key, job in zip(keys, jobs, strict=True) if key not in results}
+        shared = self._workers.share(data) if pending else None
+        running = {key: self._workers.submit(function, shared, job, timed=False) for key, job in pending.items()}
+        for key in self._monitor.track(running, _DESCRIPTIONS[function.__name__], len(running)):
+            try:
+                results[key] = running[key].result()
+            except WorkerLost as error:
+                raise RunError("fitting a model crashed its worker each time, perhaps for lack of memory") from error
+            self._store.cache("fits", key, results[key])
+        return [results[key] for key in keys]
+
+
+def _content(data: Data) -> list[Any]:
+    patients, lesions = data.patients, data.patients.lesions
+    arrays = [
+        *(
+            lesions.values,
+            lesions.features,
+            lesions.lots,
+            patients.ids,
+            patients.counts,
+            patients.rows,
+            patients.batches,
+        ),
+        *(data.outcomes.time, data.outcomes.event, data.shuffled),
+        *(array for named in (lesions.labels, patients.covariates, data.recipe.perturbed) for array in named.values()),
+    ]
+    names = [*lesions.labels, *patients.covariates, *data.recipe.perturbed]
+    parts = [a if a is None else a.tolist() if a.dtype == object else np.ascontiguousarray(a).data for a in arrays]
+    return [replace(data.recipe, perturbed={}), names, *parts]
+
+
+@cache
+def _code_digest() -> str:
+    """Fits are cheap beside extraction, so any change to the code that makes them starts afresh."""
+    root = Path(lesionwise.__file__).parent
+    sources = [
+        path for package in ("aggregation", "checks", "survival") for path in sorted((root / package).glob("*.py"))
+    ]
+    return digest(versions(), *(path.read_bytes() for path in sources))

@@ -1,0 +1,131 @@
+"""A Dask cluster that starts only when there is work, and jobs that outlive its workers."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import ExitStack
+from typing import Any, Generic, Self, TypeVar
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Future, KilledWorker
+from distributed.system import MEMORY_LIMIT
+from prefect_dask import DaskTaskRunner
+
+from lesionwise import __version__
+from lesionwise.errors import RunError, cause
+from lesionwise.tasks.guard import Opaque, WorkerLost, guarded, installed_version, unchanged
+
+Result = TypeVar("Result")
+
+_RESUBMISSIONS = 10
+_WORKER_BYTES = 2 * 2**30
+_WAIT_FOR_WORKERS_SECONDS = 3600  # a batch queue can be slow
+_CONFIG = {
+    # By default a local worker that is slow to restart is dropped for good, and the run hangs.
+    "distributed.deploy.lost-worker-timeout": "1 hour",
+    "distributed.scheduler.worker-ttl": None,  # the guard's time limit does this job
+    "distributed.scheduler.allowed-failures": 1000,  # and so does its count
+    "distributed.admin.large-graph-warning-threshold": "100 GB",
+    "distributed.worker.profile.enabled": False,
+}
+
+
+class Workers(ExitStack):
+    def __init__(
+        self, count: int | None, scheduler: str | None, timeout_seconds: float, log: Callable[[str], None]
+    ) -> None:
+        super().__init__()
+        self._count = count or max(1, min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES))
+        self._scheduler, self.timeout_seconds, self._log = scheduler, timeout_seconds, log
+        self._client: Any = None
+        self._closed, self._lock = False, threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: Any) -> None:
+        with self._lock:
+            self._closed = True
+        super().__exit__(*details)
+
+    @property
+    def client(self) -> Any:
+        with self._lock:
+            if self._closed:
+                raise RunError("the run has stopped")
+            self._client = self._client or self._connect()
+        return self._client
+
+    @property
+    def slots(self) -> int:
+        return max(1, sum(self.client.nthreads().values())) if self._scheduler else self._count
+
+    def submit(self, function: Callable[..., Result], *arguments: Any, timed: bool = True) -> "Job[Result]":
+        return Job(self.client, self.timeout_seconds if timed else 7 * 86400, function, arguments)
+
+    def share(self, value: object) -> Any:
+        """A stand-in for a large argument. Unlike scattered data, it survives the loss of its worker."""
+        return self.client.submit(unchanged, Opaque(value), key=f"shared-{uuid.uuid4().hex}")
+
+    def _connect(self) -> Any:
+        self.enter_context(dask.config.set(_CONFIG))
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        local = {
+            "n_workers": self._count,
+            "threads_per_worker": 1,
+            "memory_limit": 0,  # Dask would pause for good a worker that is reading one large scan
+            "host": "127.0.0.1",
+            "dashboard_address": None,
+            "worker_dashboard_address": None,
+            "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
+            "silence_logs": logging.CRITICAL,
+        }
+        runner = DaskTaskRunner(address=self._scheduler) if self._scheduler else DaskTaskRunner(cluster_kwargs=local)
+        self.enter_context(runner)
+        if not self._scheduler:
+            return runner.client
+        try:
+            if not runner.client.nthreads():
+                self._log(f"Waiting for a worker to join {self._scheduler}")
+                runner.client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS_SECONDS)
+            found = set(runner.client.run(installed_version).values())
+        except Exception as error:  # a connection's errors, or an import's on the worker
+            raise RunError(f"cannot use the Dask cluster at {self._scheduler}: {cause(error)}") from error
+        if found != {__version__}:
+            raise RunError(
+                f"the workers at {self._scheduler} have lesionwise {sorted(found)}, and this is {__version__}"
+            )
+        return runner.client
+
+
+class Job(Generic[Result]):
+    def __init__(
+        self, client: Any, seconds: float, function: Callable[..., Result], arguments: tuple[Any, ...]
+    ) -> None:
+        self._client, self._name = client, f"{function.__name__}-{uuid.uuid4().hex}"
+        self._arguments = (
+            self._name,
+            seconds,
+            function,
+            *(a if isinstance(a, Future) else Opaque(a) for a in arguments),
+        )
+        self._future = self._submit(0)
+
+    def result(self) -> Result:
+        for attempt in range(1, _RESUBMISSIONS + 1):
+            try:
+                return self._future.result()  # type: ignore[no-any-return]
+            except KilledWorker:  # perhaps by a neighbour; the guard knows
+                self._future = self._submit(attempt)
+            except CancelledError as error:
+                raise RunError("the Dask scheduler went away. Finished work is kept; run again to resume.") from error
+        raise WorkerLost("its workers kept dying")
+
+    def _submit(self, attempt: int) -> Any:
+        try:
+            return self._client.submit(guarded, *self._arguments, key=f"{self._name}{attempt}")
+        except Exception as error:  # the client is closed or reconnecting
+            raise RunError(f"cannot reach the Dask scheduler: {cause(error)}") from error
