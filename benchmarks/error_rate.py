@@ -70,7 +70,8 @@ def simulate(effects, seed, *, methods=TESTED, min_lesions=(1, 2, 3), repeats=5)
 
 def main(studies):
     print(
-        "| scenario | studies | with a `beats_volume` (95% interval) | at 50, 100, 150 patients | C covered | difference covered |"
+        "| scenario | studies | with a `beats_volume` (95% interval) | at 50, 100, 150 patients | C covered | "
+        "difference covered |"
     )
     print("| --- | --- | --- | --- | --- | --- |")
     with ProcessPoolExecutor() as pool:

@@ -23,7 +23,7 @@ def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> N
     plan = make_plan(study, store)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # the UI has the log
     print("The study is sound. Starting Prefect...", file=sys.stderr)
-    with prefect_server() as address:
+    with prefect_server(preload="lesionwise.flows.study") as address:
         from lesionwise.flows.study import Cluster, run_planned
 
         print(f"Watch the run at {address}", file=sys.stderr)

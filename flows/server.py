@@ -1,5 +1,6 @@
 """A Prefect server on loopback that lives exactly as long as the command that started it."""
 
+import importlib
 import os
 import socket
 import subprocess
@@ -19,8 +20,11 @@ _SETTLE_SECONDS = 10
 
 
 @contextmanager
-def prefect_server(port: int = 0, *, schedules: bool = False) -> Iterator[str]:
-    """The address of the UI: the user's own server if Prefect is set to one, else a new one."""
+def prefect_server(port: int = 0, *, schedules: bool = False, preload: str = __name__) -> Iterator[str]:
+    """The address of the UI: the user's own server if Prefect is set to one, else a new one.
+
+    The module `preload` is imported while a new one starts, since each takes seconds.
+    """
     from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
     settings = get_current_settings()
@@ -56,6 +60,7 @@ def prefect_server(port: int = 0, *, schedules: bool = False) -> Iterator[str]:
             start_new_session=True,
         )
         try:
+            importlib.import_module(preload)
             _wait_until_healthy(server, address, str(log))
             lock.release()
             with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
@@ -78,7 +83,8 @@ def _require_reachable() -> None:
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise RunError(
-                f"cannot reach the Prefect server at {_without_password(str(client.api_url))} ({type(error).__name__}). "
+                f"cannot reach the Prefect server at {_without_password(str(client.api_url))} "
+                f"({type(error).__name__}). "
                 "Start it, or unset PREFECT_API_URL to have one started for you."
             )
 

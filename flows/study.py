@@ -152,7 +152,8 @@ def _publish(
         else ""
     )
     summary = [
-        f"{patients:,} patients, {lesions:,} lesions{work}; {len(results.exclusions):,} rows in exclusions.csv.",
+        f"{patients:,} patients, {lesions:,} lesions{work}; excluded: {len(results.exclusions):,} (see "
+        "exclusions.csv).",
         *(f"Since the run before: {change}." for change in results.changes),
         *results.notices,
         *(f"{answer.question} {answer.verdict}. {answer.text}" for answer in answers(results)[:1]),

@@ -56,7 +56,8 @@ def predict(file: ModelFile, lesions: pd.DataFrame, *, batch: str | None = None)
     if file.batch:
         if not (batch or file.batch in lesions):
             raise InputError(
-                f"the model harmonises by {file.batch}: give --batch, one of {some(file.model.combat)}, or a `{file.batch}` column"
+                f"the model harmonises by {file.batch}: give --batch, one of {some(file.model.combat)}, or a "
+                f"`{file.batch}` column"
             )
         given = (
             pd.Series(batch, patients.ids)

@@ -15,6 +15,7 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
         desc=description,
         total=total,
         delay=1,
+        smoothing=0.1,
         mininterval=0.2 if sys.stderr.isatty() else 10,
         bar_format="{desc}: {percentage:3.0f}%|{bar:24}| {n}/{total}, {elapsed} so far, {remaining} left",
     )

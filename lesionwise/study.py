@@ -18,7 +18,8 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from lesionwise import limits
 from lesionwise.errors import InputError, some
@@ -94,10 +95,10 @@ class TciaSource(Section):
     tcia: str
     via: Literal["auto", "idc", "nbia"] = "auto"
     patients: Names | None = None
-    limit: int | None = Field(None, ge=1)
+    limit: int | None = Field(default=None, ge=1)
     third_party: bool | Names = False
-    downloads: int = Field(2, ge=1, le=16)
-    timeout_seconds: float = Field(60, gt=0)
+    downloads: int = Field(default=2, ge=1, le=16)
+    timeout_seconds: float = Field(default=60, gt=0)
     nbia_url: Location = "https://nbia.cancerimagingarchive.net/nbia-api/services/v4"
     idc_url: Location = "https://s3.amazonaws.com"
     idc_index: Location | None = None
@@ -229,17 +230,17 @@ class Aggregation(Section):
         AfterValidator(lambda counts: sorted(set(counts))),
         Field(min_length=1),
     ] = [1, 2, 3]
-    repeats: int = Field(5, ge=1, le=100)
+    repeats: int = Field(default=5, ge=1, le=100)
     learner: Learner = "ridge_cox"
     holdout: Holdout | None = None
     published_protocol: bool = False
-    min_icc: float | None = Field(None, gt=0, lt=1)
+    min_icc: float | None = Field(default=None, gt=0, lt=1)
     combat: Literal["site", "manufacturer", "scanner", "kernel", "slice_thickness"] | None = None
 
 
 class Checks(Section):
     negative_control: bool = True
-    perturbations: int = Field(4, ge=0, le=50)
+    perturbations: int = Field(default=4, ge=0, le=50)
 
     @field_validator("perturbations")
     @classmethod
@@ -252,7 +253,7 @@ class Checks(Section):
 class Stability(Section):
     test_retest: str | None = None
     delineation: str | None = None
-    keep: int = Field(100, ge=1)
+    keep: int = Field(default=100, ge=1)
 
 
 class Expression(TableFormat):
@@ -264,7 +265,7 @@ class Expression(TableFormat):
 
 class Signature(Section):
     train: str
-    validation: Names = Field([], alias="validate")
+    validation: Names = Field(default=[], alias="validate")
     features: Annotated[Names, Field(min_length=1)] | None = None
     method: Literal["largest", "smallest", "primary", "lung", "uwa", "vwa", "vwa_top3"] = "largest"
     stability: Stability = Stability()
@@ -273,11 +274,11 @@ class Signature(Section):
 
 class Study(Section):
     name: str
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     synthetic: bool = False
     extraction: str = "geady"
     engine: Engine = "kernels"
-    timeout_minutes: float = Field(20, gt=0, le=10_000)
+    timeout_minutes: float = Field(default=20, gt=0, le=10_000)
     cohorts: dict[str, Cohort] = Field(min_length=1)
     aggregation: Aggregation | None = None
     signature: Signature | None = None

@@ -17,6 +17,7 @@ from lesionwise.imaging.files import OutOfReach
 from lesionwise.locations import seed_from
 from lesionwise.sources.patient import Listing, Patient, require_match
 from lesionwise.store import Store
+from lesionwise.tasks.guard import WorkerLost
 from lesionwise.tasks.monitor import Monitor
 from lesionwise.tasks.workers import Workers
 
@@ -142,6 +143,11 @@ class _CohortExtractor:
                 record, crops = self._read_on_worker(patient, audit)
             audited = bool(record.audits)
             return record, crops
+        except WorkerLost:
+            if not audit:
+                raise
+            with self._downloads:  # it may have been the checked lesion, which must not take its patient along
+                return self._read_on_worker(patient, audit=False)
         finally:
             if audit and not audited:
                 self._audits.release()

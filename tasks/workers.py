@@ -12,7 +12,7 @@ import dask
 from dask.system import CPU_COUNT
 from distributed import Future, KilledWorker
 from distributed.system import MEMORY_LIMIT
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 from lesionwise import __version__
 from lesionwise.errors import RunError, cause

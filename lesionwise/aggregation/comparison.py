@@ -104,7 +104,7 @@ def _final_models(
         imaging_only = [name for name in subgroup.methods if name not in ("clinical", COMBINED)]
         if not too_few(data.outcomes[members]):
             splits.append(Split(replace(subgroup, methods=imaging_only), members.tolist(), []))
-    models, failures = {}, []
+    models, failures = dict[str, CoxModel](), []
     for split, fitted in zip(splits, run(freeze_all, data, splits), strict=True):
         n = split.subgroup.min_lesions
         models |= {

@@ -54,7 +54,7 @@ def perturbed(crop: Crop, rng: np.random.Generator, *, grow: bool) -> Crop:
     # The contour is the level of a blurred mask that encloses the volume wanted.
     depth = moved(ndimage.gaussian_filter(mask.astype(float), 0.6 * crop.spacing.min() / crop.spacing[::-1]))
     change = rng.uniform(0, VOLUME_CHANGE) * (1 if grow else -1)
-    count = min(max(round(np.count_nonzero(mask) * (1 + change)), 1), np.count_nonzero(depth))
+    count = min(max(round(int(np.count_nonzero(mask)) * (1 + change)), 1), int(np.count_nonzero(depth)))
     level = np.partition(depth, -count, axis=None)[-count]
     return Crop(np.round(noisy) if voxels.dtype.kind in "iu" else noisy, (depth >= level) & (depth > 0), crop.spacing)
 

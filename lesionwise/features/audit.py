@@ -1,9 +1,11 @@
 """The standing check of the kernels against PyRadiomics."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
+from lesionwise.arrays import Array
 from lesionwise.errors import Unusable
 from lesionwise.features import kernels, reference
 from lesionwise.features.cropping import Cropper
@@ -14,6 +16,7 @@ from lesionwise.imaging.scan import Lesion
 
 RELATIVE_TOLERANCE = 1e-6
 ABSOLUTE_FLOOR = 1e-9
+_MOST_LEVELS = 400
 _LARGEST_BOX = np.array([12, 32, 32])  # bounds PyRadiomics' time to a second or two
 
 
@@ -22,6 +25,7 @@ def audit_lesion(patient_id: str, lesion: Lesion, cropper: Cropper, parameters: 
     mask = _part_of(lesion.mask)
     try:
         slow = cropper.crop(mask, itk_only=True)
+        parameters = _with_few_levels(parameters, slow.voxels)
         expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters)
     except Unusable:
         return []
@@ -52,6 +56,17 @@ def relative_differences(found: dict[str, float], expected: dict[str, float]) ->
         else 1.0
         for name in expected | found
     }
+
+
+def _with_few_levels(parameters: Parameters, voxels: Array) -> Parameters:
+    """PyRadiomics' time grows as the cube of the grey levels, so for very wide ranges the check widens the bins."""
+    peak = float(np.abs(voxels, dtype=float).max())
+    image_types = {}
+    for name, custom in parameters.image_types.items():
+        settings = parameters.settings_for(name)
+        count = {"binCount": min(settings["binCount"], _MOST_LEVELS)} if settings.get("binCount") else {}
+        image_types[name] = custom | count | {"binWidth": max(settings.get("binWidth", 25), peak / _MOST_LEVELS)}
+    return replace(parameters, image_types=image_types)
 
 
 def _part_of(mask: Mask) -> Mask:

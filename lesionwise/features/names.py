@@ -60,11 +60,13 @@ def canonical(spelling: str) -> str | None:
     return f"{image}_{kind}_{name}{(found['repeat'] or '').replace('.', '_')}"
 
 
-def canonical_columns(spellings: Iterable[str], where: str) -> dict[int, str]:
+def canonical_columns(spellings: list[str], where: str) -> dict[int, str]:
     """The standard name of each feature column, by position."""
     named: dict[str, int] = {}
+    # A bare "Id" is the inverse difference only in the company of its siblings.
+    has_siblings = "idm" in map(str.casefold, spellings)
     for position, spelling in enumerate(spellings):
-        if name := canonical(spelling):
+        if (name := canonical(spelling)) and (has_siblings or spelling.casefold() != "id"):
             if name in named and "_texture_" not in name:
                 raise InputError(f"{where} has two columns for the feature {name}")
             numbered = (f"{name}_{repeat}" if repeat else name for repeat in range(len(named) + 1))

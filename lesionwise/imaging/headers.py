@@ -86,7 +86,7 @@ def _parse(file: File, stream: IO[bytes]) -> Header:
     header = Header(file, "other")
     try:
         with warnings.catch_warnings(action="ignore"):  # pydicom's quote values, which may be names
-            dataset = pydicom.dcmread(stream, stop_before_pixels=True, force=True)  # type: ignore[arg-type]
+            dataset = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
             if dataset.file_meta.get("MediaStorageSOPClassUID") == MediaStorageDirectoryStorage:
                 return header
             header = _identity(header, dataset)
@@ -98,7 +98,7 @@ def _parse(file: File, stream: IO[bytes]) -> Header:
 
 
 def _identity(header: Header, dataset: Dataset) -> Header:
-    prefixes = ("StructureSet", "Series", "Acquisition", "Study")
+    prefixes: tuple[str, ...] = ("StructureSet", "Series", "Acquisition", "Study")
     if dataset.get("Modality") == "SEG":
         prefixes = ("Content", *prefixes)
     prefix = next((prefix for prefix in prefixes if text(dataset, f"{prefix}Date")), "")

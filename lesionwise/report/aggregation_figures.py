@@ -52,7 +52,8 @@ def _forest(
                 markerfacecolor=colour if not filled or row[filled] else "white",
             )
         axis.set_title(
-            f"{subgroup_name(min_lesions)}\n{rows['n_patients'].max():.0f} patients, {rows['n_events'].max():.0f} events"
+            f"{subgroup_name(min_lesions)}\n{rows['n_patients'].max():.0f} patients, {rows['n_events'].max():.0f} "
+            "events"
         )
         axis.set(xlabel=label, yticks=range(len(methods)), yticklabels=methods, ylim=(len(methods) - 0.4, -0.6))
         axis.grid(axis="y", color="#eeeeee")

@@ -72,16 +72,21 @@ def _from_comparison(table: pd.DataFrame, holdout: pd.DataFrame | None) -> list[
     pool = winners if len(winners) else tried
     row = pool.assign(other=pool["method"] != BEST).sort_values(["min_lesions", "other"], kind="stable").iloc[0]
     volume = table[(table["method"] == VOLUME) & (table["min_lesions"] == row["min_lesions"])].iloc[0]
-    gain = f"the C-index is {row['c_index']:.3f} against {row['c_index'] - row['delta_volume']:.3f} for total volume, a difference of {difference(row, 'volume')}."
+    gain = (
+        f"the C-index is {row['c_index']:.3f} against {row['c_index'] - row['delta_volume']:.3f} for total volume, a "
+        f"difference of {difference(row, 'volume')}."
+    )
     if len(winners):
         first: Finding = (
             "Yes",
-            f"Radiomics beats tumour volume in {len(winners)} of {len(tried)} comparisons, after correcting for them all. For {_named(row)}, {gain}",
+            f"Radiomics beats tumour volume in {len(winners)} of {len(tried)} comparisons, after correcting for them "
+            f"all. For {_named(row)}, {gain}",
         )
     else:
         first = (
             "No",
-            f"Radiomics adds nothing to tumour volume that this study can show: none of {len(tried)} comparisons beats it, after correcting for them all. For {_named(row)}, {gain}",
+            f"Radiomics adds nothing to tumour volume that this study can show: none of {len(tried)} comparisons "
+            f"beats it, after correcting for them all. For {_named(row)}, {gain}",
         )
     if holdout is not None:
         own = holdout[(holdout["method"] == row["method"]) & (holdout["min_lesions"] == row["min_lesions"])].iloc[0]

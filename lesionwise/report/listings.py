@@ -42,16 +42,21 @@ def cell(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, int | float | np.number):
-        return f"{value:,.0f}" if value == round(value) or abs(value) >= 100 else f"{value:.3g}".replace("-", "\u2212")
+        return (
+            f"{value:,.0f}"
+            if float(value).is_integer() or abs(float(value)) >= 100
+            else f"{value:.3g}".replace("-", "\u2212")
+        )
     return str(value)
 
 
-def _if_estimated(name: str) -> Column:
-    return lambda row: None if pd.isna(row["c_index"]) or row["method"] == "total_volume" else row[name]
-
-
 def _minus(rival: str) -> Column:
-    return lambda row: difference(row, rival) if f"delta_{rival}" in row and row.get("method") != "total_volume" else ""
+    def text(row: Any) -> str:
+        if f"delta_{rival}" not in row or row.get("method") == "total_volume":
+            return ""
+        return difference(row, rival) + " ★" * (row.get(f"beats_{rival}") is True)
+
+    return text
 
 
 def _cohort(row: Any) -> str:
@@ -64,9 +69,7 @@ _COMPARISON: dict[str, Column] = {
     **_COUNTS,
     "C-index": c_index,
     "Minus volume": _minus("volume"),
-    "Beats volume": _if_estimated("beats_volume"),
     "Minus shuffled": _minus("shuffled"),
-    "Beats shuffled": _if_estimated("beats_shuffled"),
     "Why there is no number": "reason",
 }
 _COLUMNS: dict[str, dict[str, Column]] = {
@@ -98,8 +101,8 @@ _COLUMNS: dict[str, dict[str, Column]] = {
     },
     "signature_accuracy": {
         "Cohort": _cohort,
-        "Log-rank p": "log_rank_p",
-        **{f"AUC at {years} y": f"auc_{years}y" for years in (1, 2, 3, 5)},
+        "Log-rank\u00a0p": "log_rank_p",
+        **{f"AUC, {years}\u00a0y": f"auc_{years}y" for years in (1, 2, 3, 5)},
         "Integrated Brier": "integrated_brier",
         "Brier with no model": "integrated_brier_no_model",
         "Up to year": "brier_up_to_years",

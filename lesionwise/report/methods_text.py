@@ -21,7 +21,9 @@ _REFERENCES = {
 }
 _LEARNERS = {
     "ridge_cox": "a ridge Cox model, with the penalty chosen from 1 to 10,000 by five-fold search",
-    "elastic_net_cox": "an elastic-net Cox model (equal lasso and ridge parts), with the penalty chosen by five-fold search",
+    "elastic_net_cox": (
+        "an elastic-net Cox model (equal lasso and ridge parts), with the penalty chosen by five-fold search"
+    ),
     "random_survival_forest": "a random survival forest of 100 trees",
 }
 
@@ -50,7 +52,10 @@ def _data(results: Results) -> Iterator[str]:
         yield f"Cohort {name} had {len(cohort.clinical):,} patients with {len(cohort.lesions):,} lesions ({origin})."
         if not cohort.spec.has_images:
             count = len(feature_columns(cohort.lesions.columns))
-            yield f"Its {count:,} features came from an existing table ({for_author('software, version and extraction settings')})."
+            yield (
+                f"Its {count:,} features came from an existing table "
+                f"({for_author('software, version and extraction settings')})."
+            )
 
 
 def _extraction(results: Results) -> Iterator[str]:
@@ -60,7 +65,10 @@ def _extraction(results: Results) -> Iterator[str]:
     if not (imaged and (parameters := results.plan.parameters)):
         return
     setting, first = parameters.setting, next(iter(imaged.values()))
-    yield f"Lesions were outlined by {for_author('who, how, and whether blind to outcome')}, and each became a mask on its image's own grid."
+    yield (
+        f"Lesions were outlined by {for_author('who, how, and whether blind to outcome')}, and each became a mask on "
+        "its image's own grid."
+    )
     if setting["normalize"]:
         yield f"Intensities were normalised over each image and scaled by {setting['normalizeScale']}."
     spacing = " \u00d7 ".join(f"{step:g}" if step else "native" for step in setting["resampledPixelSpacing"] or ())
@@ -73,7 +81,10 @@ def _extraction(results: Results) -> Iterator[str]:
         yield f"Masks were resegmented to {setting['resegmentRange']} ({setting.get('resegmentMode', 'absolute')})."
     images = ", ".join(f"{name} ({_binning(parameters.settings_for(name))})" for name in parameters.image_types)
     count = len(feature_columns(first.lesions.columns))
-    yield f"For each lesion {count:,} features were computed ({', '.join(parameters.features)}) on these images: {images}."
+    yield (
+        f"For each lesion {count:,} features were computed ({', '.join(parameters.features)}) on these images: "
+        f"{images}."
+    )
     pyradiomics = f"PyRadiomics (pyradiomics-bhklab {versions()['pyradiomics-bhklab']}; van Griethuysen 2017)"
     checked = sum(len(cohort.extracted.audits) for cohort in imaged.values())
     if first.extracted.engine == "kernels":
@@ -83,10 +94,14 @@ def _extraction(results: Results) -> Iterator[str]:
     else:
         yield f"Values came from {pyradiomics}."
     if any(cohort.extracted.shuffled is not None for cohort in imaged.values()):
-        yield "As a negative control, extraction and modelling were repeated with the voxels shuffled inside each lesion (after Welch 2019)."
+        yield (
+            "As a negative control, extraction and modelling were repeated with the voxels shuffled inside each "
+            "lesion (after Welch 2019)."
+        )
     if any(len(checks.perturbation) for checks in results.checks.values()):
         yield (
-            f"Stability was the ICC(2,1) over {results.plan.study.checks.perturbations} perturbations of each patient's largest lesion "
+            f"Stability was the ICC(2,1) over {results.plan.study.checks.perturbations} perturbations of each "
+            "patient's largest lesion "
             f"(shifts up to {controls.SHIFT_VOXELS} voxel, rotations up to {controls.ROTATION_DEGREES}°, "
             f"volume changes up to {controls.VOLUME_CHANGE:.0%}, and noise at the image's own level)."
         )
@@ -105,21 +120,30 @@ def _aggregation(results: Results) -> Iterator[str]:
         return
     methods = [name for name in TESTED if name in set(table["method"])]
     subgroups = ", ".join(map(str, table["min_lesions"].unique()))
-    yield f"Lesions were combined by {', '.join(methods)} (Geady 2024, with additions), in patients with at least {subgroups} lesions."
-    yield f"Models were evaluated by {FOLDS}-fold cross-validation over patients, repeated {spec.repeats} times and stratified by event and lesion count."
+    yield (
+        f"Lesions were combined by {', '.join(methods)} (Geady 2024, with additions), in patients with at least "
+        f"{subgroups} lesions."
+    )
+    yield (
+        f"Models were evaluated by {FOLDS}-fold cross-validation over patients, repeated {spec.repeats} times and "
+        "stratified by event and lesion count."
+    )
     steps = [f"features with an ICC under {spec.min_icc} were dropped"] * bool(spec.min_icc)
     steps += [f"ComBat was fitted by {spec.combat} (Johnson 2007)"] * bool(spec.combat)
     steps += [
         "missing values were set to the median",
-        f"features with one value in {MOST_COMMON_SHARE:.0%} of patients or an absolute Spearman correlation with volume over {VOLUME_CORRELATION} were dropped",
+        f"features with one value in {MOST_COMMON_SHARE:.0%} of patients or an absolute Spearman correlation with "
+        f"volume over {VOLUME_CORRELATION} were dropped",
         f"{SELECTED_FEATURES} were selected by mRMR and standardised",
     ]
     yield f"Inside each training fold, {', '.join(steps)}, and {_LEARNERS[spec.learner]}, was fitted."
     if BEST in methods:
         yield f"For {BEST}, an inner three-fold cross-validation chose the method."
     yield (
-        "Harrell's C was computed from pairs within folds. Its 95% intervals, and those of paired differences, came from "
-        "the jackknife over patients, widened by √2 for cross-validation. Superiority to total volume was corrected for "
+        "Harrell's C was computed from pairs within folds. Its 95% intervals, and those of paired differences, came "
+        "from "
+        "the jackknife over patients, widened by √2 for cross-validation. Superiority to total volume was corrected "
+        "for "
         "all methods and subgroups by the maximum statistic."
     )
     if spec.holdout:
@@ -130,7 +154,10 @@ def _signature(results: Results) -> Iterator[str]:
     if not (results.signature and (model := results.signature.model) and (spec := results.plan.study.signature)):
         return
     features = ", ".join(term.name for term in model.terms)
-    yield f"A signature of {features} (after Aerts 2014; lesions combined by {model.method}) was fitted to {spec.train} by unpenalised Cox regression."
+    yield (
+        f"A signature of {features} (after Aerts 2014; lesions combined by {model.method}) was fitted to {spec.train} "
+        "by unpenalised Cox regression."
+    )
     yield results.signature.selection
     yield (
         f"It was then frozen and scored in {', '.join(spec.validation)}, with jackknife intervals."
@@ -138,7 +165,10 @@ def _signature(results: Results) -> Iterator[str]:
         else "It was not validated."
     )
     if "gene_sets" in results.signature.tables:
-        yield f"Gene sets were tested by pre-ranked GSEA (Subramanian 2005; gseapy {versions()['gseapy']}) on each feature's Spearman correlation with expression."
+        yield (
+            f"Gene sets were tested by pre-ranked GSEA (Subramanian 2005; gseapy {versions()['gseapy']}) on each "
+            "feature's Spearman correlation with expression."
+        )
 
 
 def checklist(results: Results) -> list[tuple[str, str]]:
@@ -175,7 +205,8 @@ def checklist(results: Results) -> list[tuple[str, str]]:
         ("Preprocessing and features", "See the paragraph above; provenance.json has every setting"),
         (
             "Missing data",
-            "Patients without an outcome were excluded. In cross-validation, missing predictors took the training median",
+            "Patients without an outcome were excluded. In cross-validation, missing predictors took the training "
+            "median",
         ),
         (
             "Validation",

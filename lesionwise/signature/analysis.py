@@ -116,7 +116,7 @@ def _choose_features(
     features = best_of_each_group(training, candidates)
     if not features:
         raise FitError("no candidate feature varies among the training patients")
-    absent = [group for group in GROUPS if group not in map(group_of, features)]
+    absent = [group for group in GROUPS if group not in set(map(group_of, features))]
     result.selection = f"The best feature of each group was chosen from {pool}."
     result.selection += f" None of them is in the group {' or '.join(absent)}." if absent else ""
     return features

@@ -54,7 +54,8 @@ def read_genes(spec: Expression, patients: Sequence[str]) -> Genes:
     if not sets:
         raise InputError(
             f"no gene set in {spec.gene_sets} has {SET_SIZES[0]} to {SET_SIZES[1]} of the genes in {spec.table}. "
-            f"The table has names like {some(sorted(measured), 3)}; the sets have {some(sorted(next(iter(listed.values()), ())), 3)}"
+            f"The table has names like {some(sorted(measured), 3)}; the sets have "
+            f"{some(sorted(next(iter(listed.values()), ())), 3)}"
         )
     return Genes(expression, sets, digest(table.sha256, text))
 
@@ -74,7 +75,7 @@ def _by_patient(table: Table, patients: Sequence[str]) -> pd.DataFrame:
 
 
 def enrichment(features: pd.DataFrame, genes: Genes, seed: int) -> pd.DataFrame:
-    """For each column of `features`, genes are ranked by signed Spearman correlation, as their p-values would rank them."""
+    """For each feature, genes are ranked by Spearman correlation, which is the order of their signed p-values."""
     import gseapy
 
     features = features.loc[features.index.intersection(genes.expression.index)].dropna()

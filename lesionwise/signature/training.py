@@ -72,7 +72,7 @@ def fit_signature(patients: Patients, outcomes: Outcomes, method: str, features:
 
 def fit_and_apply(training: Floats, outcomes: Outcomes, others: list[Floats]) -> list[Floats]:
     """Risks in other cohorts from a small Cox model of these columns. NaN where a column is missing."""
-    whole = ~np.isnan(training).any(axis=1)
+    whole = np.asarray(~np.isnan(training).any(axis=1))
     varying = np.ptp(training[whole], axis=0) > 0 if whole.any() else np.ones(training.shape[1], bool)
     weights = np.zeros(training.shape[1])
     weights[varying] = fit_cox(training[whole][:, varying], outcomes[whole], 0)

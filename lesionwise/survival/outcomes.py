@@ -29,7 +29,7 @@ class Outcomes:
 
     def structured(self) -> Array:
         """In the form that scikit-survival takes."""
-        return np.rec.fromarrays([self.event, self.time], names=["event", "time"]).view(np.ndarray)
+        return np.array(list(zip(self.event, self.time, strict=True)), [("event", bool), ("time", float)])
 
 
 def stratified_folds(folds: int, seed: int, *strata: Array) -> Ints:

@@ -52,7 +52,7 @@ class _Filter(Step, ABC):
 
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
         width = len(rows.names)
-        free = self._keep(rows, outcomes) if width > rows.forced else []
+        free = self._keep(rows, outcomes) if width > rows.forced else np.arange(0)
         self.columns_ = np.array([*free, *range(width - rows.forced, width)], np.int64)
         if not len(self.columns_):
             raise FitError("no feature is left after filtering")
@@ -97,7 +97,7 @@ class MinimumRedundancyMaximumRelevance(_Filter):
         unit /= np.sqrt(np.sum(unit**2, axis=0))
         chosen: list[int] = []
         redundancy, score = np.zeros(len(relevance)), relevance.copy()
-        for _ in range(min(self.count, np.count_nonzero(relevance))):
+        for _ in range(min(self.count, int(np.count_nonzero(relevance)))):
             score[chosen] = -np.inf
             chosen.append(int(score.argmax()))
             redundancy += np.maximum(np.abs(unit[:, chosen[-1]] @ unit), _REDUNDANCY_FLOOR)
@@ -178,7 +178,8 @@ def _share_of_most_common(values: Floats) -> Floats:
     for row in range(count):
         for k in range(width):
             matches[k] += abs(values[row, k] - leader[k]) <= 1e-8 * abs(leader[k])
-    return matches / count
+    matches /= count
+    return matches
 
 
 @compiled

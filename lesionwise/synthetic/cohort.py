@@ -59,7 +59,7 @@ def write_cohort(
         patient_id = f"SYN-{number + 1:03}"
         rng = np.random.default_rng([seed, number])
         grain = rng.uniform(0, 1)
-        image, masks = make_scan(rng, rng.integers(1, 6), grain)
+        image, masks = make_scan(rng, int(rng.integers(1, 6)), grain)
         maker, kernel = _SCANNERS[number // 2 % 2]
         slices = dicom.ct_series(
             patient_id, image, Manufacturer=maker, ManufacturerModelName="Phantom", ConvolutionKernel=kernel

@@ -26,7 +26,7 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
         *spec.covariates,
         *spec.stage,
         *spec.subgroups,
-        *filter(None, [spec.site, holdout and holdout.column]),
+        *filter(None, [spec.site, holdout.column if holdout else None]),
     ]
     table = read_table(spec.table, [spec.patient, *follow_up, spec.event, *others], spec)
     frame = pd.DataFrame({"time": _days(table, spec), "event": _events(table, spec)})

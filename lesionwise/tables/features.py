@@ -14,7 +14,9 @@ from lesionwise.tables.values import numbers
 def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame, list[Exclusion], Table]:
     """One row a lesion: patient_id, lesion, roi, then the features under their standard names."""
     table = read_table(source.features, [name for name in (source.patient, source.lesion) if name], source)
-    names = canonical_columns(table.header, table.location)
+    key_columns = [table.position(name) for name in (source.patient, source.lesion) if name]
+    titles = ["" if position in key_columns else title for position, title in enumerate(table.header)]
+    names = canonical_columns(titles, table.location)
     if not names:
         raise InputError(f"{table.location} has no column with a PyRadiomics name: {some(table.header, 12)}")
     volume = volume_column(names.values(), table.location)

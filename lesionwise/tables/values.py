@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ def numbers(table: Table, positions: Sequence[int]) -> Floats:
             table.refuse(table.header[position], rows, problem)
 
     refuse(~(point | comma), "not a number (list any mark for a missing value under `missing_values`)")
-    mark = table.format.decimal
+    mark: str | None = table.format.decimal
     if mark:
         refuse(~(point if mark == "." else comma), f"not a number with the decimal mark {mark!r}")
     elif doubtful.any() and not (mark := _decimal_mark(table, text, point, comma, doubtful)):
@@ -80,9 +81,7 @@ def days_between(table: Table, start: str, end: str, order: str | None) -> pd.Se
     if all(column.dropna().str.fullmatch(r"\d{5}").all() for column in columns.values()):
         return columns[end].astype(float) - columns[start].astype(float)  # a spreadsheet's day numbers
     readings = {
-        option: {
-            name: column.map(lambda text: _date(text, option), na_action="ignore") for name, column in columns.items()
-        }
+        option: {name: column.map(partial(_date, order=option), na_action="ignore") for name, column in columns.items()}
         for option in ([order] if order else ["dmy", "mdy"])
     }
     failures = {

@@ -33,7 +33,7 @@ def derive(
     elif image_type in _POINTWISE:
         peak = np.abs(np.array([voxels.min(), voxels.max()], float)).max()
         with np.errstate(all="ignore"):  # an image of zeros has no answer, and is refused for that
-            values = _POINTWISE[image_type](voxels[region.box][region.inside].astype(float), peak)  # type: ignore[no-untyped-call]
+            values = _POINTWISE[image_type](voxels[region.box][region.inside].astype(float), peak)
         yield image_type.lower(), values
     elif image_type == "Wavelet" and one_level and voxels.dtype != np.float32:
         yield from _wavelet(voxels, region, settings.get("wavelet", "coif1"))

@@ -54,10 +54,10 @@ def _rank(values: Floats, bounds: Floats, indices: Array, size: int) -> tuple[Ar
         counts[level] += 1
     greys, tallies = np.zeros(len(counts) + 1, np.int64), np.zeros(len(counts) + 1, np.int64)
     rank_of, used = np.zeros(len(counts), np.uint16), 0
-    for level in range(len(counts)):
-        if counts[level]:
+    for grey in range(len(counts)):
+        if counts[grey]:
             used += 1
-            rank_of[level], greys[used], tallies[used] = used, level, counts[level]
+            rank_of[grey], greys[used], tallies[used] = used, grey, counts[grey]
     ranks = np.zeros(size, np.uint16)
     for k in range(len(values)):
         ranks[indices[k]] = rank_of[levels[k]]

@@ -31,7 +31,9 @@ _GLRLM = emphasis.names("ShortRun", "LongRun", "RunLength", "Run", "Run")
 
 def features(levels: Levels, region: Region) -> dict[str, dict[str, float]]:
     longest = max(region.inside.shape)
-    glcm, glrlm = _averaged(levels.ranks, levels.greys, region.indices, region.offsets, region.has_lines, longest)
+    glcm, glrlm = _averaged(
+        levels.ranks, levels.greys, levels.counts, region.indices, region.offsets, region.has_lines, longest
+    )
     return {
         "glcm": dict(zip(_GLCM, glcm.tolist(), strict=True)),
         "glrlm": dict(zip(_GLRLM, glrlm.tolist(), strict=True)),
@@ -40,18 +42,19 @@ def features(levels: Levels, region: Region) -> dict[str, dict[str, float]]:
 
 @compiled
 def _averaged(
-    ranks: Array, greys: Ints, indices: Array, offsets: Array, has_lines: Bools, longest: int
+    ranks: Array, greys: Ints, counts: Ints, indices: Array, offsets: Array, has_lines: Bools, longest: int
 ) -> tuple[Floats, Floats]:
     """Means over the directions that have any pair, or for runs any line with two voxels."""
     count = len(greys)
-    table, lengths = np.empty((count, count + longest + 1), np.uint32), np.zeros(len(ranks), np.uint32)
+    table, lengths = np.empty((count, count + longest + 1), np.int32), np.zeros(len(ranks), np.uint32)
+    cells = np.empty(len(ranks), np.uint32)
     glcm, glrlm = np.zeros(_GLCM_COUNT), np.zeros(16)
     paired = lined = 0
     for direction in range(len(offsets)):
         if not has_lines[direction]:
             continue
-        _tally(ranks, indices, offsets[direction], lengths, table)
-        runs = _runs(table)
+        _tally(ranks, indices, offsets[direction], lengths, cells, table)
+        runs = _runs(table, counts)
         _add(glrlm, statistics(runs, greys, np.arange(1, runs.shape[1] + 1)))
         lined += 1
         paired += _add_co_occurrence(table, greys, glcm)
@@ -65,27 +68,32 @@ def _add(totals: Floats, values: Floats) -> None:
 
 
 @compiled
-def _tally(ranks: Array, indices: Array, offset: int, lengths: Array, table: Array) -> None:
+def _tally(ranks: Array, indices: Array, offset: int, lengths: Array, cells: Array, table: Array) -> None:
     """One count for each voxel serves both matrices.
 
-    Its row is the voxel's rank. Its column is the rank of the voxel behind or, if those are equal,
-    lies past the ranks by the length of the run so far, less one.
+    Its row is the higher of the ranks of the voxel and the one behind. Its column is the lower or,
+    if they are equal, lies past the ranks by the length of the run so far, less one.
     """
     flat, width, levels = table.ravel(), np.uint32(table.shape[1]), np.uint32(table.shape[0])
     flat[:] = 0
-    for k in range(len(indices)):
-        here = indices[k]
-        behind = np.uint32(here - offset)
-        rank, other = np.uint32(ranks[here]), np.uint32(ranks[behind])
-        # Arithmetic in place of a branch, which the processor could not predict.
-        same = np.uint32(-np.int32(rank == other))
-        length = np.uint32((lengths[behind] + np.uint32(1)) & same)
-        lengths[here] = length
-        flat[np.uint32(rank * width + (other & ~same) + (levels & same) + length)] += np.uint32(1)
+    first, last, step = np.int64(indices[0]), np.int64(indices[-1]) + 1, np.int64(offset)
+    # Within a stretch no longer than the offset no voxel waits on another, so the loop runs in SIMD.
+    stretch = step if step > 1 else last - first
+    for start in range(first, last, stretch):
+        own, behind = ranks[start : min(start + stretch, last)], ranks[start - step :]
+        own_lengths, lengths_behind, own_cells = lengths[start:], lengths[start - step :], cells[start:]
+        for k in range(len(own)):
+            rank, other = np.uint32(own[k]), np.uint32(behind[k])
+            same = np.uint32(-np.int32(rank == other))  # all ones or all zeros, in place of a branch
+            length = np.uint32((lengths_behind[k] + np.uint32(1)) & same)
+            own_lengths[k] = length
+            own_cells[k] = np.uint32(max(rank, other) * width + (min(rank, other) & ~same) + (levels & same) + length)
+    for here in indices:
+        flat[cells[here]] += 1
 
 
 @compiled
-def _runs(table: Array) -> Ints:
+def _runs(table: Array, counts: Ints) -> Ints:
     """Runs by rank and length. A run of length n has one voxel at each position up to n.
 
     Also puts the pairs of equal ranks on the table's diagonal.
@@ -96,14 +104,14 @@ def _runs(table: Array) -> Ints:
             longest += 1
     runs = np.zeros((levels, longest), np.int64)
     for rank in range(1, levels):
-        reaching = equal = 0
-        for other in range(levels):
-            reaching += np.int64(table[rank, other])
+        equal = 0
         for length in range(1, longest + 1):
-            further = np.int64(table[rank, levels + length])
+            equal += table[rank, levels + length]
+        reaching = counts[rank] - equal
+        for length in range(1, longest + 1):
+            further = table[rank, levels + length]
             runs[rank, length - 1] = reaching - further
             reaching = further
-            equal += further
         table[rank, rank] = equal
     return runs
 
@@ -122,7 +130,9 @@ def _add_co_occurrence(table: Array, greys: Ints, totals: Floats) -> int:
     for rank in range(1, len(greys)):
         grey, own = greys[rank], 0
         for other in range(1, rank):
-            cell = np.int64(table[rank, other]) + np.int64(table[other, rank])
+            cell = table[rank, other]
+            if not cell:
+                continue
             own += cell
             marginal[np.uint64(other)] += cell
             by_sum[np.uint64(grey + greys[other])] += 2 * cell
@@ -130,7 +140,7 @@ def _add_co_occurrence(table: Array, greys: Ints, totals: Floats) -> int:
             energy += 2.0 * cell * cell
             logs += 2 * count_log_count(cell)
             most = max(most, cell)
-        cell = 2 * np.int64(table[rank, rank])
+        cell = 2 * table[rank, rank]
         marginal[rank] += own + cell
         by_sum[2 * grey] += cell
         by_difference[0] += cell
@@ -155,10 +165,11 @@ def _add_co_occurrence(table: Array, greys: Ints, totals: Floats) -> int:
             inverse_variance += share / difference**2 if difference else 0.0
     joint_entropy = np.log2(total) - logs / total
     imc1, imc2 = _information(table, marginal, total, joint_entropy)
+    correlation = covariance / (variance + EPSILON) if variance else 1.0
     values = (
-        covariance + mean_sum**2 / 4, mean_sum / 2, mean_sum, variance, covariance / (variance + EPSILON) if variance else 1.0,
-        tendency, shade, prominence, _entropy(by_sum, total), contrast, mean_difference, difference_variance,
-        _entropy(by_difference, total), inverse, inverse_moment, normalised, normalised_moment, inverse_variance,
+        covariance + mean_sum**2 / 4, mean_sum / 2, mean_sum, variance, correlation, tendency, shade, prominence,
+        _entropy(by_sum, total), contrast, mean_difference, difference_variance, _entropy(by_difference, total),
+        inverse, inverse_moment, normalised, normalised_moment, inverse_variance,
         energy / total / total, joint_entropy, most / total, imc1, imc2,
     )  # fmt: skip
     for place, value in enumerate(values):
@@ -204,7 +215,8 @@ def _information(table: Array, marginal: Ints, total: int, joint_entropy: float)
         share = marginal[rank] / total
         entropy -= share * np.log2(share + EPSILON)
         for other in range(1, len(marginal)):
-            seen, expected = (float(table[rank, other]) + table[other, rank]) / total, share * marginal[other] / total
+            seen = table[max(rank, other), min(rank, other)] * (1 + (rank == other)) / total
+            expected = share * marginal[other] / total
             joint -= seen * np.log2(seen + EPSILON)
             crossed -= seen * np.log2(expected + EPSILON)
             independent -= expected * np.log2(expected + EPSILON)

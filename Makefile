@@ -1,0 +1,35 @@
+# Needs only Python 3.11+, pip, git, make and a C compiler. Everything goes into .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+
+.PHONY: demo test lint install lock
+
+demo: install
+	$(BIN)/lesionwise demo
+
+test: install
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# mypy and import-linter do not follow the package-dir mapping, so they read the unpacked wheel.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build
+	$(BIN)/python -m build --wheel --no-isolation --outdir build/wheel . > /dev/null
+	$(BIN)/python -m zipfile -e build/wheel/*.whl build/unpacked
+	cd build/unpacked && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p lesionwise
+	cd build/unpacked && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	rm -rf build
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml requirements.lock
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements.lock --editable '.[dev]'
+	touch $@
+
+lock: install
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --extra dev pyproject.toml -o requirements.lock

@@ -1,0 +1,72 @@
+"""Small synthetic scans, and reading them back."""
+
+import numpy as np
+
+from lesionwise.errors import Exclusion
+from lesionwise.imaging.geometry import Grid, Image, Mask
+from lesionwise.sources.folder import list_folder
+from lesionwise.study import RoiRules
+from lesionwise.synthetic import dicom
+from lesionwise.synthetic.cohort import save
+
+# Unequal in every way, so that no swap of axes can hide.
+GRID = Grid((24, 20, 10), np.array([0.8, 1.25, 3.0]), np.array([-10.0, 5.0, 100.0]), np.eye(3))
+
+
+def image(grid=GRID, seed=0):
+    return Image(np.random.default_rng(seed).integers(-200, 300, grid.shape).astype(np.int16), grid)
+
+
+def box(z=(3, 6), y=(4, 9), x=(5, 12), grid=GRID):
+    mask = np.zeros(grid.shape, bool)
+    mask[slice(*z), slice(*y), slice(*x)] = True
+    return mask
+
+
+def ct(patient="P1", series="CT", grid=GRID, seed=0, **attributes):
+    return dicom.ct_series(patient, image(grid, seed), series, **attributes)
+
+
+def structures(slices, rois=None, series="RS", grid=GRID, **attributes):
+    rois = rois.items() if isinstance(rois, dict) else rois or [("GTV", box(grid=grid))]
+    return dicom.rtstruct(slices, [(name, dicom.outline(mask, grid)) for name, mask in rois], series, **attributes)
+
+
+def write_patient(folder, patient, rois=None, seed=0):
+    slices = ct(patient, seed=seed)
+    save([*slices, structures(slices, rois)], folder / patient)
+
+
+def polygon(corners, z, grid=GRID):
+    """From x, y pixel indices to patient space."""
+    return grid.to_points(np.array([(x, y, z) for x, y in corners], float))
+
+
+def whole(mask: Mask, grid=GRID):
+    voxels = np.zeros(grid.shape, bool)
+    voxels[mask.box] = mask.voxels
+    return voxels
+
+
+class Read:
+    """Everything that a folder gives."""
+
+    def __init__(self, folder, datasets=(), **rules):
+        save(datasets, folder)
+        rules = RoiRules(**rules)
+        listing = list_folder(str(folder), rules)
+        found = [item for patient in listing.patients for item in patient.read(rules, set())]
+        self.exclusions = listing.exclusions + [item for item in found if isinstance(item, Exclusion)]
+        self.scans = [item for item in found if not isinstance(item, Exclusion)]
+        self.lesions = {lesion.name: lesion for scan in self.scans for lesion in scan.lesions}
+        self.masks = {
+            lesion.name: whole(lesion.mask, scan.image.grid) for scan in self.scans for lesion in scan.lesions
+        }
+
+    @property
+    def reason(self):
+        (only,) = self.exclusions
+        return only.reason
+
+    def notes(self, name="GTV"):
+        return "; ".join(self.lesions[name].notes)

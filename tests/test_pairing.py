@@ -1,0 +1,133 @@
+"""Which image a mask belongs to, and which of several to use."""
+
+import numpy as np
+import pytest
+from pydicom import uid
+
+from lesionwise.errors import InputError
+from lesionwise.sources.inspection import inspect_folder
+from lesionwise.synthetic import dicom
+from lesionwise.synthetic.cohort import save
+from tests.phantoms import Read, box, ct, structures, write_patient
+
+
+def contours(dataset):
+    return [contour for roi in dataset.ROIContourSequence for contour in roi.ContourSequence]
+
+
+def refer_to(contour, dataset):
+    contour.ContourImageSequence = [dicom.item(ReferencedSOPInstanceUID=dataset.SOPInstanceUID)]
+
+
+def test_stale_slice_references_are_placed_by_position(tmp_path):
+    slices = ct()
+    masks = structures(slices)
+    for contour in contours(masks):
+        refer_to(contour, ct(series="gone")[0])
+    found = Read(tmp_path, [*slices, masks])
+    np.testing.assert_array_equal(found.masks["GTV"], box())
+    assert "stale" in found.notes()
+
+
+def test_without_references_the_frame_of_reference_decides(tmp_path):
+    slices = ct()
+    masks = structures(slices)
+    del masks.ReferencedFrameOfReferenceSequence
+    found = Read(tmp_path, [*slices, *ct(series="other"), masks])
+    assert found.scans[0].series_uid == slices[0].SeriesInstanceUID
+    twin = ct(series="twin", FrameOfReferenceUID=slices[0].FrameOfReferenceUID)
+    assert "several series" in Read(tmp_path, twin).reason
+
+
+def test_a_mask_is_never_put_on_an_unrelated_series(tmp_path):
+    assert "is missing" in Read(tmp_path, [*ct(series="other"), structures(ct())]).reason
+
+
+def test_a_pet_does_not_stand_in_for_its_missing_ct(tmp_path):
+    slices = ct()
+    frame = slices[0].FrameOfReferenceUID
+    pet = ct(
+        series="PET", Modality="PT", SOPClassUID=uid.PositronEmissionTomographyImageStorage, FrameOfReferenceUID=frame
+    )
+    assert "is missing" in Read(tmp_path, [*pet, structures(slices)]).reason
+
+
+def test_each_roi_finds_its_own_series(tmp_path):
+    first, second = ct(series="one"), ct(series="two")
+    masks = structures(first, {"A": box(), "B": box()})
+    study = masks.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence[0]
+    study.RTReferencedSeriesSequence.append(dicom.item(SeriesInstanceUID=second[0].SeriesInstanceUID))
+    for contour in masks.ROIContourSequence[1].ContourSequence:
+        refer_to(contour, second[4])
+    save([*first, *second, masks], tmp_path)
+    assert Read(tmp_path, rois="A").scans[0].series_uid == first[0].SeriesInstanceUID
+    assert Read(tmp_path, rois="B").scans[0].series_uid == second[0].SeriesInstanceUID
+    assert "ambiguous" in Read(tmp_path).reason
+
+
+def test_patterns_match_whole_names_ignoring_case(tmp_path):
+    write_patient(tmp_path, "P1", {"gtv-1": box(), "GTV-10": box(z=(7, 9)), "preGTV-1": box(z=(0, 2))})
+    write_patient(tmp_path, "P2", {"Lung": box()})
+    found = Read(tmp_path, rois="GTV-1")
+    assert list(found.lesions) == ["gtv-1"]
+    assert "the names are 'Lung'" in found.reason
+    with pytest.raises(InputError, match="Names found: 'GTV-10', 'Lung', 'gtv-1', 'preGTV-1'"):
+        Read(tmp_path, rois="GTV")
+
+
+def test_a_tumour_in_both_rtstruct_and_seg_counts_once(tmp_path):
+    slices = ct()
+    segmentation = dicom.seg(slices, [("Neoplasm", box(x=(5, 13))), ("Node", box(z=(8, 10)))])
+    segmentation.SegmentSequence[0].SegmentDescription = "GTV"
+    save([*slices, structures(slices), segmentation], tmp_path)
+    found = Read(tmp_path, rois="GTV|Node")
+    assert {name: mask.sum() for name, mask in found.masks.items()} == {"GTV": 105, "Node": 70}
+    assert "counted once" in found.notes()
+    assert Read(tmp_path, rois="GTV", select={"mask_type": "seg"}).masks["GTV"].sum() == 120
+
+
+def test_an_rtstruct_and_seg_that_disagree_are_ambiguous(tmp_path):
+    slices = ct()
+    found = Read(tmp_path, [*slices, structures(slices), dicom.seg(slices, [("GTV", box(x=(11, 20)))])])
+    assert "select.mask_type" in found.reason
+
+
+@pytest.mark.parametrize(
+    ("select", "chosen"),
+    [({"date": "first"}, "A"), ({"date": "last"}, "B"), ({"modality": "MR"}, "B"), ({"description": "plan.*"}, "A")],
+)
+def test_scans_from_two_dates_never_mix(tmp_path, select, chosen):
+    early, late = ct(series="Planning"), ct(series="Follow-up", Modality="MR", SeriesDate="20210304")
+    found = Read(tmp_path, [*early, *late, structures(early, {"A": box()}), structures(late, {"B": box()}, "RS2")])
+    assert "select.modality or select.date or select.description" in found.reason
+    assert "2021" not in found.reason.split("(")[0] + found.reason.split(")")[1]
+    assert not found.lesions
+    assert list(Read(tmp_path, select=select).lesions) == [chosen]
+
+
+@pytest.mark.parametrize(
+    ("select", "chosen"),
+    [({"mask_sets": "last"}, ["B"]), ({"mask_description": "draft"}, ["A"]), ({"mask_sets": "all"}, ["A", "B"])],
+)
+def test_several_mask_sets(tmp_path, select, chosen):
+    slices = ct()
+    final = structures(slices, {"B": box(z=(7, 9))}, "final", StructureSetDate="20200202")
+    assert "select.mask_sets" in Read(tmp_path, [*slices, structures(slices, {"A": box()}, "draft"), final]).reason
+    assert sorted(Read(tmp_path, select=select).lesions) == chosen
+
+
+def test_inspect_counts_names_and_shows_problems(tmp_path):
+    write_patient(tmp_path, "P1", {"GTV": box(), "Lung\x1b[2J": box(z=(7, 9))})
+    slices = ct("P2")
+    save([*slices[:5], *slices[6:], structures(slices), *ct("P3")], tmp_path / "flat")
+    (tmp_path / "empty.dcm").touch()
+    text = inspect_folder(str(tmp_path))
+    for expected in (
+        "       2       2  GTV",
+        "missing slices",
+        "P3: no RTSTRUCT or SEG",
+        "empty.dcm",
+        "3 patients, 5 series",
+    ):
+        assert expected in text
+    assert "\x1b" not in text
