@@ -1,6 +1,6 @@
 """How often `beats_volume` is wrong, how often it finds a real effect, and how often intervals cover the truth.
 
-python -m benchmarks.error_rate [STUDIES]
+python -m benchmarks.error_rate [SCENARIO ...]
 """
 
 import sys
@@ -28,6 +28,8 @@ SCENARIOS = {
     "nothing predicts": {},
     "only volume predicts": {"volume_effect": 0.5},
     "texture planted": {"volume_effect": 0.3, "texture_effect": 1.0},
+    "strong texture planted": {"texture_effect": 1.5},
+    "nothing predicts, 1,218 features": {"features": 1217},
 }
 LABELS = {"primary": "T1"}
 
@@ -68,15 +70,16 @@ def simulate(effects, seed, *, methods=TESTED, min_lesions=(1, 2, 3), repeats=5)
     )
 
 
-def main(studies):
+def main(names):
     print(
         "| scenario | studies | with a `beats_volume` (95% interval) | at 50, 100, 150 patients | C covered | "
         "difference covered |"
     )
     print("| --- | --- | --- | --- | --- | --- |")
     with ProcessPoolExecutor() as pool:
-        for name, effects in SCENARIOS.items():
-            count = studies // 2 if "texture_effect" in effects else studies
+        for name in names:
+            effects = SCENARIOS[name]
+            count = 100 if effects.keys() & {"texture_effect", "features"} else 200
             rows = pd.concat(pool.map(partial(simulate, effects), range(count)))
             found = rows.groupby(["size", "study"])["beats_volume"].any()
             low, high = binomtest(int(found.sum()), count).proportion_ci()
@@ -90,4 +93,4 @@ def main(studies):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 200)
+    main(sys.argv[1:] or SCENARIOS)

@@ -6,6 +6,7 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from tests import services
+from tests.archives import Nbia
 from tests.command import Command
 from tests.paths import SHARED
 
@@ -82,3 +83,10 @@ def lesionwise(prefect_api):
 def s3(_isolated):
     with services.moto() as endpoint:
         yield endpoint
+
+
+@pytest.fixture
+def nbia():
+    server = Nbia()
+    yield server
+    server.close()

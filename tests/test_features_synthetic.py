@@ -114,7 +114,11 @@ def test_very_wide_intensity_ranges(width):
         },
         {"setting": {"resegmentRange": [100], "minimumROISize": 3}},
         {"setting": {"resegmentRange": [-100, 200], "resegmentShape": True, "binWidth": 7.5}},
-        {"setting": {"force2D": True, "weightingNorm": "euclidean"}, "imageType": {"Wavelet": {}}, "featureClass": {"shape": [], "firstorder": [], "glcm": [], "gldm": []}},
+        {
+            "setting": {"force2D": True, "weightingNorm": "euclidean"},
+            "imageType": {"Wavelet": {}},
+            "featureClass": {"shape": [], "firstorder": [], "glcm": [], "gldm": []},
+        },
         {"setting": {"distances": [1, 2], "symmetricalGLCM": False}},
         {
             "setting": {"preCrop": True, "padDistance": 2},

@@ -239,9 +239,7 @@ def features(folder, text, rois=".*", lesion="roi"):
 
 
 def test_a_feature_table_keeps_only_features_and_accounts_for_every_row(tmp_path):
-    text = (
-        "Id,id,roi,diagnostics_Mask-original_VoxelNum,MeshVolume,Mean\n0,P1,GTV,5,1.5,2\n1,p1,GTVn,5,,\n2,P2,Lung,9,3,4\n"
-    )
+    text = "Id,id,roi,diagnostics_Mean,MeshVolume,Mean\n0,P1,GTV,5,1.5,2\n1,p1,GTVn,5,,\n2,P2,Lung,9,3,4\n"
     lesions, exclusions, _ = features(tmp_path, text, "GTV.*")
     assert lesions.to_dict("records") == [
         {

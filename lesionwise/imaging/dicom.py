@@ -13,19 +13,26 @@ from lesionwise.errors import Unusable
 from lesionwise.imaging.geometry import Plane, check_voxel_count
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_ITEM_GROUP = 0xFFFE
 
 
 def parse(content: bytes) -> Dataset:
     """A whole file. pydicom accepts one that stops short, which would silently lose contours."""
     dataset = pydicom.dcmread(io.BytesIO(content), force=True)
-    for element in dataset.elements():
-        declared = isinstance(element, RawDataElement) and element.length != _UNDEFINED_LENGTH
-        if declared and len(element.value or b"") < element.length:  # type: ignore[union-attr]
-            raise Unusable("a file is truncated")
+    if not is_whole(dataset):
+        raise Unusable("a file is truncated")
     if "TransferSyntaxUID" not in dataset.file_meta:  # old files without a preamble
         implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
     return dataset
+
+
+def is_whole(dataset: Dataset) -> bool:
+    """Whether each attribute not yet parsed is as long as it says, and no sequence item has run into the next."""
+    if any(tag.group == _ITEM_GROUP for tag in dataset.keys()):  # noqa: SIM118 (iterating would parse them)
+        return False
+    raw = (element for element in dataset.elements() if isinstance(element, RawDataElement))
+    return all(element.length in (_UNDEFINED_LENGTH, len(element.value or b"")) for element in raw)
 
 
 def text(dataset: Dataset, keyword: str) -> str:

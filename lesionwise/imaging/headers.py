@@ -9,7 +9,7 @@ from pydicom import Dataset
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from lesionwise.errors import Unusable, cause
-from lesionwise.imaging.dicom import is_localizer, nested, planes_of, text
+from lesionwise.imaging.dicom import is_localizer, is_whole, nested, planes_of, text
 from lesionwise.imaging.files import File, Opener
 from lesionwise.imaging.geometry import Plane
 
@@ -128,6 +128,9 @@ def _content(header: Header, dataset: Dataset) -> Header:
         return header
     if not (wanted and header.series_uid):
         raise Unusable("it has no Modality or SeriesInstanceUID")
+    lists = ("StructureSetROISequence", "ROIContourSequence", "SegmentSequence")
+    if not all(is_whole(item) for name in lists for item in nested(dataset, name)):
+        raise Unusable("its list of ROIs is cut short")
     if header.modality == "RTSTRUCT":
         return _structure_set(header, dataset)
     if header.modality == "SEG":

@@ -8,11 +8,12 @@ from pydicom import Dataset
 from lesionwise import limits
 from lesionwise.arrays import Bools, Floats, Ints
 from lesionwise.errors import Unusable
-from lesionwise.imaging.dicom import nested
+from lesionwise.imaging.dicom import is_whole, nested
 from lesionwise.imaging.geometry import Grid, Mask
 
 CLIPPED = "clipped by the edge of the image"
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+_OPEN = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 _SAME_PLANE = 0.1  # of the slice step
 
 
@@ -52,6 +53,8 @@ def _contours(dataset: Dataset, number: int) -> tuple[list[Floats], int]:
         if int(roi.ReferencedROINumber) == number
         for contour in nested(roi, "ContourSequence")
     ]
+    if not all(map(_is_intact, items)):
+        raise Unusable("a contour is damaged")
     # The raw bytes, since pydicom makes an object of each number. A set, since XOR would cancel a repeat.
     raw = {
         bytes(item.get_item("ContourData").value or b"").rstrip(b"\0 ")
@@ -66,6 +69,12 @@ def _contours(dataset: Dataset, number: int) -> tuple[list[Floats], int]:
         raise Unusable("a contour is damaged: its data is not a list of points") from None
     contours = [points for points in contours if len(points) >= 3]
     return contours, len(items) - len(contours)
+
+
+def _is_intact(contour: Dataset) -> bool:
+    """Damage must not pass for a degenerate contour, which is skipped."""
+    known_type = contour.get("ContourGeometricType", "CLOSED_PLANAR") in (*_CLOSED, *_OPEN)
+    return known_type and is_whole(contour) and ("ContourData" in contour or not contour.get("NumberOfContourPoints"))
 
 
 def _by_slice(polygons: list[Floats]) -> dict[int, list[Floats]]:

@@ -27,7 +27,6 @@ def derive(
     image_type: str, voxels: Array, region: Region, spacing: Floats, settings: dict[str, Any]
 ) -> Iterator[tuple[str, Array]]:
     """Each derived image's name, and its values in the lesion."""
-    one_level = (settings.get("level", 1), settings.get("start_level", 0), settings["force2D"]) == (1, 0, False)
     if image_type == "Original":
         yield "original", voxels[region.box][region.inside]
     elif image_type in _POINTWISE:
@@ -35,7 +34,7 @@ def derive(
         with np.errstate(all="ignore"):  # an image of zeros has no answer, and is refused for that
             values = _POINTWISE[image_type](voxels[region.box][region.inside].astype(float), peak)
         yield image_type.lower(), values
-    elif image_type == "Wavelet" and one_level and voxels.dtype != np.float32:
+    elif image_type == "Wavelet" and _is_plain_wavelet(voxels, region, settings):
         yield from _wavelet(voxels, region, settings.get("wavelet", "coif1"))
     elif image_type == "Gradient" and voxels.dtype.kind in "iu":
         yield "gradient", _gradient(voxels, region, spacing if settings.get("gradientUseSpacing", True) else np.ones(3))
@@ -54,6 +53,14 @@ def _block(voxels: Array, planes: list[Array]) -> Floats:
 def _filter_bank(name: str) -> dict[str, Floats]:
     wavelet = pywt.Wavelet(name)
     return {"L": np.array(wavelet.dec_lo), "H": np.array(wavelet.dec_hi)}
+
+
+def _is_plain_wavelet(voxels: Array, region: Region, settings: dict[str, Any]) -> bool:
+    """One level in three dimensions and double precision, clear of the far edges, where PyWavelets adds in reverse."""
+    reach = len(_filter_bank(settings.get("wavelet", "coif1"))["L"]) // 2
+    clear = all(side.stop + reach <= n + n % 2 for side, n in zip(region.box, voxels.shape, strict=True))
+    one_level = (settings.get("level", 1), settings.get("start_level", 0), settings["force2D"]) == (1, 0, False)
+    return clear and one_level and voxels.dtype != np.float32
 
 
 def _wavelet(voxels: Array, region: Region, name: str) -> Iterator[tuple[str, Array]]:

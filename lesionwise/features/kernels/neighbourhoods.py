@@ -16,7 +16,7 @@ _NGTDM = ("Coarseness", "Contrast", "Busyness", "Complexity", "Strength")
 def dependence_features(levels: Levels, region: Region, tolerance: int) -> dict[str, float]:
     tones = levels.ranks
     if tolerance:  # true levels, with the outside too far away to count
-        tones = np.where(tones, levels.greys[tones], 2**16 - 1).astype(np.uint16)
+        tones = np.where(tones, levels.greys[tones], 2**15).astype(np.uint16)
     counts = _dependence(tones, levels.ranks, len(levels.greys), region.indices, region.offsets, min(tolerance, 2**14))
     found = emphasis.statistics(counts, levels.greys, np.arange(1, counts.shape[1] + 1))
     return {name: value for name, value in zip(_GLDM, found.tolist(), strict=True) if name not in _RETIRED}

@@ -1,0 +1,15 @@
+# From the repository's root: docker build -f docker/Dockerfile -t lesionwise .
+FROM debian:bookworm-slim
+
+COPY . /src
+RUN sh /src/docker/install.sh /src && rm -rf /src
+
+ENV PATH=/opt/lesionwise/bin:$PATH \
+    DO_NOT_TRACK=1 \
+    PREFECT_SERVER_ANALYTICS_ENABLED=false \
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false \
+    PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS=false \
+    PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT=false
+USER lesionwise
+WORKDIR /home/lesionwise
+CMD ["lesionwise", "--help"]

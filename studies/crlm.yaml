@@ -1,0 +1,18 @@
+# Geady 2024 on TCIA's Colorectal-Liver-Metastases: 197 patients, 10.9 GB to download.
+# Save the collection's clinical workbook from its TCIA page as data/crlm_clinical.xlsx.
+name: crlm
+extraction: geady
+cohorts:
+  crlm:
+    source: {tcia: Colorectal-Liver-Metastases}
+    rois: 'Tumor_\d+'   # the liver, its remnant and its vessels are segments too
+    clinical:
+      table: data/crlm_clinical.xlsx
+      patient: Patient-ID
+      time: overall_survival_months
+      time_unit: months
+      event: vital_status
+      covariates: [age, sex, clinrisk_score]
+      missing_values: [-999]
+aggregation:
+  cohort: crlm

@@ -1,0 +1,57 @@
+"""Whole analyses of synthetic tables, in this process and without Prefect."""
+
+from lesionwise.aggregation.comparison import compare
+from lesionwise.aggregation.folds import one_by_one
+from lesionwise.checks.cohort import check_cohort
+from lesionwise.cohort import join_cohort
+from lesionwise.features.reference import catalogue
+from lesionwise.plan import make_plan
+from lesionwise.results import Results
+from lesionwise.signature.analysis import build_signature
+from lesionwise.study import parse_study
+from lesionwise.synthetic.tables import make_tables
+
+NAMES = [
+    f"{image}_{kind}_{name}"
+    for image, kind, count in (
+        ("original", "glcm", 12),
+        ("original", "firstorder", 10),
+        ("original", "shape", 6),
+        ("wavelet-HLH", "glrlm", 12),
+    )
+    for name in list(catalogue()[kind])[:count]
+]
+
+
+def tables(patients, prefix="P", **options):
+    """As `make_tables`, under real feature names so that a file of them can be read."""
+    lesions, outcomes = make_tables(patients, **options)
+    lesions.columns = [*lesions.columns[:3], *NAMES]
+    return [table.assign(patient_id=prefix + table["patient_id"]) for table in (lesions, outcomes)]
+
+
+def cohort(folder, name, lesions, outcomes=None, rules=None, **clinical):
+    """Write the tables, and return the cohort's part of a study."""
+    lesions.to_csv(folder / f"{name}.csv", index=False)
+    spec = {"source": {"features": f"{name}.csv", "patient": "patient_id", "lesion": "lesion"}} | (rules or {})
+    if outcomes is None:
+        return spec
+    outcomes.to_csv(folder / f"{name}-outcomes.csv", index=False)
+    columns = {"patient": "patient_id", "time": "time", "time_unit": "days", "event": "event"}
+    return spec | {"clinical": {"table": f"{name}-outcomes.csv"} | columns | clinical}
+
+
+def analyse(folder, **study):
+    plan = make_plan(parse_study({"name": "synthetic", "synthetic": True} | study, str(folder)))
+    study = plan.study
+    cohorts = {
+        name: join_cohort(name, study.cohorts[name], own.extracted, own.clinical, [])
+        for name, own in plan.cohorts.items()
+    }
+    return Results(
+        plan,
+        cohorts,
+        study.aggregation and compare(cohorts[study.aggregation.cohort], study.aggregation, study.seed, one_by_one),
+        study.signature and build_signature(cohorts, study.signature, plan.genes, study.seed),
+        {name: check_cohort(own) for name, own in cohorts.items()},
+    )

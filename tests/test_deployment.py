@@ -1,0 +1,154 @@
+"""Schedules, deployments and object storage, with real servers on loopback."""
+
+import json
+import os
+import signal
+import subprocess
+
+import httpx
+import pytest
+import s3fs
+
+from tests import sabotage, services
+from tests.command import Run, write_study
+from tests.paths import ROOT
+from tests.phantoms import write_patient
+
+
+def ask(api, what, **body):
+    return httpx.post(f"{api}/{what}", json=body, timeout=60).raise_for_status().json()
+
+
+def bucket(endpoint, name):
+    fs = s3fs.S3FileSystem(endpoint_url=endpoint, skip_instance_cache=True, use_listings_cache=False)
+    services.eventually(lambda: fs.mkdir(name, region_name="eu-west-1") or fs.pipe_file(f"{name}/ready", b"yes"), 60)
+    return fs
+
+
+def test_a_deployment_takes_a_collection_to_a_report_in_the_bucket(nbia, tmp_path):
+    services.program("weed")
+    for number in range(24):
+        nbia.add_patient(f"P{number:02}", number)
+    outcomes = "id,days,dead\n" + "".join(
+        f"P{number:02},{100 + number},{int(number % 4 > 0)}\n" for number in range(24)
+    )
+    clinical = {"table": "outcomes.csv", "patient": "id", "time": "days", "time_unit": "days", "event": "dead"}
+    cohort = {
+        "source": {"tcia": "Synthetic-CT", "nbia_url": nbia.url, "via": "nbia"},
+        "rois": "GTV",
+        "clinical": clinical,
+    }
+    study = write_study(
+        tmp_path / "study.yaml",
+        extraction="aerts",
+        cohorts={"c": cohort},
+        aggregation={"cohort": "c", "methods": "largest", "repeats": 1},
+    )
+    with (
+        services.seaweedfs(tmp_path / "weed") as endpoint,
+        services.prefect_server(tmp_path) as api,
+        services.dask_cluster(tmp_path / "cluster", sabotage.environment(tmp_path, "no-disk")) as scheduler,
+    ):
+        fs = bucket(endpoint, "lab")
+        fs.pipe({"lab/study.yaml": study.read_bytes(), "lab/outcomes.csv": outcomes.encode()})
+        env = {
+            "PREFECT_API_URL": api,
+            "AWS_ENDPOINT_URL": endpoint,
+            "LESIONWISE_STUDY": "s3://lab/study.yaml",
+            "LESIONWISE_OUT": "s3://lab/out",
+            "LESIONWISE_IMAGE": "lesionwise",
+        }
+        prefect = services.BIN / "prefect"
+        for kind in ("process", "docker", "kubernetes"):  # only the first is run
+            subprocess.run(
+                [prefect, "work-pool", "create", f"lesionwise-{kind}", "--type", "process"],
+                env=os.environ | env,
+                check=True,
+            )
+        deploy = [prefect, "--no-prompt", "deploy", "--prefect-file", ROOT / "deployments" / "prefect.yaml", "--all"]
+        subprocess.run(deploy, env=os.environ | env, cwd=tmp_path, check=True)
+        deployments = {own["name"]: own["id"] for own in ask(api, "deployments/filter")}
+        assert set(deployments) == {"process", "docker", "kubernetes"}
+        with services.background(
+            [prefect, "worker", "start", "--pool", "lesionwise-process"], tmp_path / "worker.log", env
+        ):
+            run = ask(
+                api, f"deployments/{deployments['process']}/create_flow_run", parameters={"scheduler": scheduler}
+            )["id"]
+            ended = services.eventually(
+                lambda: (own := httpx.get(f"{api}/flow_runs/{run}").json())["end_time"] and own, 400
+            )
+        assert ended["state_type"] == "COMPLETED", (tmp_path / "worker.log").read_text()
+
+        fs.get("lab/out/", str(tmp_path / "out"), recursive=True)
+        published = Run(tmp_path / "out")
+        assert (published.work, published.table("aggregation")["c_index"].notna().sum()) == ((24, 0), 2)
+        artifacts, tasks, logs = (ask(api, f"{what}/filter") for what in ("artifacts", "task_runs", "logs"))
+        assert {"aggregation", "exclusions", "main-figure", "report"} <= {artifact["key"] for artifact in artifacts}
+        assert {"c: P07", "Extract lesions"} <= {task["name"] for task in tasks}
+        seen = json.dumps([ended, artifacts, tasks, logs, published.provenance]) + (tmp_path / "worker.log").read_text()
+        assert "s3://lab/out/runs/" in seen and services.SECRET not in seen
+
+
+def test_a_schedule_publishes_only_what_is_new(tmp_path):
+    for number in range(3):
+        write_patient(tmp_path / "dicom", f"P{number}", seed=number)
+    study = write_study(
+        tmp_path / "nightly.yaml", extraction="aerts", cohorts={"c": {"source": {"dicom": "dicom"}, "rois": "GTV"}}
+    )
+    port, out = services.free_port(), tmp_path / "out"
+    api = f"http://127.0.0.1:{port}/api"
+    command = [services.BIN / "lesionwise", "serve", study, "--cron", "* * * * *", "--out", out, "--port", port]
+    with services.background(
+        command,
+        tmp_path / "log",
+        {"PREFECT_HOME": str(tmp_path / "home"), "PREFECT_RUNNER_POLL_FREQUENCY": "1"},
+        tmp_path,
+    ) as process:
+
+        def tick():
+            """One more, now, since the schedule's own are a minute apart."""
+            run = ask(api, f"deployments/{ask(api, 'deployments/filter')[0]['id']}/create_flow_run")["id"]
+            services.eventually(lambda: httpx.get(f"{api}/flow_runs/{run}").json()["state_type"] == "COMPLETED")
+
+        services.eventually((out / "latest.json").exists)
+        assert Run(out).work == (3, 0)
+        next((tmp_path / "dicom" / "P0").iterdir()).touch()
+        tick()
+        assert len(list((out / "runs").iterdir())) == 1
+        write_patient(tmp_path / "arriving", "P3", seed=3)
+        (tmp_path / "arriving").rename(tmp_path / "dicom" / "new")
+        tick()
+        assert (Run(out).work, Run(out).provenance["changes"]) == ((1, 3), ["c: 1 added (P3)"])
+        tick()
+        assert len(list((out / "runs").iterdir())) == 2
+        assert (
+            httpx.get(f"http://127.0.0.1:{port}/v2/", headers={"Accept": "text/html"})
+            .text.lower()
+            .startswith("<!doctype html")
+        )
+        os.killpg(process.pid, signal.SIGINT)
+        process.wait(60)
+
+
+def test_scans_and_results_in_object_storage(lesionwise, s3, tmp_path):
+    write_patient(tmp_path / "dicom", "P1")
+    fs = bucket(s3, "scans")
+    fs.put(str(tmp_path / "dicom"), "scans/dicom", recursive=True)
+    command, env = (
+        ["extract", "s3://scans/dicom", "--rois", "GTV", "--params", "aerts", "--out"],
+        {"AWS_ENDPOINT_URL": s3},
+    )
+    assert "1 computed" in lesionwise(*command, "s3://scans/out", env=env).stdout
+    assert "0 patients to extract, 1 cached" in lesionwise(*command, "s3://scans/out", env=env).stderr
+    assert "cannot write to s3://absent" in lesionwise(*command, "s3://absent/out", env=env, status=2).stderr
+
+
+@pytest.mark.parametrize("variables", [{}, {"STUDY_DIR": "/data", "OUT": "s3://lab/out"}])
+def test_the_compose_file_validates_and_publishes_on_loopback_alone(variables):
+    command = [services.program("docker-compose"), "-f", ROOT / "docker" / "compose.yaml", "config", "--format", "json"]
+    config = json.loads(subprocess.run(command, env=os.environ | variables, capture_output=True, check=True).stdout)
+    assert {port["host_ip"] for service in config["services"].values() for port in service.get("ports", ())} == {
+        "127.0.0.1"
+    }
+    assert config["services"]["study"]["command"][-1] == variables.get("OUT", "results")

@@ -1,0 +1,180 @@
+"""Whatever goes wrong, a run ends with a clean run's tables, or fails clearly with its finished work kept."""
+
+import errno
+import json
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pandas as pd
+import psutil
+import pytest
+
+from lesionwise.errors import RunError
+from lesionwise.imaging.geometry import Image
+from lesionwise.store import Store
+from lesionwise.synthetic import dicom
+from lesionwise.synthetic.cohort import save
+from tests import sabotage, services
+from tests.command import Run, write_study
+from tests.phantoms import GRID, box, image, structures
+
+MARKS = {
+    "P0": sabotage.CRASHES,
+    "P1": sabotage.HANGS,
+    "P2": sabotage.KILLS_ONCE,
+    "P3": sabotage.WAITS,
+    "P4": 0,
+    "P5": 0,
+}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    for seed, (name, mark) in enumerate(MARKS.items()):
+        voxels = image(seed=seed).voxels
+        voxels[box()] = mark
+        slices = dicom.ct_series(name, Image(voxels, GRID))
+        save([*slices, structures(slices, {"marked": box(), "plain": box(z=(7, 9))})], folder / "dicom" / name)
+    return write_study(
+        folder / "study.yaml", extraction="aerts", cohorts={"c": {"source": {"dicom": "dicom"}, "rois": ".*"}}
+    )
+
+
+@pytest.fixture(scope="module")
+def clean(lesionwise, study):
+    return lesionwise.run(study, study.parent / "clean", "--workers", 1).lesions
+
+
+def assert_same(run, clean):
+    pd.testing.assert_frame_equal(run.lesions, clean, check_exact=True)
+    assert run.exclusions.empty
+
+
+def test_a_killed_worker_costs_nothing_and_a_lesion_that_crashes_or_hangs_costs_itself(
+    lesionwise, study, clean, tmp_path
+):
+    impatient = write_study(study.with_name("impatient.yaml"), **json.loads(study.read_text()), timeout_minutes=0.2)
+    run = lesionwise.run(impatient, tmp_path / "out", env=sabotage.environment(tmp_path, "crash", "hang", "kill"))
+    assert (tmp_path / "killed").exists()
+    assert run.exclusions[["patient_id", "lesion"]].to_numpy().tolist() == [["P0", "marked"], ["P1", "marked"]]
+    assert run.exclusions["reason"].str.contains("crashed its worker, or ran past").all()
+    pd.testing.assert_frame_equal(run.lesions, clean.drop(index=[0, 2]).reset_index(drop=True), check_exact=True)
+    running = {"task_runs": {"state": {"type": {"any_": ["RUNNING"]}}}}
+    services.eventually(
+        lambda: httpx.post(f"{lesionwise.env['PREFECT_API_URL']}/task_runs/count", json=running).json() == 0, 30
+    )
+
+    again = lesionwise.run(study, tmp_path / "out")
+    assert again.work == (2, 10)
+    assert_same(again, clean)
+
+
+def test_a_wrong_kernel_is_caught_and_pyradiomics_takes_over(lesionwise, study, tmp_path):
+    zones = tmp_path / "zones.yaml"
+    zones.write_text("featureClass: {glszm: []}")
+    extract = ["extract", study.parent / "dicom", "--rois", "plain", "--params", zones]
+    said = lesionwise(*extract, "--out", tmp_path / "wrong", env=sabotage.environment(tmp_path, "wrong")).stdout
+    lesionwise(*extract, "--out", tmp_path / "right", "--engine", "pyradiomics")
+    wrong = Run(tmp_path / "wrong")
+    pd.testing.assert_frame_equal(wrong.lesions, Run(tmp_path / "right").lesions, check_exact=True)
+    assert (wrong.provenance["engine"], wrong.provenance["engine_check"]["agrees"]) == ("pyradiomics", False)
+    assert "disagreed with PyRadiomics" in said and "disagreed with PyRadiomics" in wrong.report
+
+
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize("ending", ["Ctrl-C", "kill"])
+def test_a_stopped_run_leaves_nothing_behind_and_resumes(lesionwise, study, clean, tmp_path, ending):
+    """With nothing configured, so that the command starts its own server and cluster."""
+    out, command = (
+        tmp_path / "out",
+        [services.BIN / "lesionwise", "run", study, "--out", tmp_path / "out", "--workers", 2],
+    )
+    with services.background(command, tmp_path / "log", sabotage.environment(tmp_path, "wait")) as process:
+        services.eventually(
+            lambda: (tmp_path / "waiting").exists() and len(list(out.glob("cache/*/lesions/*/*.gz"))) >= 4
+        )
+        family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+        listening = {
+            c.laddr.ip for member in family for c in member.net_connections() if c.status == psutil.CONN_LISTEN
+        }
+        assert (listening, len(family) >= 4) == ({"127.0.0.1"}, True)
+        os.killpg(process.pid, signal.SIGINT) if ending == "Ctrl-C" else process.kill()
+        status = process.wait(60)
+        services.eventually(lambda: not any(map(is_alive, family)), 20)
+    if ending == "Ctrl-C":
+        log = (tmp_path / "log").read_text()
+        assert (status, "run again to resume" in log, "Traceback" in log) == (1, True, False), log
+    assert not (out / "latest.json").exists()
+    resumed = lesionwise.run(study, out)
+    assert resumed.work[1] >= 4
+    assert_same(resumed, clean)
+
+
+def test_two_runs_at_once(lesionwise, study, clean, tmp_path):
+    command = [services.BIN / "lesionwise", "run", study, "--out", tmp_path / "out", "--workers", 1]
+    with (
+        services.background(command, tmp_path / "a", lesionwise.env) as a,
+        services.background(command, tmp_path / "b", lesionwise.env) as b,
+    ):
+        assert (a.wait(300), b.wait(300)) == (0, 0)
+    assert_same(Run(tmp_path / "out"), clean)
+    assert [len(pd.read_parquet(path)) for path in tmp_path.glob("out/runs/*/lesions.parquet")] == [12, 12]
+
+
+def test_workers_that_share_no_disk(lesionwise, study, clean, tmp_path):
+    with services.dask_cluster(tmp_path / "cluster", sabotage.environment(tmp_path, "no-disk")) as address:
+        assert_same(lesionwise.run(study, tmp_path / "out", "--scheduler", address), clean)
+
+
+def test_a_store_that_goes_away_mid_run_fails_clearly_and_keeps_finished_work(lesionwise, study, clean, tmp_path):
+    out, command = tmp_path / "out", [services.BIN / "lesionwise", "run", study, "--out", tmp_path / "out"]
+    with services.background(
+        command, tmp_path / "log", lesionwise.env | sabotage.environment(tmp_path, "wait")
+    ) as process:
+        services.eventually(
+            lambda: (tmp_path / "waiting").exists() and len(list(out.glob("cache/*/lesions/*/*.gz"))) >= 4
+        )
+        (out / "runs").write_text("in the way")
+        (tmp_path / "go").touch()
+        assert process.wait(120) == 1
+    log = (tmp_path / "log").read_text()
+    assert ("Finished work is kept" in log, "Traceback" in log, (out / "latest.json").exists()) == (True, False, False)
+    (out / "runs").unlink()
+    resumed = lesionwise.run(study, out)
+    assert resumed.work == (0, 12)
+    assert_same(resumed, clean)
+
+
+def test_a_disk_that_is_full_for_a_while(tmp_path, monkeypatch):
+    write, failures = Path.write_bytes, iter([False, False, True, True, False, False, False, *[True] * 99])
+
+    def sometimes_full(path, content):
+        if next(failures):
+            write(path, content[:1])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    monkeypatch.setattr(Path, "write_bytes", sometimes_full)
+    monkeypatch.setenv("LESIONWISE_STORE_PATIENCE_SECONDS", "2")
+    store = Store(str(tmp_path))
+    store.publish({"a": b"first"})
+    whole = store.publish({"a": b"second"})
+    with pytest.raises(RunError, match="No space left"):
+        store.publish({"a": b"third", "b": b"never"})
+    assert (store.latest_run(), store.read(f"runs/{whole}/a")) == (whole, b"second")
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_an_unreachable_bucket_is_a_clear_failure(lesionwise, study):
+    env = {"LESIONWISE_STORE_PATIENCE_SECONDS": "0", "AWS_MAX_ATTEMPTS": "1"}
+    said = lesionwise("run", study, "--out", "s3://results/x", status=1, env=env).stderr
+    assert "cannot write to s3://results/x" in said and "Traceback" not in said

@@ -1,0 +1,103 @@
+"""Real public data through the real command, against known answers."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lesionwise.features import kernels, reference
+from lesionwise.features.names import group_of
+from lesionwise.features.parameters import load_parameters
+from tests.command import write_study
+from tests.extraction import assert_equal, ours
+from tests.phantoms import Read
+from tests.tabular import analyse
+
+CASES = [
+    *("dcmqi_23x38x3", "dcmqi_ct_3slice", "highdicom_gapped_ct", "highdicom_single_slice", "ibsi1_ct_phantom"),
+    *("ibsi_STS_002_CT", "ibsi_STS_002_MR_T1", "ibsi_STS_002_PET", "ibsi_STS_035_CT", "nsclc_LUNG1-002"),
+    *("rtutils_phantom_hole", "sts_raw_STS_001_MR_oblique", "sts_raw_STS_001_PET", "ibsi1_digital_phantom"),
+]
+
+
+def test_sarcoma(lesionwise, shared, unpack, tmp_path):
+    (tmp_path / "sarcoma_cohort").symlink_to(unpack("sarcoma_cohort"))
+    run = lesionwise.run(shutil.copy(shared / "studies" / "sarcoma.yaml", tmp_path), tmp_path / "out")
+    expected = pd.read_csv(tmp_path / "sarcoma_cohort" / "expected.csv")
+    pd.testing.assert_frame_equal(run.lesions[expected.columns], expected, check_dtype=False, rtol=1e-6)
+    assert run.lesions["voxel_count"].tolist() == expected["voxel_count"].tolist()
+    assert run.table("aggregation").dropna(subset="c_index")["min_lesions"].unique().tolist() == [1]
+
+
+def test_every_imaging_case_gives_its_expected_values(lesionwise, unpack, tmp_path):
+    cohorts, expected = {}, {}
+    for case in CASES:
+        for number, mask in enumerate(json.loads((unpack(case) / "expected.json").read_text())["masks"]):
+            name, folder = f"{case}-{number}", tmp_path / f"{case}-{number}"
+            folder.mkdir()
+            if mask["modality"] == "NIfTI":
+                (folder / "sheet.csv").write_text(
+                    f"patient,image,mask\n1,{unpack(case)}/image.nii.gz,{unpack(case)}/{mask['file']}\n"
+                )
+                cohorts[name] = {"source": {"samplesheet": folder / "sheet.csv"}}
+            else:
+                (folder / "image").symlink_to(unpack(case) / "dicom" / "image")
+                (folder / "mask").symlink_to(unpack(case) / mask["file"])
+                cohorts[name] = {"source": {"dicom": folder}, "rois": ".*"}
+            expected |= {(name, roi): answer for roi, answer in mask["rois"].items() if "gapped" not in case}
+    run = lesionwise.run(write_study(tmp_path / "cases.yaml", cohorts=cohorts), tmp_path / "out")
+    found = run.lesions.set_index(["cohort", "lesion"])
+    assert set(found.index) == set(expected)
+    for key, answer in expected.items():
+        row = found.loc[key]
+        assert row["voxel_count"] == answer["voxel_count"], key
+        np.testing.assert_allclose(
+            [row["volume_mm3"], row["mean_intensity"]], [answer["volume_mm3"], answer["mean_intensity"]], rtol=1e-5
+        )
+        np.testing.assert_allclose(
+            row[["centroid_x", "centroid_y", "centroid_z"]].astype(float), answer["centroid_lps_mm"], atol=0.05
+        )
+    assert run.exclusions["cohort"].tolist() == [f"highdicom_gapped_ct-{number}" for number in range(3)]
+    assert run.exclusions["reason"].str.contains("uneven slice spacing").all()
+    assert run.provenance["engine_check"]["agrees"]
+
+
+def test_hnscc(lesionwise, shared, tmp_path):
+    run = lesionwise.run(shared / "studies" / "hnscc.yaml", tmp_path)
+    table = run.table("aggregation").set_index(["method", "min_lesions"])
+    assert (len(run.lesions), table.loc["vwa", "n_patients"].tolist(), table.loc[("vwa", 1), "n_events"]) == (
+        1177,
+        [399, 337, 198],
+        84,
+    )
+    assert table.loc[("total_volume", 1), "c_index"] == pytest.approx(0.593, abs=0.005)
+    for method, independent in {"largest": 0.674, "uwa": 0.678, "vwa": 0.681}.items():
+        assert table.loc[(method, 1), "c_index"] == pytest.approx(independent, abs=0.03)
+    reasons = run.exclusions["reason"]
+    assert (reasons.str.contains("no feature values").sum(), reasons.str.startswith("no outcome").sum()) == (1, 1)
+
+
+def test_the_lung1_signature(lesionwise, shared, tmp_path):
+    run = lesionwise.run(shared / "studies" / "lung1-signature.yaml", tmp_path)
+    table = run.table("signature").query("model in ('signature', 'volume')")
+    assert table[["n_patients", "n_events"]].to_numpy().tolist() == [[388, 343]] * 2 + [[118, 64]] * 2
+    np.testing.assert_allclose(table["c_index"], [0.578, 0.578, 0.625, 0.631], atol=0.003)
+
+    study = run.provenance["study"]
+    del study["signature"]["features"]
+    terms = analyse(tmp_path, **study).signature.model.terms
+    assert [group_of(term.name) for term in terms] == ["intensity", "shape", "texture", "wavelet"]
+
+
+@pytest.mark.parametrize("preset", ["geady", "aerts"])
+@pytest.mark.parametrize(
+    "case",
+    ["dcmqi_23x38x3", "highdicom_single_slice", "rtutils_phantom_hole", "ibsi_STS_002_MR_T1", "ibsi_STS_002_PET"],
+)
+def test_kernels_on_other_real_lesions(unpack, case, preset):
+    """benchmarks/agreement.py does every real lesion, which takes PyRadiomics too long for a test."""
+    found, parameters = Read(unpack(case) / "dicom"), load_parameters(preset)
+    (mask,) = found.masks.values()
+    assert_equal(*(ours(engine, parameters, found.scans[0].image, mask) for engine in (kernels, reference)), kernels)
