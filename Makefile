@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint install lock
+.PHONY: demo test lint install lock schema
 
 demo: install
 	$(BIN)/lesionwise demo
@@ -30,6 +30,9 @@ $(VENV)/installed: pyproject.toml requirements.lock
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements.lock --editable '.[dev]'
 	touch $@
+
+schema: install
+	$(BIN)/python -c 'import json, lesionwise.study as s; print(json.dumps(s.Study.model_json_schema(), indent=1))' > docs/study.schema.json
 
 lock: install
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --extra dev pyproject.toml -o requirements.lock

@@ -51,7 +51,12 @@ def matches(pattern: str, name: str) -> re.Match[str] | None:
 
 Location = Annotated[str, AfterValidator(_locate)]
 Pattern = Annotated[str, AfterValidator(_compiles)]
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Names = Annotated[
+    list[str],
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value, list[str | float | bool] | str | float | bool
+    ),
+]
 
 
 class Section(BaseModel):
@@ -226,7 +231,7 @@ class Aggregation(Section):
     methods: Names | None = None
     min_lesions: Annotated[
         list[Annotated[int, Field(ge=1, le=20)]],
-        BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+        BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value], list[int] | int),
         AfterValidator(lambda counts: sorted(set(counts))),
         Field(min_length=1),
     ] = [1, 2, 3]

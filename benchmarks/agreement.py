@@ -1,0 +1,41 @@
+"""The kernels against PyRadiomics, with both presets, on every real lesion in the test data.
+
+python -m benchmarks.agreement
+"""
+
+from benchmarks.common import ARCHIVES, real_scans, row
+from lesionwise.errors import Unusable
+from lesionwise.features import kernels, reference
+from lesionwise.features.audit import RELATIVE_TOLERANCE, relative_differences
+from lesionwise.features.cropping import Cropper
+from lesionwise.features.parameters import load_parameters
+
+
+def difference(image, mask, parameters):
+    cropper = Cropper(image, parameters)
+    slow, fast = cropper.crop(mask, itk_only=True), cropper.crop(mask)
+    expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters)
+    return max(
+        relative_differences(kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters), expected).values()
+    )
+
+
+def main():
+    row("case", "lesion", "preset", "largest relative difference")
+    worst = 0
+    for case in sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.iterdir()):
+        for scan in [] if case in ("ibsi1_digital_phantom", "ibsi1_reference_values") else real_scans(case):
+            for lesion in scan.lesions:
+                for preset in ("aerts", "geady"):
+                    try:
+                        found = difference(scan.image, lesion.mask, load_parameters(preset))
+                    except Unusable as error:
+                        row(case, lesion.name, preset, error)
+                    else:
+                        row(case, lesion.name, preset, found)
+                        worst = max(worst, found)
+    assert worst <= RELATIVE_TOLERANCE, worst
+
+
+if __name__ == "__main__":
+    main()

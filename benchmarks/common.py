@@ -1,0 +1,78 @@
+"""Real scans to measure on, and a way to time the whole command."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from lesionwise.imaging.geometry import Mask
+from lesionwise.imaging.scan import Scan
+from lesionwise.sources.folder import list_folder
+from lesionwise.study import RoiRules
+from lesionwise.synthetic.cohort import ellipsoid
+
+ARCHIVES = Path(__file__).parents[2] / "shared" / "data" / "imaging"
+
+
+def real_scans(case, inside="dicom"):
+    rules = RoiRules(select={"mask_sets": "all"})
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(ARCHIVES / f"{case}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+        patients = list_folder(f"{folder}/{case}/{inside}", rules).patients
+        return [found for patient in patients for found in patient.read(rules, set()) if isinstance(found, Scan)]
+
+
+def balls(image, diameter, count, seed=0):
+    """Synthetic round lesions in the soft tissue of a real scan."""
+    tissue = np.argwhere((image.voxels[12:-12] > 0) & (image.voxels[12:-12] < 100)) + np.array([12, 0, 0])
+    centres = image.grid.to_points(np.random.default_rng(seed).choice(tissue, count, replace=False)[:, ::-1])
+    return [Mask.trimmed(ellipsoid(image.grid, centre, np.full(3, diameter / 2))) for centre in centres]
+
+
+def whole(mask, image):
+    voxels = np.zeros(image.voxels.shape, bool)
+    voxels[mask.box] = mask.voxels
+    return voxels
+
+
+@dataclass
+class Measured:
+    seconds: float
+    command_gb: float  # peak resident memory
+    worker_gb: float
+    folder: Path
+    provenance: dict
+
+
+def command(*arguments, out, each_tick=lambda workers: None):
+    """Run `lesionwise`, with its own Prefect server and cluster, start-up included."""
+    started, peaks = time.monotonic(), {"command": 0, "worker": 0}
+    line = [Path(sys.executable).parent / "lesionwise", *map(str, arguments), "--out", out]
+    process = psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error, OSError, IndexError):
+            workers = [child for child in process.children() if "spawn_main" in " ".join(child.cmdline())]
+            for role, member in [("command", process), *(("worker", worker) for worker in workers)]:
+                peak = Path(f"/proc/{member.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+                peaks[role] = max(peaks[role], int(peak) * 1024 / 1e9)
+            each_tick(workers)
+        time.sleep(0.25)
+    assert process.returncode == 0, line
+    folder = Path(out, "runs", json.loads(Path(out, "latest.json").read_text())["run"])
+    return Measured(
+        time.monotonic() - started, *peaks.values(), folder, json.loads((folder / "provenance.json").read_text())
+    )
+
+
+def row(*cells):
+    print(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
