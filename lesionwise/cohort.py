@@ -21,6 +21,10 @@ class CohortData:
     clinical: pd.DataFrame  # a row for each of those patients, in order of ID; no columns without a table
     exclusions: list[Exclusion]
 
+    def without_holdout(self) -> "CohortData":
+        kept = self.clinical[~self.clinical["holdout"].astype(bool)] if "holdout" in self.clinical else self.clinical
+        return replace(self, lesions=self.lesions[self.lesions["patient_id"].isin(kept.index)], clinical=kept)
+
     def patients(self, seed: int, *, shuffled: bool = False) -> Patients:
         """In the order of `clinical`. With `shuffled`, the negative control's features, row for row."""
         patients = Patients.of(self.lesions, self.spec.labels, seed)
@@ -36,6 +40,9 @@ def join_cohort(
 ) -> CohortData:
     """`excluded` holds what the source left out before extraction."""
     lesions, exclusions = extracted.lesions, [*excluded, *extracted.exclusions]
+    if spec.clinical and "modality" in lesions:
+        lesions, odd = _of_one_modality(lesions)
+        exclusions += odd
     imaged = sorted(set(lesions["patient_id"]))
     if clinical is None or spec.clinical is None:
         return CohortData(name, spec, extracted, lesions, pd.DataFrame(index=imaged), sorted(exclusions))
@@ -55,3 +62,16 @@ def join_cohort(
         ]
     own = own.dropna(subset=["time", "event"])
     return CohortData(name, spec, extracted, lesions[lesions["patient_id"].isin(own.index)], own, sorted(exclusions))
+
+
+def _of_one_modality(lesions: pd.DataFrame) -> tuple[pd.DataFrame, list[Exclusion]]:
+    """Features of a CT and a PET, or of PET in two units, cannot go into one model. The commonest kind stays."""
+    kinds = (lesions["modality"] + (" in " + lesions["units"]).where(lesions["modality"] == "PT", "")).astype("str")
+    by_patient = kinds.groupby(lesions["patient_id"]).first()
+    usual = by_patient.mode()[0]
+    return lesions[kinds == usual], [
+        Exclusion(
+            patient, "", "selection", f"the scan is {kind} and most of the cohort's are {usual}; see select.modality"
+        )
+        for patient, kind in by_patient[by_patient != usual].items()
+    ]

@@ -56,3 +56,8 @@ def cause(error: BaseException) -> str:
         return str(error)
     detail = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
     return f"{type(error).__name__}: {' '.join(detail.split())[:200]}".removesuffix(": ")
+
+
+def safe_cause(error: BaseException) -> str:
+    """For errors from parsing a scan, whose text can quote a file's name or its damaged bytes."""
+    return str(error) if isinstance(error, Unusable) else type(error).__name__

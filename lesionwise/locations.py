@@ -3,6 +3,7 @@
 import hashlib
 import os
 import posixpath
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,7 +24,8 @@ def resolve(location: str, base: str = ".") -> str:
         return resolve(location.removeprefix("file://"))
     if is_url(location):
         parts = urlsplit(location)
-        if "@" in parts.netloc or parts.query:
+        # A secret may hold a slash, which hides the @ behind it from the parser.
+        if "@" in parts.netloc or re.search(r":(?!\d+$)", parts.netloc) or parts.query:
             # Locations are logged and stored, so the message must not repeat this one.
             raise InputError(
                 f"a {parts.scheme}:// URL holds a user name, password or query. "

@@ -16,7 +16,7 @@ from lesionwise.sources.folder import list_folder
 from lesionwise.sources.patient import Listing, patient_key
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.sources.tcia import list_tcia
-from lesionwise.store import Store
+from lesionwise.store import EXTRACTOR_VERSION, Store
 from lesionwise.study import Cohort, DicomSource, FeatureSource, SamplesheetSource, Study, TciaSource
 from lesionwise.tables.clinical import match_ids, read_clinical
 from lesionwise.tables.features import read_features
@@ -52,7 +52,7 @@ class Plan:
             f"{name}/{part}": value for name, cohort in self.cohorts.items() for part, value in cohort.hashes.items()
         }
         hashes |= {"expression": self.genes.sha256} if self.genes else {}
-        return hashes | {"settings": digest(__version__, self.study, self.parameters)}
+        return hashes | {"settings": digest(__version__, EXTRACTOR_VERSION, self.study, self.parameters)}
 
 
 def make_plan(study: Study, store: Store | None = None, *, remember: bool = True) -> Plan:
@@ -134,6 +134,9 @@ def _with_signature(plan: Plan) -> Plan:
         cohort = plan.study.cohorts[name]
         if absent := [feature for feature in features or () if feature not in plan.cohorts[name].features]:
             raise InputError(f"signature.features: cohort {name!r} does not have {some(absent)}")
+        volume = volume_column(plan.cohorts[spec.train].features, spec.train)
+        if name in spec.validation and volume not in plan.cohorts[name].features:
+            raise InputError(f"cohort {name!r} lacks {volume}, by which the training cohort's lesions are sized")
         if spec.method in ("primary", "lung") and spec.method not in cohort.labels:
             raise InputError(f"signature.method: cohort {name!r} needs a `{spec.method}` pattern under `labels`")
     stages = {len(clinical.stage) for name in scored if (clinical := plan.study.cohorts[name].clinical)}

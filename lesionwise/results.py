@@ -44,6 +44,15 @@ class Results:
         notices = [notice for cohort in self.plan.cohorts.values() for notice in cohort.listing.notices]
         if any(audit.disagreements for cohort in self.cohorts.values() for audit in cohort.extracted.audits):
             notices.append("The compiled kernels disagreed with PyRadiomics, so PyRadiomics computed every feature.")
+        notes = [
+            cohort.lesions["notes"]
+            for cohort in self.cohorts.values()
+            if "notes" in cohort.lesions and cohort.spec.clinical
+        ]
+        if overlapping := sum(own.str.contains("overlaps ").sum() for own in notes):
+            notices.append(
+                f"{overlapping} lesions overlap another. If `rois` matches two outlines of one tumour, narrow it."
+            )
         if unfinished := sum(
             exclusion.transient for cohort in self.cohorts.values() for exclusion in cohort.exclusions
         ):

@@ -19,6 +19,8 @@ from lesionwise.errors import InputError, RunError, cause
 from lesionwise.locations import filesystem, is_url, resolve
 
 FORMAT_VERSION = 1
+# Raise this with any change to how headers are read, to which voxels a lesion has, or to a feature's value.
+EXTRACTOR_VERSION = 1
 _CACHE = f"cache/v{FORMAT_VERSION}"
 _LASTING = (FileNotFoundError, PermissionError, NotADirectoryError, FileExistsError)
 

@@ -315,6 +315,14 @@ class Study(Section):
         cohort, combat = self.cohorts[self.aggregation.cohort], self.aggregation.combat
         if combat == "site" and not (cohort.clinical and cohort.clinical.site):
             raise ValueError("aggregation.combat: `site` needs the cohort's `clinical.site` column")
+        holdout = self.aggregation.holdout
+        if (
+            combat == "site"
+            and holdout
+            and cohort.clinical
+            and holdout.column.casefold() == str(cohort.clinical.site).casefold()
+        ):
+            raise ValueError("aggregation.combat: ComBat cannot harmonise a held-out site, since it never sees one")
         if combat not in (None, "site") and not isinstance(cohort.source, DicomSource | TciaSource):
             raise ValueError(f"aggregation.combat: `{combat}` comes from DICOM headers; use `site` here")
         if self.aggregation.min_icc and not (cohort.has_images and self.checks.perturbations):

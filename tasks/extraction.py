@@ -23,6 +23,7 @@ from lesionwise.tasks.workers import Workers
 
 AUDITED_PATIENTS = 3
 _MOST_THREADS = 256
+_SLOW_BYTES_A_SECOND = 100_000
 
 
 def extract_cohorts(
@@ -153,8 +154,9 @@ class _CohortExtractor:
                 self._audits.release()
 
     def _read_on_worker(self, patient: Patient, audit: bool) -> tuple[PatientRecord, list[Crop]]:
+        download = self._listing.download_bytes.get(patient.patient_id, 0) / _SLOW_BYTES_A_SECOND
         try:
-            return self._workers.submit(read_patient, patient, self._extraction, audit).result()
+            return self._workers.submit(read_patient, patient, self._extraction, audit, extra_seconds=download).result()
         except OutOfReach:  # the worker does not share this machine's disk
             return self._workers.submit(read_patient, patient.portable(), self._extraction, audit).result()
 

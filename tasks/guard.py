@@ -2,7 +2,10 @@
 
 import faulthandler
 import sys
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,6 +15,8 @@ from lesionwise.errors import Transient
 from lesionwise.imaging.files import SCRATCH
 
 ATTEMPTS = 3
+_DEADLINES: dict[str, float] = {}
+_TIMER = threading.Lock()
 
 Result = TypeVar("Result")
 
@@ -39,13 +44,33 @@ def guarded(job: str, seconds: float, function: Callable[..., Result], *argument
     unused.set()
     _use_one_thread()
     SCRATCH.set(get_worker().local_directory)
-    # Ends the process from a C thread, which works even while a stuck library holds the interpreter.
-    faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
     try:
-        return function(*(argument.value for argument in arguments))
+        with _time_limit(job, seconds):
+            return function(*(argument.value for argument in arguments))
     finally:
-        faulthandler.cancel_dump_traceback_later()
         unused.clear()
+
+
+@contextmanager
+def _time_limit(job: str, seconds: float) -> Iterator[None]:
+    """Ends the process from a C thread, which works even while a stuck library holds the interpreter.
+
+    A process has one such timer, so on a worker with several threads it follows the earliest deadline.
+    """
+
+    def set_deadline(deadline: float | None) -> None:
+        with _TIMER:
+            _DEADLINES.pop(job) if deadline is None else _DEADLINES.update({job: deadline})
+            faulthandler.cancel_dump_traceback_later()
+            if _DEADLINES:
+                left = max(min(_DEADLINES.values()) - time.monotonic(), 0.01)
+                faulthandler.dump_traceback_later(left, exit=True, file=sys.__stderr__ or 2)
+
+    set_deadline(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        set_deadline(None)
 
 
 @cache

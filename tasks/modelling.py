@@ -22,6 +22,7 @@ from lesionwise.tasks.workers import Workers
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+_DAY = 86_400  # the time limit is for stuck lesions; a fold of forests is merely slow
 _DESCRIPTIONS = {
     "score_split": "Scoring held-out patients",
     "freeze_all": "Fitting final models",
@@ -40,7 +41,7 @@ class CachingRunner:
         results = {key: found for key in keys if (found := self._store.cached("fits", key, shape)) is not None}
         pending = {key: job for key, job in zip(keys, jobs, strict=True) if key not in results}
         shared = self._workers.share(data) if pending else None
-        running = {key: self._workers.submit(function, shared, job, timed=False) for key, job in pending.items()}
+        running = {key: self._workers.submit(function, shared, job, extra_seconds=_DAY) for key, job in pending.items()}
         for key in self._monitor.track(running, _DESCRIPTIONS[function.__name__], len(running)):
             try:
                 results[key] = running[key].result()
@@ -57,6 +58,8 @@ def _content(data: Data) -> list[Any]:
             lesions.values,
             lesions.features,
             lesions.lots,
+            lesions.is_shape,
+            lesions.volumes,
             patients.ids,
             patients.counts,
             patients.rows,
@@ -77,4 +80,4 @@ def _code_digest() -> str:
     sources = [
         path for package in ("aggregation", "checks", "survival") for path in sorted((root / package).glob("*.py"))
     ]
-    return digest(versions(), *(path.read_bytes() for path in sources))
+    return digest(versions(), *(path.read_bytes() for path in [*sources, root / "locations.py"]))

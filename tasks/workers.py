@@ -63,8 +63,8 @@ class Workers(ExitStack):
     def slots(self) -> int:
         return max(1, sum(self.client.nthreads().values())) if self._scheduler else self._count
 
-    def submit(self, function: Callable[..., Result], *arguments: Any, timed: bool = True) -> "Job[Result]":
-        return Job(self.client, self.timeout_seconds if timed else 7 * 86400, function, arguments)
+    def submit(self, function: Callable[..., Result], *arguments: Any, extra_seconds: float = 0) -> "Job[Result]":
+        return Job(self.client, self.timeout_seconds + extra_seconds, function, arguments)
 
     def share(self, value: object) -> Any:
         """A stand-in for a large argument. Unlike scattered data, it survives the loss of its worker."""

@@ -50,6 +50,7 @@ def background(command, log, env=None, cwd=None):
             env=os.environ | (env or {}),
             cwd=cwd,
             start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
         )
         try:
             yield process

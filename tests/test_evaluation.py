@@ -79,7 +79,7 @@ def test_held_out_patients_change_nothing_that_is_fitted(learner):
     split = Split(design_subgroup(2, TESTED, patients[np.array(members)])[0], members[20:], members[:20])
 
     fitted = everything_fitted(data, split)
-    assert set(fitted) == {*TESTED, "total_volume", "lesion_count", "clinical", "clinical_plus_radiomics"}
+    assert set(fitted) == {*TESTED, "total_volume", "lesion_count", *(f"clinical{more}" for more in ("", "_plus_volume", "_plus_radiomics"))}
     assert everything_fitted(altered(data, split.test), split) == fitted
     # The same change to training patients is seen by every method, so the comparison can fail.
     assert not set(everything_fitted(altered(data, split.train[:10]), split).items()) & set(fitted.items())
@@ -159,7 +159,8 @@ def test_a_site_held_out_from_a_sarcoma_shaped_study(tmp_path):
     assert [answer.verdict for answer in answers(results)] == ["Yes", "Not tested", "Yes", "Yes"]
     assert b"Held-out set" in report_files(results)["report.html"]
 
-    scrambled = run(outcomes.assign(time=outcomes["time"].mask(outcomes["centre"] == "C", np.arange(240.0) + 1)))
+    elsewhere = outcomes["centre"] == "C"
+    scrambled = run(outcomes.assign(time=outcomes["time"].mask(elsewhere, np.arange(240.0)), event=outcomes["event"] | elsewhere))
     assert scrambled.comparison.models == results.comparison.models
     pd.testing.assert_frame_equal(scrambled.comparison.table, results.comparison.table)
     assert answers(scrambled)[0].verdict == "In part"

@@ -114,7 +114,7 @@ def test_overlapping_segments_stay_whole_and_repeated_names_stay_apart(tmp_path)
     found = Read(tmp_path, [*slices, dicom.seg(slices, rois)])
     assert {name: mask.sum() for name, mask in found.masks.items()} == {"Tumor/1 #1": 105, "Tumor/1 #2": 120}
     assert "overlaps Tumor/1 #2" in found.notes("Tumor/1 #1")
-    assert found.reason == "the same voxels as Tumor/1 #1"
+    assert found.reason == "a copy of Tumor/1 #1 (Dice 1.00)"
 
 
 def seg_on(grid, mask, slices):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from lesionwise.aggregation.design import TESTED, check_methods, design_subgroup, too_few
 from lesionwise.aggregation.evaluation import evaluate, evaluate_holdout
-from lesionwise.aggregation.folds import COMBINED, Data, Runner, Split, Subgroup, fit_all
+from lesionwise.aggregation.folds import SMALLEST_BATCH, Data, Runner, Split, Subgroup, fit_all
 from lesionwise.aggregation.frames import covariate_arrays
 from lesionwise.aggregation.methods import METHODS
 from lesionwise.aggregation.pipeline import Recipe
@@ -23,8 +23,6 @@ from lesionwise.survival.model import CoxModel
 from lesionwise.survival.outcomes import Outcomes
 from lesionwise.survival.scoring import risks
 from lesionwise.tables.clinical import columns_of
-
-SMALLEST_BATCH = 8  # patients, so that every training fold holds some
 
 
 @dataclass(frozen=True)
@@ -42,10 +40,10 @@ class Comparison:
 
 
 def compare(cohort: CohortData, spec: Aggregation, seed: int, run: Runner) -> Comparison:
-    data, training, exclusions = _data(cohort, spec, seed)
+    data, training = _data(cohort, spec, seed)
     wanted = check_methods(spec.methods)
     designs = [
-        design_subgroup(n, wanted, data.patients[training & (data.patients.counts >= n)]) for n in spec.min_lesions
+        design_subgroup(n, wanted, data.patients[training & data.in_subgroup(n, training)]) for n in spec.min_lesions
     ]
     subgroups = [subgroup for subgroup, _ in designs]
     left_out = [(subgroup.min_lesions, *reason) for subgroup, reasons in designs for reason in reasons.items()]
@@ -61,23 +59,16 @@ def compare(cohort: CohortData, spec: Aggregation, seed: int, run: Runner) -> Co
         _risk_table(data, models, training),
         _influence_table(data, models, spec.min_lesions[0]),
         data.patients.counts,
-        exclusions,
+        _unharmonised(data, spec, training),
     )
 
 
-def _data(cohort: CohortData, spec: Aggregation, seed: int) -> tuple[Data, Bools, list[Exclusion]]:
+def _data(cohort: CohortData, spec: Aggregation, seed: int) -> tuple[Data, Bools]:
     clinical = cohort.clinical
     training = ~clinical["holdout"].to_numpy(bool) if spec.holdout else np.ones(len(clinical), bool)
     patients = replace(cohort.patients(seed), covariates=covariate_arrays(columns_of(clinical, "covariate")))
-    kept, exclusions = np.ones(len(clinical), bool), []
     if spec.combat:
-        batches = batches_of(cohort.lesions, clinical, spec.combat)
-        sizes = pd.Series(batches[training]).value_counts().reindex(batches, fill_value=0).to_numpy()
-        # A batch that only held-out patients have is refused when they are scored, with its name.
-        kept = (batches != "") & ((sizes >= SMALLEST_BATCH) | (sizes == 0))
-        reason = f"ComBat needs a known {spec.combat} that {SMALLEST_BATCH} training patients share"
-        exclusions = [Exclusion(patient, "", "model", reason) for patient in patients.ids[~kept]]
-        patients = replace(patients, batches=batches)
+        patients = replace(patients, batches=batches_of(cohort.lesions, clinical, spec.combat))
     recipe = Recipe(
         learner=spec.learner,
         seed=seed,
@@ -85,7 +76,22 @@ def _data(cohort: CohortData, spec: Aggregation, seed: int) -> tuple[Data, Bools
         perturbed=cohort.extracted.perturbed if spec.min_icc else {},
     )
     shuffled = None if cohort.extracted.shuffled is None else cohort.patients(seed, shuffled=True).lesions.values
-    return Data(patients[kept], Outcomes.of(clinical)[kept], recipe, shuffled), training[kept], exclusions
+    return Data(patients, Outcomes.of(clinical), recipe, shuffled), training
+
+
+def _unharmonised(data: Data, spec: Aggregation, training: Bools) -> list[Exclusion]:
+    """Each patient whom ComBat keeps out of a subgroup, for the first such subgroup."""
+    found: dict[str, Exclusion] = {}
+    for n in spec.min_lesions:
+        for index in np.flatnonzero((data.patients.counts >= n) & ~data.in_subgroup(n, training)):
+            assert data.patients.batches is not None
+            patient, batch = data.patients.ids[index], data.patients.batches[index] or "unknown"
+            reason = (
+                f"ComBat cannot harmonise the {spec.combat} {batch!r}: under {SMALLEST_BATCH} training patients with "
+                f"{n} or more lesions share it"
+            )
+            found.setdefault(patient, Exclusion(patient, "", "model", reason))
+    return list(found.values())
 
 
 def batches_of(lesions: pd.DataFrame, clinical: pd.DataFrame, factor: str) -> Array:
@@ -100,10 +106,10 @@ def _final_models(
     """Each method refitted on all its training patients, by file name; and the fits that failed."""
     splits = []
     for subgroup in subgroups:
-        members = np.flatnonzero(training & (data.patients.counts >= subgroup.min_lesions))
-        imaging_only = [name for name in subgroup.methods if name not in ("clinical", COMBINED)]
+        members = np.flatnonzero(training & data.in_subgroup(subgroup.min_lesions, training))
+        radiomic = [name for name in subgroup.methods if name in TESTED]
         if not too_few(data.outcomes[members]):
-            splits.append(Split(replace(subgroup, methods=imaging_only), members.tolist(), []))
+            splits.append(Split(replace(subgroup, methods=radiomic), members.tolist(), []))
     models, failures = dict[str, CoxModel](), []
     for split, fitted in zip(splits, run(freeze_all, data, splits), strict=True):
         n = split.subgroup.min_lesions
@@ -147,6 +153,6 @@ def _influence_table(data: Data, models: dict[str, CoxModel], min_lesions: int) 
     tables = {
         name: lesion_influence(model, data.patients)
         for name, model in models.items()
-        if model.min_lesions == min_lesions and name.partition("-")[0] in TESTED
+        if model.min_lesions == min_lesions
     }
     return pd.concat(tables, names=["model"]).reset_index(level=0) if tables else pd.DataFrame()

@@ -9,7 +9,7 @@ from lesionwise.errors import InputError, some
 from lesionwise.survival.outcomes import Outcomes
 
 MIN_PATIENTS, MIN_EVENTS = 20, 10
-VOLUME, CLINICAL = "total_volume", "clinical"
+VOLUME, CLINICAL = "total_volume", "clinical_plus_volume"
 TESTED = [*RADIOMIC, BEST]
 
 
@@ -42,7 +42,7 @@ def design_subgroup(min_lesions: int, wanted: list[str], patients: Patients) -> 
         reasons["lesion_count"] = "every patient has the same number of lesions"
     if not candidates:
         reasons[COMBINED] = "no radiomic method covers every patient"
-    rows = [*wanted, VOLUME, "lesion_count", *([CLINICAL, COMBINED] if patients.covariates else [])]
+    rows = [*wanted, VOLUME, "lesion_count", *(["clinical", CLINICAL, COMBINED] if patients.covariates else [])]
     subgroup = Subgroup(min_lesions, [name for name in rows if name not in reasons], candidates)
     return subgroup, {name: reasons[name] for name in rows if name in reasons}
 

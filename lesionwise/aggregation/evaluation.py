@@ -59,7 +59,7 @@ def cross_validation_splits(data: Data, subgroup: Subgroup, members: Ints, repea
 
 def evaluate(data: Data, subgroups: Sequence[Subgroup], training: Bools, repeats: int, run: Runner) -> Evaluation:
     """Cross-validate among the `training` patients."""
-    members = {s.min_lesions: np.flatnonzero(training & (data.patients.counts >= s.min_lesions)) for s in subgroups}
+    members = {s.min_lesions: np.flatnonzero(training & data.in_subgroup(s.min_lesions, training)) for s in subgroups}
     splits = [
         split
         for subgroup in subgroups
@@ -67,7 +67,7 @@ def evaluate(data: Data, subgroups: Sequence[Subgroup], training: Bools, repeats
         for split in cross_validation_splits(data, subgroup, members[subgroup.min_lesions], repeats)
     ]
     scored = _score(data, splits, run)
-    table = tabulate(data, subgroups, training, scored, CROSS_VALIDATION_WIDENING)
+    table = tabulate(data, subgroups, training, scored, held_out=False)
     return Evaluation(table, _selections(scored, FOLDS * repeats))
 
 
@@ -76,11 +76,11 @@ def evaluate_holdout(data: Data, subgroups: Sequence[Subgroup], training: Bools,
     splits = []
     for subgroup in subgroups:
         train, test = (
-            np.flatnonzero(side & (data.patients.counts >= subgroup.min_lesions)) for side in (training, ~training)
+            np.flatnonzero(side & data.in_subgroup(subgroup.min_lesions, training)) for side in (training, ~training)
         )
         if not too_few(data.outcomes[train]) and not too_few(data.outcomes[test]):
             splits.append(Split(subgroup, train.tolist(), test.tolist()))
-    return tabulate(data, subgroups, ~training, _score(data, splits, run), widening=1)
+    return tabulate(data, subgroups, training, _score(data, splits, run), held_out=True)
 
 
 def _score(data: Data, splits: list[Split], run: Runner) -> Scored:
@@ -97,8 +97,9 @@ def _score(data: Data, splits: list[Split], run: Runner) -> Scored:
 
 
 def tabulate(
-    data: Data, subgroups: Sequence[Subgroup], eligible: Bools, scored: Scored, widening: float
+    data: Data, subgroups: Sequence[Subgroup], training: Bools, scored: Scored, *, held_out: bool
 ) -> pd.DataFrame:
+    widening = 1 if held_out else CROSS_VALIDATION_WIDENING
     rows: list[dict[str, Any]] = []
     families: dict[str, list[tuple[dict[str, Any], Estimate]]] = {
         "volume": [],
@@ -108,7 +109,7 @@ def tabulate(
     for subgroup in subgroups:
         own = [(split, scores) for split, scores in scored if split.subgroup.min_lesions == subgroup.min_lesions]
         for method in subgroup.methods:
-            among = eligible & (data.patients.counts >= subgroup.min_lesions)
+            among = (training ^ held_out) & data.in_subgroup(subgroup.min_lesions, training)
             among &= METHODS[method].covers(data.patients) if method in METHODS else True
             outcomes = data.outcomes[among]
             row = {
@@ -125,7 +126,7 @@ def tabulate(
     for rival, family in families.items():
         verdicts = above_zero([difference for _, difference in family], data.recipe.seed)
         for (row, _), verdict in zip(family, verdicts, strict=True):
-            row[f"beats_{rival}"] = verdict
+            row[f"beats_{rival}"] = verdict and row["ci_low"] > 0.5  # beating an unlucky rival is not enough
     table = pd.DataFrame(rows, columns=COLUMNS)
     # A row with no estimate has not been shown to beat volume.
     table["beats_volume"] = table["beats_volume"].eq(True)

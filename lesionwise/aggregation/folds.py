@@ -10,7 +10,7 @@ import numpy as np
 from lesionwise.aggregation.methods import METHODS
 from lesionwise.aggregation.patients import Patients
 from lesionwise.aggregation.pipeline import Recipe, fit_method, score
-from lesionwise.arrays import Floats, Ints
+from lesionwise.arrays import Bools, Floats, Ints
 from lesionwise.errors import FitError
 from lesionwise.survival.concordance import count_pairs
 from lesionwise.survival.outcomes import Outcomes, stratified_folds
@@ -19,6 +19,7 @@ BEST = "best_by_cv"
 COMBINED = "clinical_plus_radiomics"
 FOLDS = 5
 INNER_FOLDS = 3
+SMALLEST_BATCH = 8
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -32,6 +33,14 @@ class Data:
     outcomes: Outcomes
     recipe: Recipe
     shuffled: Floats | None = None  # the negative control's values, row for row
+
+    def in_subgroup(self, min_lesions: int, training: Bools) -> Bools:
+        """With ComBat, only patients from a batch large enough here for every training fold to hold some."""
+        members, batches = self.patients.counts >= min_lesions, self.patients.batches
+        if batches is None:
+            return members
+        names, sizes = np.unique(batches[members & training], return_counts=True)
+        return members & np.isin(batches, names[(sizes >= SMALLEST_BATCH) & (names != "")])
 
 
 class Runner(Protocol):

@@ -12,7 +12,7 @@ from lesionwise.arrays import Array, Bools, Floats, Ints
 from lesionwise.compiled import compiled
 from lesionwise.errors import FitError
 from lesionwise.survival.outcomes import Outcomes
-from lesionwise.survival.selection import Rows, Step, independent_of, varies
+from lesionwise.survival.selection import FillMissing, Rows, Step, independent_of, varies
 
 Family = Literal["one lesion", "some lesions", "all lesions", "chosen in training", "baseline", "clinical"]
 SELECTED_FEATURES = 10
@@ -64,6 +64,10 @@ def _dissimilarity(patients: Patients) -> Rows:
     return _just(patients, {"mean_dissimilarity": mean, "max_dissimilarity": most})
 
 
+def _log_volume(patients: Patients) -> Rows:
+    return _just(patients, {"log_total_volume": np.log(patients.total_volumes)})
+
+
 def _just(patients: Patients, columns: dict[str, Array]) -> Rows:
     return Rows(np.empty((len(patients), 0)), np.array([], object)).plus(columns, forced=True)
 
@@ -112,13 +116,16 @@ METHODS = {
     "total_volume": Method(
         "baseline",
         "total lesion volume",
-        lambda p, n: _just(p, {"log_total_volume": np.log(p.total_volumes)}),
+        lambda p, n: _log_volume(p),
         selects=0,
     ),
     "lesion_count": Method(
         "baseline", "the number of lesions", lambda p, n: _just(p, {"lesion_count": p.counts}), selects=0
     ),
     "clinical": Method("clinical", "the clinical covariates", lambda p, n: _just(p, {}), selects=0),
+    "clinical_plus_volume": Method(
+        "clinical", "the covariates and total volume", lambda p, n: _log_volume(p), selects=0
+    ),
 }
 RADIOMIC = [name for name, method in METHODS.items() if method.family not in ("baseline", "clinical")]
 
@@ -141,10 +148,10 @@ class LesionScaler(Step):
     """
 
     def fit(self, patients: Patients, outcomes: Outcomes | None = None) -> Self:
-        values = patients.values
-        usable = ~np.isnan(values).any(axis=0) & varies(values)
+        unfilled = Rows(patients.values, patients.lesions.features)
+        values = FillMissing().fit(unfilled).transform(unfilled).values
         is_volume = patients.lesions.features == patients.lesions.volume_feature
-        kept = usable & (is_volume | independent_of(patients.volumes, values))
+        kept = varies(values) & (is_volume | independent_of(patients.volumes, values))
         if np.count_nonzero(kept) < 2:
             raise FitError("fewer than two features are left to compare lesions on")
         self.features_ = patients.lesions.features[kept]

@@ -14,7 +14,7 @@ from lesionwise.checks.combat import ComBat
 from lesionwise.errors import FitError
 from lesionwise.study import Learner
 from lesionwise.survival import selection
-from lesionwise.survival.learners import LEARNERS
+from lesionwise.survival.learners import LEARNERS, LargerIsWorse
 from lesionwise.survival.outcomes import Outcomes
 
 
@@ -50,14 +50,13 @@ class DropUnstable(selection.Step):
 def make_pipeline(name: str, recipe: Recipe, *, harmonise: bool = False, covariates: bool = False) -> Any:
     method = METHODS[name]
     radiomic = method.family not in ("baseline", "clinical")
-    # Every method is measured against the same baselines, whichever learner it uses.
-    learner = LEARNERS[recipe.learner if method.family != "baseline" else "ridge_cox"]
+    learner = LargerIsWorse if method.family == "baseline" else LEARNERS[recipe.learner]
     steps = {
         "stable": DropUnstable(recipe.perturbed, recipe.min_icc) if radiomic and recipe.min_icc else None,
         "combat": radiomic and harmonise and ComBat(),
         "lesion_scale": method.compares_lesions and LesionScaler(),
         "aggregate": Aggregator(name, recipe.min_lesions),
-        "covariates": (covariates or name == "clinical") and selection.AddCovariates(),
+        "covariates": (covariates or method.family == "clinical") and selection.AddCovariates(),
         "fill": selection.FillMissing(),
         "vary": method.selects and selection.DropNearConstant(),
         "not_volume": method.selects and selection.DropVolumeProxies(),

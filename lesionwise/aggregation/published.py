@@ -51,7 +51,7 @@ def published_protocol(data: Data, subgroups: Sequence[Subgroup], training: Bool
             shuffled,
         )
         for subgroup in subgroups
-        for members in [training & (data.patients.counts >= subgroup.min_lesions)]
+        for members in [training & data.in_subgroup(subgroup.min_lesions, training)]
         for method in subgroup.methods
         if method in RADIOMIC
         for shuffled in (False, True)

@@ -24,7 +24,9 @@ class ComBat(Step):
         members = [batches == batch for batch in self.batches_]
         if small := [batch for batch, own in zip(self.batches_, members, strict=True) if own.sum() < 2]:
             raise FitError(f"ComBat needs two training lesions from each batch, and {some(small)} has one")
-        adjusted = ~patients.lesions.is_shape & np.all([np.ptp(values[own], axis=0) > 0 for own in members], axis=0)
+        adjusted = ~patients.lesions.is_shape & np.all(
+            [np.fmax.reduce(values[own]) > np.fmin.reduce(values[own]) for own in members], axis=0
+        )
         self.gain_, self.offset_ = (
             np.ones((len(members), len(adjusted))),
             np.zeros((len(members), len(adjusted))),
@@ -57,8 +59,10 @@ def batch_names(column: pd.Series) -> Array:
 
 
 def _adjustments(values: Floats, members: list[Array]) -> tuple[Floats, Floats]:
-    mean = values.mean(axis=0)
-    pooled = np.sqrt(sum(own.sum() * values[own].var(axis=0) for own in members) / len(values))
+    mean, known = np.nanmean(values, axis=0), ~np.isnan(values)
+    pooled = np.sqrt(
+        sum(known[own].sum(axis=0) * np.nanvar(values[own], axis=0) for own in members) / known.sum(axis=0)
+    )
     shift, variance = np.array([_shrunken((values[own] - mean) / pooled) for own in members]).transpose(1, 0, 2)
     gain = 1 / np.sqrt(variance)
     return gain, mean - gain * (mean + shift * pooled)
@@ -66,7 +70,8 @@ def _adjustments(values: Floats, members: list[Array]) -> tuple[Floats, Floats]:
 
 def _shrunken(standard: Floats) -> tuple[Floats, Floats]:
     """One batch's shift and variance for each feature, drawn toward what all its features show."""
-    count, shift_seen, variance_seen = len(standard), standard.mean(axis=0), standard.var(axis=0, ddof=1)
+    count, shift_seen = np.sum(~np.isnan(standard), axis=0), np.nanmean(standard, axis=0)
+    variance_seen = np.nanvar(standard, axis=0, ddof=1)
     centre, spread = shift_seen.mean(), shift_seen.var(ddof=1)
     typical, scatter = variance_seen.mean(), max(variance_seen.var(ddof=1), 1e-12)
     # An inverse gamma prior with that mean and variance.

@@ -12,10 +12,8 @@ from lesionwise.features.parameters import Parameters
 from lesionwise.imaging.series import Acquisition
 from lesionwise.locations import digest, seed_from
 from lesionwise.sources.patient import Patient
+from lesionwise.store import EXTRACTOR_VERSION
 from lesionwise.study import Engine, RoiRules
-
-# Raise this with any change to which voxels a lesion has, or to a feature's value.
-EXTRACTOR_VERSION = 1
 
 Variant = Literal["real", "shuffled"] | int  # a number is that perturbation
 

@@ -1,6 +1,8 @@
 """Parsing DICOM files, and finding attributes that may sit at frame or file level."""
 
 import io
+import logging
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +13,10 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from lesionwise.errors import Unusable
 from lesionwise.imaging.geometry import Plane, check_voxel_count
+
+# pydicom logs and warns with the values that it doubts, and in a damaged file those run on into names and dates.
+logging.getLogger("pydicom").propagate = False
+warnings.filterwarnings("ignore", module="pydicom")
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _ITEM_GROUP = 0xFFFE

@@ -1,6 +1,8 @@
 """Input files wherever they lie: on disk, in object storage, or inside a zip."""
 
 import io
+import os
+import stat
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -31,46 +33,58 @@ class File:
     url: str
     size: int
     stamp: str  # changes whenever the content may have
-    member: str = ""  # its name inside the zip at `url`
+    member: int | None = None  # its place in the zip at `url`
+    member_name: str = ""
     content: bytes | None = field(default=None, repr=False)  # carried along for workers that lack the disk
 
     @property
     def name(self) -> str:
-        return f"{self.url}/{self.member}" if self.member else self.url
+        return self.url if self.member is None else f"{self.url}/{self.member_name}"
 
 
-def describe(url: str, info: dict[str, Any]) -> File:
-    # On disk `created` is the inode's change time, which no tool can set back.
+def find_file(url: str) -> File:
+    """Raises OSError if there is none."""
+    if is_url(url):
+        fs, path = filesystem(url)
+        return _remote_file(url, fs.info(path))
+    status = os.stat(url)  # no tool can set back the change time, as many do the modification time
+    return File(url, status.st_size, f"{status.st_mtime_ns}/{status.st_ctime_ns}")
+
+
+def _remote_file(url: str, info: dict[str, Any]) -> File:
     marks = [info["ETag"]] if "ETag" in info else [info.get(key) for key in ("mtime", "created", "updated")]
     return File(url, int(info["size"]), "/".join(map(str, marks)))
 
 
 def list_files(location: str) -> list[File]:
-    """Every file under a folder, or the one file at `location`. Links are followed once."""
+    """Every file under a folder, or the one file at `location`."""
     fs, path = filesystem(location)
     try:
         fs.info(path)
-        found = fs.find(path, detail=True) if is_url(location) else {p: fs.info(p) for p in _walk(Path(path))}
+        if not is_url(location):
+            return sorted(_walk(Path(path)), key=lambda file: file.url)
+        found = sorted(fs.find(path, detail=True).items())
     except FileNotFoundError:
         raise InputError(f"folder not found: {location}") from None
     except Exception as error:  # each filesystem has errors of its own
         raise InputError(f"cannot list {location}: {cause(error)}") from error
-    return [
-        describe(fs.unstrip_protocol(name) if is_url(location) else name, info)
-        for name, info in sorted(found.items())
-        if not name.endswith("/")
-    ]
+    return [_remote_file(fs.unstrip_protocol(name), info) for name, info in found if not name.endswith("/")]
 
 
-def _walk(root: Path) -> Iterator[str]:
+def _walk(root: Path) -> Iterator[File]:
+    """Links are followed once. Hidden folders, such as a wastebasket, are not entered."""
     waiting, seen = [root], set()
     while waiting:
         path = waiting.pop()
-        if path.is_file():
-            yield str(path.resolve() if path.is_symlink() else path)
-        elif path.is_dir() and path.resolve() not in seen:
-            seen.add(path.resolve())
-            waiting += path.iterdir()
+        try:
+            status = path.stat()
+            if stat.S_ISREG(status.st_mode):
+                yield find_file(str(path))
+            elif stat.S_ISDIR(status.st_mode) and (status.st_dev, status.st_ino) not in seen:
+                seen.add((status.st_dev, status.st_ino))
+                waiting += [child for child in path.iterdir() if not child.name.startswith(".")]
+        except OSError:  # a broken link or a closed folder: listed, so that failing to open it is reported
+            yield File(str(path), 0, "unreadable")
 
 
 class Opener(ExitStack):
@@ -84,26 +98,33 @@ class Opener(ExitStack):
         return self
 
     def members(self, archive: File) -> list[File]:
-        entries = [entry for entry in self._archive(archive.url).infolist() if not entry.is_dir()]
+        entries = self._archive(archive.url).infolist()
         if len(entries) > limits.ARCHIVE_MEMBERS or sum(e.file_size for e in entries) > limits.ARCHIVE_BYTES:
             raise Unusable(
                 f"the zip is past the limit of {limits.ARCHIVE_MEMBERS:,} files "
                 f"or {limits.ARCHIVE_BYTES // 2**30:,} GiB unpacked"
             )
-        return [File(archive.url, entry.file_size, str(entry.CRC), entry.filename) for entry in entries]
+        return [
+            File(archive.url, entry.file_size, str(entry.CRC), place, entry.filename)
+            for place, entry in enumerate(entries)
+            if not entry.is_dir()
+        ]
 
     def open(self, file: File) -> IO[bytes]:
         if file.size > limits.FILE_BYTES and not file.name.lower().endswith(".zip"):
             raise Unusable(f"a file is larger than the limit of {limits.FILE_BYTES // 2**30} GiB")
         if file.content is not None:
             return io.BytesIO(file.content)
-        return self._archive(file.url).open(file.member) if file.member else _open(file.url)
+        if file.member is None:
+            return _open(file.url)
+        archive = self._archive(file.url)
+        return archive.open(archive.infolist()[file.member])
 
     def read(self, file: File) -> bytes:
         try:
             with self.open(file) as stream:
                 content = stream.read()
-        except (FileNotFoundError, PermissionError, KeyError) as error:
+        except (FileNotFoundError, PermissionError, IndexError) as error:
             raise OutOfReach(f"a file cannot be opened: {type(error).__name__}") from None
         except (Unusable, MemoryError):
             raise

@@ -1,6 +1,5 @@
 """What a DICOM file is and what it refers to, read without its pixels."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import IO, Literal
 
@@ -8,10 +7,11 @@ import pydicom
 from pydicom import Dataset
 from pydicom.uid import MediaStorageDirectoryStorage
 
-from lesionwise.errors import Unusable, cause
+from lesionwise.errors import Unusable, safe_cause
 from lesionwise.imaging.dicom import is_localizer, is_whole, nested, planes_of, text
 from lesionwise.imaging.files import File, Opener
 from lesionwise.imaging.geometry import Plane
+from lesionwise.locations import digest
 
 IMAGE_MODALITIES = ("CT", "MR", "PT")
 MASK_MODALITIES = ("RTSTRUCT", "SEG")
@@ -44,6 +44,13 @@ class Header:
     planes: tuple[Plane, ...] = ()
     rois: tuple[Roi, ...] = ()
     referenced_series: tuple[str, ...] = ()
+    content: str = ""  # a mask's digest
+    scrubbed: bool = False
+
+    def without_identity(self) -> "Header":
+        """What may be stored with results: no path, date or description."""
+        file = replace(self.file, url="", member_name="")
+        return replace(self, file=file, moment="", description="", planes=(), scrubbed=True)
 
 
 def read_headers(file: File) -> list[Header]:
@@ -54,11 +61,17 @@ def read_headers(file: File) -> list[Header]:
         try:
             return [_read(opener, member) for member in opener.members(file)]
         except Exception as error:
-            return [Header(file, "unreadable", f"a zip cannot be read ({cause(error)})")]
+            return [Header(file, "unreadable", f"a zip cannot be read ({safe_cause(error)})")]
+
+
+def in_full(headers: list[Header]) -> list[Header]:
+    """With those that came from the cache read again, dates and descriptions included."""
+    with Opener() as opener:
+        return [_read(opener, replace(h.file, content=opener.read(h.file))) if h.scrubbed else h for h in headers]
 
 
 def _is_hidden(file: File) -> bool:
-    return file.name.rsplit("/", 1)[-1].startswith(".")
+    return file.member_name.rpartition("/")[2].startswith(".") or file.url.rpartition("/")[2].startswith(".")
 
 
 def _read(opener: Opener, file: File) -> Header:
@@ -74,9 +87,9 @@ def _read(opener: Opener, file: File) -> Header:
             if start[:2] in (b"\x02\x00", b"\x08\x00") and (header := _parse(file, stream)).series_uid:
                 return header
     except Exception as error:
-        return Header(file, "unreadable", f"a file cannot be read ({cause(error)})")
-    if file.name.lower().endswith(".zip"):
-        return Header(file, "unreadable", "a zip inside a zip is not opened")
+        return Header(file, "unreadable", f"a file or folder cannot be read ({safe_cause(error)})")
+    if file.name.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".7z", ".rar", ".dcm.gz")):
+        return Header(file, "unreadable", "an archive that is not a zip, or is inside one, was not opened")
     if file.name.lower().endswith((".dcm", ".ima")):
         return Header(file, "unreadable", "a file is named like DICOM but is empty, cut short or not DICOM")
     return Header(file, "other")
@@ -85,16 +98,26 @@ def _read(opener: Opener, file: File) -> Header:
 def _parse(file: File, stream: IO[bytes]) -> Header:
     header = Header(file, "other")
     try:
-        with warnings.catch_warnings(action="ignore"):  # pydicom's quote values, which may be names
-            dataset = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
-            if dataset.file_meta.get("MediaStorageSOPClassUID") == MediaStorageDirectoryStorage:
-                return header
-            header = _identity(header, dataset)
-            return _content(header, dataset)
+        dataset = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
+        if _holds_no_pixels_or_outlines(dataset):
+            return header
+        header = _identity(header, dataset)
+        header = _content(header, dataset)
+        if header.kind == "mask":
+            stream.seek(0)
+            header = replace(header, content=digest(stream.read()))
     except Exception as error:
-        # Other errors' texts can quote the damaged bytes, and those may hold a name.
-        detail = error if isinstance(error, Unusable) else type(error).__name__
-        return replace(header, kind="damaged", problem=f"a DICOM file is damaged or truncated ({detail})")
+        return replace(header, kind="damaged", problem=f"a DICOM file is damaged or truncated ({safe_cause(error)})")
+    return header
+
+
+def _holds_no_pixels_or_outlines(dataset: Dataset) -> bool:
+    """A DICOMDIR, or raw data and makers' private objects, which can share an image's modality and series."""
+    sop_class = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
+    if not sop_class or "Rows" in dataset or dataset.get("Modality") in MASK_MODALITIES:
+        return False
+    wanted = any(kind in sop_class.name for kind in ("Image Storage", "Structure Set", "Segmentation"))
+    return sop_class == MediaStorageDirectoryStorage or (not wanted and "SeriesInstanceUID" in dataset)
 
 
 def _identity(header: Header, dataset: Dataset) -> Header:
@@ -145,8 +168,8 @@ def _content(header: Header, dataset: Dataset) -> Header:
 
 
 def _structure_set(header: Header, dataset: Dataset) -> Header:
-    if "StructureSetROISequence" not in dataset:
-        raise Unusable("the RTSTRUCT lists no ROI")
+    if not is_whole(dataset) or ("StructureSetROISequence" not in dataset and "ROIContourSequence" in dataset):
+        raise Unusable("its list of ROIs is cut short")
     slices = {
         int(item.ReferencedROINumber): list(nested(item, "ContourSequence", "ContourImageSequence"))
         for item in nested(dataset, "ROIContourSequence")
@@ -161,7 +184,7 @@ def _structure_set(header: Header, dataset: Dataset) -> Header:
             text(item, "ReferencedFrameOfReferenceUID") or frame_uid,
             _uids(slices.get(int(item.ROINumber), []), "ReferencedSOPInstanceUID"),
         )
-        for item in dataset.StructureSetROISequence
+        for item in nested(dataset, "StructureSetROISequence")
     ]
     images = [image for item in series for image in nested(item, "ContourImageSequence")]
     return _mask(header, rois, series, images + [image for found in slices.values() for image in found])

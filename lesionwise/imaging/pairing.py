@@ -9,6 +9,9 @@ from lesionwise.errors import Exclusion, Unusable, some
 from lesionwise.imaging.headers import Header, Roi
 from lesionwise.study import RoiRules, Selection, matches
 
+WEAK_LINK = "paired by frame of reference alone"
+MISSING_SLICES = "some slices that it was drawn on are missing"
+
 Item = TypeVar("Item")
 
 
@@ -35,13 +38,13 @@ def wanted_masks(headers: Sequence[Header], rules: RoiRules) -> list[Header]:
     """The mask sets that hold a wanted ROI. A second copy of a file is the same set."""
     select = rules.select
     masks = {
-        (header.instance_uid or header.file.name, header.file.size): header
+        header.content: header
         for header in headers
         if any(wanted_name(roi, rules.rois) for roi in header.rois)
         and select.mask_type in (None, header.modality)
         and matches(select.mask_description or "(?s).*", header.description)
     }
-    return [masks[key] for key in sorted(masks)]
+    return sorted(masks.values(), key=lambda header: (header.instance_uid, header.content))
 
 
 class Images:
@@ -61,22 +64,29 @@ class Images:
         if owners:
             if len(owners) > 1 and len(mask.referenced_series) == 1:
                 owners &= set(mask.referenced_series)
-            return _only([self._series[uid] for uid in sorted(owners)]), ""
+            whole = all(uid in self._owners for uid in roi.slice_uids)
+            return _only([self._series[uid] for uid in sorted(owners)]), "" if whole else MISSING_SLICES
         stale = "its slice references are stale, so it was placed by position" if roi.slice_uids else ""
         if named and len(mask.referenced_series) == 1:
             return named[0], stale
         candidates = [
             image
             for image in named or self._series.values()
-            if image.frame_uid
-            and image.frame_uid == roi.frame_uid
-            # A PET shares its CT's frame of reference, and must not stand in for that CT.
-            and (not mask.sop_class or _family(mask.sop_class) == _family(image.sop_class))
+            if image.frame_uid and image.frame_uid == roi.frame_uid and _could_be_drawn_on(mask, image)
         ]
         if not candidates:
             wanted = some(mask.referenced_series) if mask.referenced_series else "that it was drawn on"
             raise Unusable(f"the image series {wanted} is missing, and nothing links the mask to another")
-        return _only(candidates), stale if named else "paired by frame of reference alone"
+        return _only(candidates), stale if named else WEAK_LINK
+
+
+def _could_be_drawn_on(mask: Header, image: Header) -> bool:
+    """A PET or a dose page shares its CT's frame of reference, and must not stand in for that CT."""
+    if image.problem:
+        return False
+    if mask.sop_class:
+        return _family(mask.sop_class) == _family(image.sop_class)
+    return image.modality != "PT" or not mask.referenced_series or image.series_uid in mask.referenced_series
 
 
 def _family(sop_class: str) -> str:
@@ -108,9 +118,9 @@ def choose_outlines(
     outlines = _on_wanted_images(outlines, rules.select)
     if not rules.replicates:
         outlines = _in_one_mask_set(_on_one_image(outlines, rules.select), rules.select)
-    used = {outline.mask.file for outline in outlines}
+    used = {outline.mask.content for outline in outlines}
     names = {outline.name for outline in outlines}
-    if rules.select.date and any(mask.file not in used for mask, _, _ in unplaced):
+    if rules.select.date and any(mask.content not in used for mask, _, _ in unplaced):
         raise Unusable(f"select.date cannot be applied, since for one mask set {unplaced[0][2]}")
     return outlines, [
         Exclusion(patient_id, f"{name} in {mask.series_uid}" if name in names else name, "selection", reason)
@@ -155,7 +165,7 @@ def _in_one_mask_set(outlines: list[Outline], select: Selection) -> list[Outline
         return outlines
     if select.mask_sets != "one":
         outlines = _at_end(outlines, select.mask_sets, lambda outline: outline.mask.moment)
-    masks = {outline.mask.file: outline.mask for outline in outlines}.values()
+    masks = {outline.mask.content: outline.mask for outline in outlines}.values()
     if len({mask.modality for mask in masks}) < len(masks):
         keys = {"select.mask_description": "description", "select.mask_sets: first or last": "moment"}
         raise Unusable(_ambiguous("mask sets", list(masks), keys) + "; select.mask_sets: all takes the lesions of each")

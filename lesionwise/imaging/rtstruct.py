@@ -55,7 +55,7 @@ def _contours(dataset: Dataset, number: int) -> tuple[list[Floats], int]:
     ]
     if not all(map(_is_intact, items)):
         raise Unusable("a contour is damaged")
-    # The raw bytes, since pydicom makes an object of each number. A set, since XOR would cancel a repeat.
+    # The raw bytes, since pydicom makes an object of each number.
     raw = {
         bytes(item.get_item("ContourData").value or b"").rstrip(b"\0 ")
         for item in items
@@ -67,7 +67,8 @@ def _contours(dataset: Dataset, number: int) -> tuple[list[Floats], int]:
         contours = [np.array(numbers.split(b"\\"), float).reshape(-1, 3) for numbers in sorted(raw) if numbers]
     except ValueError:
         raise Unusable("a contour is damaged: its data is not a list of points") from None
-    contours = [points for points in contours if len(points) >= 3]
+    # By its set of points, since XOR would cancel a repeat even if it starts elsewhere or runs backward.
+    contours = list({np.unique(points, axis=0).tobytes(): points for points in contours if len(points) >= 3}.values())
     return contours, len(items) - len(contours)
 
 

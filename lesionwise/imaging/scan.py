@@ -11,7 +11,8 @@ from lesionwise.imaging.geometry import Image, Mask
 from lesionwise.imaging.series import Acquisition
 from lesionwise.study import RoiRules
 
-_SAME_TUMOUR_DICE = 0.5
+_SAME_TUMOUR_DICE = 0.5  # in an RTSTRUCT and a SEG
+_COPY_DICE = 0.9  # anywhere else
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Lesion:
     roi: str  # the name that the study's patterns are matched against
     number: int
     mask: Mask
-    mask_set: str = ""  # which file it came from
+    mask_set: tuple[str, str] = ("", "")  # the modality and digest of the file that it came from
     mask_series_uid: str = ""
     notes: tuple[str, ...] = ()
 
@@ -71,9 +72,13 @@ def count_once(
         return lesions, exclusions
     kept = []
     for index, (lesion, others) in enumerate(zip(lesions, _overlapping(lesions), strict=True)):
-        twins = [lesions[i] for i in others if i < index and _dice(lesion, lesions[i]) == 1]
+        twins = [lesions[i] for i in others if i < index and _dice(lesion, lesions[i]) >= _COPY_DICE]
         if twins:
-            exclusions.append(Exclusion(patient_id, lesion.name, "mask", f"the same voxels as {twins[0].name}"))
+            exclusions.append(
+                Exclusion(
+                    patient_id, lesion.name, "mask", f"a copy of {twins[0].name} (Dice {_dice(lesion, twins[0]):.2f})"
+                )
+            )
         else:
             kept.append(lesion.noted(*(f"overlaps {lesions[i].name}" for i in others[:3])))
     return kept, exclusions
@@ -92,16 +97,27 @@ def _across_mask_sets(lesions: list[Lesion], rules: RoiRules) -> list[Lesion]:
         namesakes = [i for i in earlier if kept[i].roi.casefold() == lesion.roi.casefold()]
         touching = [i for i in others if i in (namesakes if rules.replicates else earlier)]
         twin = max(touching, key=lambda i: _dice(lesion, kept[i]), default=None)
-        if twin is not None and _dice(lesion, kept[twin]) >= _SAME_TUMOUR_DICE:
-            kept[twin] = kept[twin].noted(f"also outlined in {lesion.mask_series_uid}; counted once")
-        elif rules.select.mask_sets != "all" and (clash := touching or namesakes):
+        if twin is not None and _is_same_tumour(kept[twin], lesion, [kept[i] for i in touching]):
+            dice = _dice(lesion, kept[twin])
+            kept[twin] = kept[twin].noted(f"also outlined in {lesion.mask_series_uid} (Dice {dice:.2f}), counted once")
+        elif (twin is not None and _dice(lesion, kept[twin]) >= _SAME_TUMOUR_DICE) or (
+            rules.select.mask_sets != "all" and (touching or namesakes)
+        ):
             raise Unusable(
-                f"ambiguous: two mask sets disagree about {kept[clash[0]].name}; "
+                f"ambiguous: two mask sets disagree about {lesion.name}; "
                 "choose with select.mask_type or select.mask_description"
             )
         else:
             kept[index] = lesion
     return list(kept.values())
+
+
+def _is_same_tumour(kept: Lesion, other: Lesion, touching: list[Lesion]) -> bool:
+    """Alike, and with no separate part, beyond a speck, that dropping `other` would lose."""
+    if _dice(kept, other) < (_COPY_DICE if kept.mask_set[0] == other.mask_set[0] else _SAME_TUMOUR_DICE):
+        return False
+    parts = [part.mask for part in _components(other) if part.mask.count > 0.05 * other.mask.count]
+    return all(any(part.overlap(lesion.mask) for lesion in touching) for part in parts)
 
 
 def _overlapping(lesions: list[Lesion]) -> list[list[int]]:

@@ -82,17 +82,27 @@ def decode(dataset: Dataset) -> Iterable[Array]:
     try:
         if "PixelData" in dataset and not syntax.is_compressed:
             _check_length(dataset)
-        yield from iter_pixels(dataset)
+        packed = dataset.BitsAllocated == 1 and not syntax.is_compressed
+        yield from _bit_frames(dataset) if packed else iter_pixels(dataset)
     except (MemoryError, Unusable):
         raise
     except Exception as error:
         raise Unusable(f"pixels in {syntax.name} cannot be decoded ({cause(error)})") from error
 
 
+def _bit_frames(dataset: Dataset) -> Iterable[Array]:
+    """Frames of single bits need not start on a byte, which pydicom's frame-by-frame reader gets wrong."""
+    packed, size = np.frombuffer(dataset.PixelData, np.uint8), dataset.Rows * dataset.Columns
+    for frame in range(int(dataset.get("NumberOfFrames") or 1)):
+        first, skip = divmod(frame * size, 8)
+        bits = np.unpackbits(packed[first : first + size // 8 + 2], bitorder="little")
+        yield bits[skip : skip + size].reshape(dataset.Rows, dataset.Columns)
+
+
 def _check_length(dataset: Dataset) -> None:
     """pydicom takes excess bytes for padding, so a damaged Columns would shear the slice in silence."""
     bits = dataset.Rows * dataset.Columns * int(dataset.get("NumberOfFrames") or 1) * dataset.BitsAllocated
-    if dataset.BitsAllocated > 1 and abs(len(dataset.PixelData) - bits // 8) > 1:
+    if not 0 <= len(dataset.PixelData) - (bits + 7) // 8 <= 1:
         raise Unusable("the pixel data does not have the size that Rows and Columns give")
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from lesionwise.aggregation.design import TESTED, VOLUME
+from lesionwise.aggregation.design import TESTED
 from lesionwise.aggregation.folds import BEST, COMBINED
 from lesionwise.results import Results
 
@@ -18,6 +18,8 @@ QUESTIONS = (
     "Are there enough events to say?",
 )
 USEFUL_GAIN = 0.05  # in C-index
+_ADDS_NOTHING = "Radiomics adds nothing to tumour volume that this study can show"
+_NO_CONTROL: Finding = ("Not tested", "This needs images, with the negative control left on.")
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,12 @@ class Answer:
 
 def answers(results: Results) -> list[Answer]:
     """From the aggregation study if there is one, else from the signature's validation cohorts."""
+    signature = results.signature and results.signature.tables["signature"]
     if results.comparison:
         findings = _from_comparison(results.comparison.table, results.comparison.holdout)
+        findings[0] = findings[0] if signature is None else _with_validation(findings[0], signature)
     elif results.signature:
-        findings = _from_signature(results.signature.tables["signature"], results.signature.failure)
+        findings = _from_signature(signature, results.signature.failure)
     else:
         return []
     return [Answer(question, *finding) for question, finding in zip(QUESTIONS, findings, strict=True)]
@@ -62,53 +66,71 @@ def _from_comparison(table: pd.DataFrame, holdout: pd.DataFrame | None) -> list[
     tried = table[table["method"].isin(TESTED)].dropna(subset="delta_volume")
     if tried.empty:
         why = next((reason for reason in table["reason"] if reason), "no radiomic method applies")
-        return [
-            ("Not tested", f"No radiomic model could be evaluated: {why}."),
-            *[_UNTESTED] * 2,
-            ("No", "There is no estimate."),
-        ]
+        return _untested(f"No radiomic model could be evaluated: {why}.")
     winners = tried[tried["beats_volume"]]
     # The method chosen in training is the fair summary, since the top row of many flatters.
     pool = winners if len(winners) else tried
     row = pool.assign(other=pool["method"] != BEST).sort_values(["min_lesions", "other"], kind="stable").iloc[0]
-    volume = table[(table["method"] == VOLUME) & (table["min_lesions"] == row["min_lesions"])].iloc[0]
+    volume = _with_holdout(_volume(row, tried, table), holdout, row, "volume")
+    return [
+        volume,
+        _with_holdout(_shuffled(row, tried), holdout, row, "shuffled"),
+        _clinical(table, holdout),
+        _enough(f"For {_named(row)}", row, row["delta_low"], row["delta_high"], shown=volume[0] == "Yes"),
+    ]
+
+
+def _untested(why: str) -> list[Finding]:
+    nothing: Finding = ("Not tested", "There is no model to compare.")
+    return [("Not tested", why), nothing, nothing, ("No", "There is no estimate.")]
+
+
+def _row_like(table: pd.DataFrame, row: Any, method: str) -> Any:
+    """That method's row in the same subgroup, or None."""
+    found = table[(table["method"] == method) & (table["min_lesions"] == row["min_lesions"])]
+    return found.iloc[0] if len(found) else None
+
+
+def _volume(row: Any, tried: pd.DataFrame, table: pd.DataFrame) -> Finding:
     gain = (
-        f"the C-index is {row['c_index']:.3f} against {row['c_index'] - row['delta_volume']:.3f} for total volume, a "
-        f"difference of {difference(row, 'volume')}."
+        f"For {_named(row)}, the C-index is {row['c_index']:.3f} against {row['c_index'] - row['delta_volume']:.3f} "
+        f"for total volume, a difference of {difference(row, 'volume')}."
     )
-    if len(winners):
-        first: Finding = (
-            "Yes",
-            f"Radiomics beats tumour volume in {len(winners)} of {len(tried)} comparisons, after correcting for them "
-            f"all. For {_named(row)}, {gain}",
-        )
-    else:
-        first = (
+    if not row["beats_volume"]:
+        return (
             "No",
-            f"Radiomics adds nothing to tumour volume that this study can show: none of {len(tried)} comparisons "
-            f"beats it, after correcting for them all. For {_named(row)}, {gain}",
+            f"{_ADDS_NOTHING}: none of {len(tried)} comparisons beats it, after correcting for them all. {gain}",
         )
-    if holdout is not None:
-        own = holdout[(holdout["method"] == row["method"]) & (holdout["min_lesions"] == row["min_lesions"])].iloc[0]
-        found = (
-            f"the difference is {difference(own, 'volume')}"
-            if pd.notna(own["delta_volume"])
-            else f"there is no estimate: {own['reason']}"
-        )
-        unconfirmed = first[0] == "Yes" and not own["delta_low"] > 0
-        first = ("In part" if unconfirmed else first[0], f"{first[1]} In the held-out set {found}.")
-    precision = _enough(
-        int(volume["n_patients"]),
-        int(volume["n_events"]),
-        row["delta_low"],
-        row["delta_high"],
-        len(winners) > 0,
+    text = (
+        f"Radiomics beats tumour volume in {tried['beats_volume'].sum()} of {len(tried)} comparisons, after "
+        f"correcting for them all. {gain}"
     )
-    return [first, _shuffled(row, tried), _clinical(table), precision]
+    count = _row_like(table, row, "lesion_count")
+    if count is not None and count["c_index"] >= row["ci_low"]:
+        return "In part", f"{text} But counting lesions does about as well, at {count['c_index']:.3f}."
+    return "Yes", text
 
 
-_UNTESTED: Finding = ("Not tested", "There is no model to compare.")
-_NO_CONTROL: Finding = ("Not tested", "This needs images, with the negative control left on.")
+def _with_holdout(finding: Finding, holdout: pd.DataFrame | None, row: Any, rival: str) -> Finding:
+    """A yes stands only if the held-out set confirms it."""
+    if holdout is None or finding[0] == "Not tested":
+        return finding
+    own, (verdict, text) = _row_like(holdout, row, row["method"]), finding
+    low, high = (own[f"delta_{end}" if rival == "volume" else f"delta_{rival}_{end}"] for end in ("low", "high"))
+    found = f"the difference is {difference(own, rival)}" if pd.notna(low) else f"there is no estimate: {own['reason']}"
+    if verdict != "No" and high < 0:
+        return "No", f"The held-out set contradicts cross-validation: there {found}. In cross-validation: {text}"
+    return "In part" if verdict == "Yes" and not low > 0 else verdict, f"{text} In the held-out set {found}."
+
+
+def _with_validation(finding: Finding, signature: pd.DataFrame) -> Finding:
+    rows = _validated(signature, "signature").dropna(subset="delta_volume")
+    if rows.empty:
+        return finding
+    contradicted = finding[0] == "Yes" and (rows["delta_volume_high"] < 0).any()
+    return "In part" if contradicted else finding[
+        0
+    ], f"{finding[1]} {_in_cohorts(rows, 'volume', 'The signature minus volume')[1]}"
 
 
 def _shuffled(row: Any, tried: pd.DataFrame) -> Finding:
@@ -125,67 +147,73 @@ def _shuffled(row: Any, tried: pd.DataFrame) -> Finding:
     )
 
 
-def _clinical(table: pd.DataFrame) -> Finding:
+def _clinical(table: pd.DataFrame, holdout: pd.DataFrame | None) -> Finding:
     rows = table[table["method"] == COMBINED]
     if rows.empty:
         return "Not tested", "List `covariates` in the study file to fit a clinical model."
     row = rows.iloc[0]
     if pd.isna(row["delta_clinical"]):
         return "Not tested", f"There is no estimate: {row['reason']}."
-    text = f"Adding radiomics, volume included, to the covariates changes the C-index by {difference(row, 'clinical')}."
+    base = row["c_index"] - row["delta_clinical"]
+    text = (
+        f"The covariates with total volume score {base:.3f}. With radiomics, that changes by "
+        f"{difference(row, 'clinical')}."
+    )
     if not row["beats_clinical"] and rows["beats_clinical"].any():
         return "In part", f"{text} It adds only among patients with more lesions."
-    return "Yes" if row["beats_clinical"] else "No", text
+    return _with_holdout(("Yes" if row["beats_clinical"] else "No", text), holdout, row, "clinical")
 
 
-def _enough(patients: int, events: int, low: float, high: float, shown: bool) -> Finding:
+def _enough(subject: str, row: Any, low: float, high: float, *, shown: bool) -> Finding:
     found = (
-        f"{events:,} events in {patients:,} patients fix the difference from volume to within ±{(high - low) / 2:.3f}."
+        f"{subject}, {row['n_events']:,.0f} events in {row['n_patients']:,.0f} patients fix the difference from "
+        f"volume to within ±{(high - low) / 2:.3f}."
     )
     if shown:
         return "Yes", f"{found} That is enough to show a gain of this size."
     if high < USEFUL_GAIN:
-        return "Yes", f"{found} That rules out a gain of {USEFUL_GAIN} or more."
-    return "No", f"{found} A real gain of up to {high:.2f} could have been missed."
+        return "Yes", f"{found} That rules out a gain of {USEFUL_GAIN} or more for that model."
+    return "No", f"{found} A gain of up to {high:.2f} is neither shown nor ruled out."
+
+
+def _validated(table: pd.DataFrame, model: str) -> pd.DataFrame:
+    return table[table["in_sample"].eq(False) & (table["model"] == model)]
 
 
 def _from_signature(table: pd.DataFrame, failure: str) -> list[Finding]:
-    validation = table[table["in_sample"].eq(False)].dropna(subset="c_index")
-    signature = validation[validation["model"] == "signature"].dropna(subset="delta_volume")
-    if signature.empty:
-        why = (
-            f"The signature could not be fitted: {failure}."
-            if failure
-            else "No validation cohort gives an estimate, and in-sample figures cannot tell."
-        )
-        return [("Not tested", why), *[_UNTESTED] * 2, ("No", "There is no estimate.")]
-    volume = _in_cohorts(signature, "volume", "The signature minus volume")
-    if volume[0] == "No":
-        volume = ("No", f"Radiomics adds nothing to tumour volume that this study can show. {volume[1]}")
-    row = signature.loc[signature["n_events"].idxmax()]
-    enough = _enough(
-        int(row["n_patients"]),
-        int(row["n_events"]),
-        row["delta_volume_low"],
-        row["delta_volume_high"],
-        row["delta_volume_low"] > 0,
+    signature = _validated(table, "signature")
+    if signature["delta_volume"].isna().all():
+        why = "No validation cohort gives an estimate, and in-sample figures cannot tell."
+        return _untested(f"The signature could not be fitted: {failure}." if failure else why)
+    verdict, text = _in_cohorts(signature, "volume", "The signature minus volume")
+    added, together = _in_cohorts(
+        _validated(table, "signature_plus_volume"), "volume", "The two together, minus volume"
     )
-    shuffled, staged = (
-        signature.dropna(subset="delta_shuffled"),
-        validation[validation["model"] == "signature_plus_stage"].dropna(subset="delta_stage"),
-    )
+    if verdict == "No" and added in ("Yes", "In part"):
+        verdict, text = "In part", f"The signature does not beat volume, but adds to it. {text}"
+    row = signature.loc[signature.dropna(subset="delta_volume")["n_events"].idxmax()]
+    low, high, staged = row["delta_volume_low"], row["delta_volume_high"], _validated(table, "signature_plus_stage")
     return [
-        volume,
-        _in_cohorts(shuffled, "shuffled", "Real minus shuffled voxels") if len(shuffled) else _NO_CONTROL,
-        _in_cohorts(staged, "stage", "The signature with stage, minus stage alone")
+        (verdict, f"{_ADDS_NOTHING}. " * (verdict == "No") + f"{text} {together}"),
+        _in_cohorts(signature, "shuffled", "Real minus shuffled voxels")
+        if signature["delta_shuffled"].notna().any()
+        else _NO_CONTROL,
+        _in_cohorts(staged, "stage", "The signature with stage, minus stage")
         if len(staged)
         else ("Not tested", "Name a `stage` column in the training and validation cohorts."),
-        (enough[0], f"In {row['cohort']}, {enough[1]}"),
+        _enough(f"In {row['cohort']}", row, low, high, shown=low > 0 and row["ci_low"] > 0.5),
     ]
 
 
 def _in_cohorts(rows: pd.DataFrame, rival: str, subject: str) -> Finding:
-    """Yes needs every validation cohort, so that adding cohorts cannot buy a yes."""
-    above = rows[f"delta_{rival}_low"] > 0
-    found = "; ".join(f"{difference(row, rival)} in {row['cohort']}" for _, row in rows.iterrows())
-    return "Yes" if above.all() else "In part" if above.any() else "No", f"{subject}, in C-index: {found}."
+    """Yes needs every validation cohort, so that adding cohorts cannot buy one, and a model better than chance."""
+    above = (rows[f"delta_{rival}_low"] > 0) & (rows["ci_low"] > 0.5)
+    found = "; ".join(
+        f"{difference(row, rival)} in {row['cohort']}"
+        if pd.notna(row[f"delta_{rival}"])
+        else f"no estimate in {row['cohort']} ({row['reason'] or f'no {rival} to compare with'})"
+        for _, row in rows.iterrows()
+    )
+    if rows[f"delta_{rival}"].isna().all():
+        return "Not tested", f"{subject}: {found}."
+    return "Yes" if above.all() else "In part" if above.any() else "No", f"{subject}: {found}."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lesionwise.results import Results
 
 SHOWN = 48
-_HARMLESS = ("stale", "also outlined", "counted once", "duplicate slices", "contours skipped")
+_HARMLESS = ("stale", "counted once", "duplicate slices", "contours skipped")
 _FEW_VOXELS = 30
 _FAR = 5  # robust standard deviations
 

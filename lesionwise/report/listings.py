@@ -178,7 +178,8 @@ def _flow(results: Results) -> pd.DataFrame:
             len(kept),
             len(cohort.lesions),
         )
-        rows.append((name, *counts, sum(e.patient_id in kept for e in cohort.exclusions)))
+        unmodelled = results.exclusions.query("stage == 'model' and cohort == @name")["patient_id"].nunique()
+        rows.append((name, *counts, sum(e.patient_id in kept for e in cohort.exclusions), unmodelled))
     titles = [
         "Cohort",
         "Patients found",
@@ -188,6 +189,7 @@ def _flow(results: Results) -> pd.DataFrame:
         "In the results",
         "Their lesions",
         "Their lesions excluded",
+        "Patients left out of a model",
     ]
     return pd.DataFrame(rows, columns=titles)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lesionwise.aggregation.design import TESTED
 from lesionwise.aggregation.folds import BEST, FOLDS
-from lesionwise.aggregation.methods import SELECTED_FEATURES
+from lesionwise.aggregation.methods import METHODS, SELECTED_FEATURES
 from lesionwise.checks import controls
 from lesionwise.features.names import feature_columns
 from lesionwise.results import Results, versions
@@ -131,12 +131,22 @@ def _aggregation(results: Results) -> Iterator[str]:
     steps = [f"features with an ICC under {spec.min_icc} were dropped"] * bool(spec.min_icc)
     steps += [f"ComBat was fitted by {spec.combat} (Johnson 2007)"] * bool(spec.combat)
     steps += [
-        "missing values were set to the median",
+        "missing numbers were set to the median",
         f"features with one value in {MOST_COMMON_SHARE:.0%} of patients or an absolute Spearman correlation with "
         f"volume over {VOLUME_CORRELATION} were dropped",
-        f"{SELECTED_FEATURES} were selected by mRMR and standardised",
+        "the rest were standardised",
     ]
+    if any(METHODS[name].selects for name in methods if name != BEST) or BEST in methods:
+        steps.append(
+            f"up to {SELECTED_FEATURES} were selected by mRMR"
+            + " (except for the cosine methods)" * any("cosine" in name for name in methods)
+        )
     yield f"Inside each training fold, {', '.join(steps)}, and {_LEARNERS[spec.learner]}, was fitted."
+    if (clinical := results.plan.study.cohorts[spec.cohort].clinical) and clinical.covariates:
+        yield (
+            f"Clinical models used {', '.join(clinical.covariates)} (categories as indicators), alone, with volume "
+            "and with radiomics."
+        )
     if BEST in methods:
         yield f"For {BEST}, an inner three-fold cross-validation chose the method."
     yield (

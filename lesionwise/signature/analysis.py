@@ -37,6 +37,7 @@ class SignatureResult:
 def build_signature(cohorts: dict[str, CohortData], spec: Signature, genes: Genes | None, seed: int) -> SignatureResult:
     result = SignatureResult()
     _refuse_shared_scans(cohorts, spec)
+    cohorts = cohorts | {spec.train: cohorts[spec.train].without_holdout()}
     try:
         training = _sample(cohorts[spec.train], spec, seed)
         if reason := too_few(training.outcomes):

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from lesionwise.aggregation.design import too_few
 from lesionwise.aggregation.methods import METHODS, Aggregator
 from lesionwise.aggregation.patients import Patients
 from lesionwise.arrays import Floats
 from lesionwise.cohort import CohortData
+from lesionwise.errors import FitError
 from lesionwise.features.names import group_of
 from lesionwise.survival.concordance import feature_concordance
 from lesionwise.survival.cox import fit_cox, linear_risk
@@ -18,6 +20,7 @@ from lesionwise.survival.model import CoxModel
 from lesionwise.survival.outcomes import Outcomes
 from lesionwise.survival.selection import KeepNamed, Standardise, varies
 
+_SLIGHT_PENALTY = 0.001  # so that one patient with a rare stage cannot send a weight to infinity
 GROUPS = ("intensity", "shape", "texture", "wavelet")
 
 
@@ -49,16 +52,17 @@ def best_of_each_group(sample: Sample, candidates: list[str]) -> list[str]:
     """By the distance of the C-index from 0.5, so that a protective feature counts as much as a harmful one."""
     features = sample.features[candidates].dropna(axis=1)
     features = features.loc[:, varies(features.to_numpy())]
-    strength = pd.Series(np.abs(feature_concordance(sample.outcomes, features.to_numpy()) - 0.5), features.columns)
+    strength = pd.Series(
+        np.abs(feature_concordance(sample.outcomes, features.to_numpy()) - 0.5), features.columns
+    ).dropna()
     best = strength.groupby(strength.index.map(group_of)).idxmax()
     return [best[group] for group in GROUPS if group in best]
 
 
 def fit_signature(patients: Patients, outcomes: Outcomes, method: str, features: list[str], seed: int) -> CoxModel:
-    whole = ~np.isin(
-        np.arange(len(patients)),
-        patients.owners[np.isnan(patients.with_features(features).lesions.values).any(axis=1)],
-    )
+    whole = ~np.isnan(Aggregator(method).transform(patients.with_features(features)).values).any(axis=1)
+    if reason := too_few(outcomes[whole]):
+        raise FitError(f"those with every feature of the signature are {reason}")
     steps = [
         ("aggregate", Aggregator(method)),
         ("keep", KeepNamed(features)),
@@ -73,7 +77,12 @@ def fit_signature(patients: Patients, outcomes: Outcomes, method: str, features:
 def fit_and_apply(training: Floats, outcomes: Outcomes, others: list[Floats]) -> list[Floats]:
     """Risks in other cohorts from a small Cox model of these columns. NaN where a column is missing."""
     whole = np.asarray(~np.isnan(training).any(axis=1))
-    varying = np.ptp(training[whole], axis=0) > 0 if whole.any() else np.ones(training.shape[1], bool)
+    spread = training[whole].std(axis=0) if whole.any() else np.zeros(training.shape[1])
+    varying = spread > 1e-12
+    if not varying.any():
+        raise FitError("it does not vary among the training patients")
     weights = np.zeros(training.shape[1])
-    weights[varying] = fit_cox(training[whole][:, varying], outcomes[whole], 0)
+    weights[varying] = (
+        fit_cox(training[whole][:, varying] / spread[varying], outcomes[whole], _SLIGHT_PENALTY) / spread[varying]
+    )
     return [linear_risk(values, weights) for values in others]

@@ -13,6 +13,7 @@ from lesionwise.signature.statistics import log_rank
 from lesionwise.signature.training import Sample, fit_and_apply
 from lesionwise.survival.concordance import count_pairs
 from lesionwise.survival.intervals import Estimate
+from lesionwise.survival.learners import direction_of_risk
 from lesionwise.survival.outcomes import Outcomes
 from lesionwise.tables.clinical import columns_of
 
@@ -43,10 +44,11 @@ def rival_risks(samples: list[Sample], signature: list[Floats]) -> list[Risks]:
             try:
                 found: list[Any] = fit_and_apply(values[0], samples[0].outcomes, values)
             except FitError as error:
-                found = [str(error)] * len(samples)
+                found = [f"{rival} cannot be fitted: {error}"] * len(samples)
             for own, risk in zip(risks, found, strict=True):
                 own[model] = risk
-    return risks
+    sign = direction_of_risk(inputs["volume"][0][:, 0], samples[0].outcomes)
+    return [own | {"volume": sign * volume[:, 0]} for own, volume in zip(risks, inputs["volume"], strict=True)]
 
 
 def concordance_rows(outcomes: Outcomes, risks: Risks, among: Bools) -> list[dict[str, Any]]:

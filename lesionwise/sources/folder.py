@@ -1,7 +1,6 @@
 """A tree of DICOM files, sorted into patients by their headers. Folder names mean nothing."""
 
 import posixpath
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,17 +14,17 @@ from lesionwise.errors import Exclusion, InputError, Transient, Unusable
 from lesionwise.grouping import group
 from lesionwise.imaging.dicom import parse
 from lesionwise.imaging.files import Opener, list_files, with_content
-from lesionwise.imaging.geometry import Grid
-from lesionwise.imaging.headers import Header, read_headers
-from lesionwise.imaging.pairing import Outline, choose_outlines, roi_names
-from lesionwise.imaging.rtstruct import contour_mask
+from lesionwise.imaging.geometry import Grid, Mask
+from lesionwise.imaging.headers import Header, in_full, read_headers
+from lesionwise.imaging.pairing import MISSING_SLICES, WEAK_LINK, Outline, choose_outlines, roi_names
+from lesionwise.imaging.rtstruct import CLIPPED, contour_mask
 from lesionwise.imaging.scan import Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.seg import place, read_segments
 from lesionwise.imaging.series import read_series
 from lesionwise.locations import digest, is_url
 from lesionwise.progress import track
 from lesionwise.sources.patient import Listing, patient_key, require_match
-from lesionwise.store import Store
+from lesionwise.store import EXTRACTOR_VERSION, Store
 from lesionwise.study import RoiRules
 
 _HEADERS = TypeAdapter(dict[str, list[Header]])
@@ -42,31 +41,36 @@ class DicomPatient:
         return digest(sorted((h.kind, h.instance_uid, h.file.size, h.file.stamp) for h in self.headers))
 
     def portable(self) -> Self:
-        files = with_content(header.file for header in self.headers)
-        return replace(self, headers=[replace(h, file=f) for h, f in zip(self.headers, files, strict=True)])
+        readable = [header for header in self.headers if header.kind != "unreadable"]
+        carried = [replace(h, file=f) for h, f in zip(readable, with_content(h.file for h in readable), strict=True)]
+        return replace(self, headers=carried + [header for header in self.headers if header.kind == "unreadable"])
 
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Scan | Exclusion]:
         names_seen.update(roi_names(self.headers))
-        # It may have been a slice or another lesion's mask, so what is left cannot be trusted to be whole.
-        if damaged := [header for header in self.headers if header.kind == "damaged"]:
-            yield Exclusion(self.patient_id, "", "headers", f"{damaged[0].problem}; {_SEE_INSPECT}")
+        # A damaged file may have been a slice or another lesion's mask. One that cannot be opened at all may be a
+        # stray, and matters only where the study chooses among what is there.
+        chooses = rules.select.date or rules.select.mask_sets != "one" or rules.replicates
+        if lost := [h for h in self.headers if h.kind == "damaged" or (h.kind == "unreadable" and chooses)]:
+            yield Exclusion(self.patient_id, "", "headers", f"{lost[0].problem}; {_SEE_INSPECT}")
             return
+        headers = in_full(self.headers)
         try:
-            outlines, exclusions = choose_outlines(self.patient_id, self.headers, rules)
+            outlines, exclusions = choose_outlines(self.patient_id, headers, rules)
             check_lesion_count(len(outlines))
         except Unusable as error:
             yield Exclusion(self.patient_id, "", "selection", str(error))
             return
         yield from exclusions
         for series_uid, on_image in group(outlines, lambda outline: outline.image.series_uid).items():
-            with Opener() as opener, warnings.catch_warnings(action="ignore"):
-                found = self._read_scan(opener, series_uid, on_image, rules)
+            slices = [header for header in headers if header.kind == "image" and header.series_uid == series_uid]
+            with Opener() as opener:
+                found = self._read_scan(opener, slices, on_image, rules)
             yield from found
 
     def _read_scan(
-        self, opener: Opener, series_uid: str, outlines: list[Outline], rules: RoiRules
+        self, opener: Opener, slices: list[Header], outlines: list[Outline], rules: RoiRules
     ) -> list[Scan | Exclusion]:
-        slices = [h for h in self.headers if h.kind == "image" and h.series_uid == series_uid]
+        series_uid = slices[0].series_uid
         try:
             with _as_unusable():
                 image, acquisition, notes = read_series(opener.read(header.file) for header in slices)
@@ -76,7 +80,7 @@ class DicomPatient:
         failed: list[tuple[str, int, str]] = []
         try:
             in_order = sorted(outlines, key=lambda outline: outline.mask.modality)
-            for in_file in group(in_order, lambda outline: outline.mask.file.name).values():
+            for in_file in group(in_order, lambda outline: outline.mask.content).values():
                 with _as_unusable():
                     lesions += _read_masks(opener, in_file, image.grid, failed)
             lesions, exclusions = count_once(self.patient_id, lesions, failed, rules)
@@ -110,16 +114,27 @@ def _read_masks(
         name, number = outline.name, outline.roi.number
         try:
             mask, notes = place(segments[number], grid) if segments else contour_mask(dataset, number, grid)
+            _check_link(outline.note, mask, notes)
         except Unusable as error:
             failed.append((name, number, str(error)))
         else:
-            yield Lesion(name, name, number, mask, header.file.name, header.series_uid).noted(outline.note, *notes)
+            yield Lesion(name, name, number, mask, (header.modality, header.content), header.series_uid).noted(
+                outline.note, *notes
+            )
+
+
+def _check_link(link: str, mask: Mask, notes: list[str]) -> None:
+    """A doubt about the image and a doubt about the mask, together, mean that part of the lesion is lost."""
+    if link == MISSING_SLICES and CLIPPED in notes:
+        raise Unusable("the series is incomplete: slices that the ROI was drawn on are missing")
+    if link == WEAK_LINK and not mask.voxels.any(axis=(1, 2)).all():
+        raise Unusable("the ROI skips slices of this series, so it was drawn on another that is missing")
 
 
 def index_folder(location: str, store: Store | None = None, *, remember: bool = True) -> list[Header]:
     """Every file's header. With a store, only new and changed files are opened."""
-    files = {digest(file)[:32]: file for file in list_files(location)}
-    known = (store.cached("headers", digest(location), _HEADERS) if store else None) or {}
+    files, entry = {digest(file)[:32]: file for file in list_files(location)}, digest(EXTRACTOR_VERSION, location)
+    known = (store.cached("headers", entry, _HEADERS) if store else None) or {}
     new = [key for key in files if key not in known]
     # Threads hide a network's latency; on a disk they would only fight over the interpreter.
     with ThreadPoolExecutor(16) as pool:
@@ -127,9 +142,9 @@ def index_folder(location: str, store: Store | None = None, *, remember: bool = 
         known |= zip(new, track(found, "Reading headers", len(new)), strict=True)
     if store and remember and new:
         # A failure to read may pass, so it is not remembered.
-        sound = {key: known[key] for key in files if all(h.kind in ("image", "mask", "other") for h in known[key])}
-        store.cache("headers", digest(location), sound)
-    return [header for key in files for header in known[key]]
+        sound = [key for key in files if all(header.kind in ("image", "mask", "other") for header in known[key])]
+        store.cache("headers", entry, {key: [header.without_identity() for header in known[key]] for key in sound})
+    return [replace(h, file=replace(h.file, url=file.url)) for key, file in files.items() for h in known[key]]
 
 
 def sort_into_patients(headers: list[Header]) -> tuple[list[DicomPatient], list[Header]]:
@@ -147,9 +162,10 @@ def sort_into_patients(headers: list[Header]) -> tuple[list[DicomPatient], list[
         nearest = next((occupants[a] for a in _ancestors(header.file.name) if a in occupants), set())
         if header.kind == "damaged" and header.patient_id and header.series_uid:
             by_patient.setdefault(patient_key(header.patient_id), []).append(header)
-        elif header.kind == "damaged" and len(nearest) == 1:
+            continue
+        if header.kind in ("damaged", "unreadable") and len(nearest) == 1:
             by_patient[next(iter(nearest))].append(header)
-        else:
+        if header.kind != "damaged" or len(nearest) != 1:
             strays.append(replace(header, problem=header.problem or f"series {header.series_uid} has no PatientID"))
     return [DicomPatient(own[0].patient_id, own) for _, own in sorted(by_patient.items())], strays
 

@@ -41,7 +41,9 @@ def inspect_folder(location: str) -> str:
 
 
 def _series(patient: DicomPatient) -> dict[str, list[Header]]:
-    return group((header for header in patient.headers if header.kind != "damaged"), lambda header: header.series_uid)
+    return group(
+        (header for header in patient.headers if header.kind in ("image", "mask")), lambda header: header.series_uid
+    )
 
 
 def _patient_lines(patient: DicomPatient) -> Iterator[str]:
@@ -68,7 +70,7 @@ def _problems(patient: DicomPatient) -> Iterator[str]:
     if len(outlined) > 1:
         yield f"{len(outlined)} scans have outlines; if `rois` matches on several, choose one with `select`"
     for modality, own in group(masks, lambda mask: mask.modality).items():
-        if (count := len({mask.instance_uid for mask in own})) > max(len(outlined), 1):
+        if (count := len({mask.content for mask in own})) > max(len(outlined), 1):
             yield f"{count} {modality} files; if `rois` matches in several, choose with `select`"
     for uid in sorted(outlined):
         yield from (f"series {uid}: {problem}" for problem in _geometry_problems(_series(patient)[uid]))

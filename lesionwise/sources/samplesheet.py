@@ -11,12 +11,12 @@ import numpy as np
 
 from lesionwise.errors import Exclusion, InputError, Unusable, some
 from lesionwise.grouping import group
-from lesionwise.imaging.files import File, Opener, describe, scratch_folder, with_content
+from lesionwise.imaging.files import File, Opener, find_file, scratch_folder, with_content
 from lesionwise.imaging.geometry import Grid, Image, bounding_box
 from lesionwise.imaging.scan import Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.seg import Slab, place
 from lesionwise.imaging.series import Acquisition
-from lesionwise.locations import digest, filesystem, is_url, parent, resolve
+from lesionwise.locations import digest, parent, resolve
 from lesionwise.sources.patient import Listing, patient_key, require_match
 from lesionwise.study import RoiRules, matches
 from lesionwise.tables.reading import read_table
@@ -175,6 +175,4 @@ def list_samplesheet(location: str, rules: RoiRules) -> Listing:
 
 
 def _file(name: str, sheet: str) -> File:
-    url = resolve(name.replace("\\", "/"), parent(sheet))
-    fs, path = filesystem(url)
-    return describe(url, fs.info(path if is_url(url) else str(Path(path).resolve())))
+    return find_file(resolve(name.replace("\\", "/"), parent(sheet)))

@@ -138,9 +138,7 @@ def _list_collection(source: TciaSource, notices: list[str]) -> list[Series]:
             failure = error
     if source.via == "auto" and listed:
         mirrored = {series.uid: series for series in idc.look_up(source, [series.uid for series in listed])}
-        return [
-            copy if (copy := mirrored.get(series.uid)) and copy.files == series.files else series for series in listed
-        ]
+        return [_better_copy(series, mirrored.get(series.uid)) for series in listed]
     if source.via != "nbia" and (listed := idc.list_collection(source, source.tcia)) and source.via == "auto":
         why = failure or "NBIA lists nothing under this name"
         notices.append(f"{why}, so IDC's index alone was used. It lacks series published since its release.")
@@ -152,6 +150,14 @@ def _list_collection(source: TciaSource, notices: list[str]) -> list[Series]:
     close = difflib.get_close_matches(slug(source.tcia), idc.collections(source), n=3, cutoff=0.8)
     hint = f" Similar names in IDC: {some(close)}." if close else ""
     raise InputError(f"no public collection is named {source.tcia!r}.{hint} {CONTROLLED_ACCESS}")
+
+
+def _better_copy(original: Series, mirror: Series | None) -> Series:
+    """IDC's, unless TCIA has revised the series since. Both list a series' size to the byte."""
+    if mirror is None:
+        return original
+    same = mirror.files == original.files and original.size in (0, mirror.size)
+    return mirror if same else replace(original, third_party=mirror.third_party)
 
 
 def _look_up(source: TciaSource, uids: list[str], notices: list[str]) -> list[Series]:

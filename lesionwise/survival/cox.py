@@ -5,7 +5,7 @@ import numpy as np
 from lesionwise.arrays import Bools, Floats, Ints
 from lesionwise.compiled import compiled
 from lesionwise.errors import FitError
-from lesionwise.survival.concordance import count_pairs
+from lesionwise.survival.concordance import pair_counts
 from lesionwise.survival.outcomes import Outcomes, stratified_folds
 
 PENALTIES = (10_000.0, 1_000.0, 100.0, 10.0, 1.0)  # strongest first, so that it wins a tie
@@ -30,9 +30,8 @@ def search_penalty(values: Floats, outcomes: Outcomes, seed: int) -> float:
     order = np.argsort(-outcomes.time, kind="stable")
     outcomes, folds = outcomes[order], folds[order]
     ordered = np.ascontiguousarray(values[order], float)
-    risks = _held_out_risks(ordered, outcomes.time, outcomes.event, folds, np.array(PENALTIES))
-    scores = [count_pairs(outcomes, risk, folds).c_index for risk in risks]
-    return PENALTIES[int(np.argmax(np.nan_to_num(scores)))]
+    scores = _held_out_concordance(ordered, outcomes.time, outcomes.event, folds, np.array(PENALTIES))
+    return PENALTIES[int(scores.argmax())]
 
 
 def linear_risk(values: Floats, weights: Floats) -> Floats:
@@ -49,16 +48,17 @@ def baseline_hazard(outcomes: Outcomes, risk: Floats) -> tuple[Floats, Floats]:
 
 
 @compiled
-def _held_out_risks(values: Floats, time: Floats, event: Bools, folds: Ints, penalties: Floats) -> Floats:
-    risks = np.zeros((len(penalties), len(time)))
+def _held_out_concordance(values: Floats, time: Floats, event: Bools, folds: Ints, penalties: Floats) -> Floats:
+    """Concordant pairs within the held-out folds, for each penalty."""
+    concordant = np.zeros(len(penalties))
     for fold in range(SEARCH_FOLDS):
-        train = np.flatnonzero(folds != fold)
+        train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         own, weights = values[train], np.zeros(values.shape[1])
         for k, penalty in enumerate(penalties):
             weights = _newton(own, time[train], event[train], penalty, weights)
-            for patient in np.flatnonzero(folds == fold):
-                risks[k, patient] = _dot(values[patient], weights)
-    return risks
+            risk = np.array([_dot(values[patient], weights) for patient in test])
+            concordant[k] += pair_counts(time[test], event[test], risk)[0].sum()
+    return concordant
 
 
 @compiled

@@ -9,6 +9,7 @@ from lesionwise.arrays import Floats
 from lesionwise.errors import FitError
 from lesionwise.survival.concordance import count_pairs
 from lesionwise.survival.cox import SEARCH_FOLDS, fit_cox, linear_risk, search_penalty
+from lesionwise.survival.intervals import Estimate
 from lesionwise.survival.outcomes import Outcomes, stratified_folds
 from lesionwise.survival.selection import Rows, Step
 
@@ -24,6 +25,25 @@ class LinearLearner(Learner):
 
     def predict(self, rows: Rows) -> Floats:
         return linear_risk(rows.values, self.weights_)
+
+
+class LargerIsWorse(Learner):
+    """A baseline's one number, as the risk.
+
+    A fitted sign would often be wrong where the effect is weak, and anything would then beat the baseline.
+    """
+
+    def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
+        self.names_, self.sign_ = rows.names, direction_of_risk(rows.values[:, 0], outcomes)
+        return self
+
+    def predict(self, rows: Rows) -> Floats:
+        return self.sign_ * rows.values[:, 0]
+
+
+def direction_of_risk(values: Floats, outcomes: Outcomes) -> int:
+    """1, unless these patients show clearly that larger is better."""
+    return -1 if Estimate.of(count_pairs(outcomes, values), outcomes.events).interval()[1] < 0.5 else 1
 
 
 class UnpenalisedCox(LinearLearner):

@@ -18,11 +18,6 @@ def obstacles(model: CoxModel, patients: Patients) -> Array:
     """Why each patient cannot be scored; empty for those who can."""
     reasons = np.full(len(patients), "", object)
     method = METHODS[model.method]
-    gaps = np.isnan(patients.with_features(model.lesion_features).lesions.values)
-    for lesion in np.flatnonzero(gaps.any(axis=1)):
-        reasons[patients.owners[lesion]] = (
-            f"no value for {some(np.array(model.lesion_features, object)[gaps[lesion]], 3)}"
-        )
     if model.combat:
         assert patients.batches is not None
         for patient, batch in enumerate(patients.batches):
@@ -30,6 +25,10 @@ def obstacles(model: CoxModel, patients: Patients) -> Array:
                 reasons[patient] = unseen_batch([batch or "an unknown batch"], model.combat)
     reasons[~method.covers(patients)] = f"no lesion has the label `{method.label}`"
     reasons[patients.counts < model.min_lesions] = f"the model is for patients with {model.min_lesions} or more lesions"
+    if len(able := np.flatnonzero(reasons == "")):
+        gaps, names = np.isnan(model.term_values(patients[able])), np.array([term.name for term in model.terms], object)
+        for row in np.flatnonzero(gaps.any(axis=1)):
+            reasons[able[row]] = f"no value for {some(names[gaps[row]], 3)}"
     return reasons
 
 

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 
 from lesionwise.arrays import Array, Bools, Floats, Ints
@@ -109,7 +108,7 @@ class MinimumRedundancyMaximumRelevance(_Filter):
 class FillMissing(Step):
     """With the training median. A column with no value at all becomes a constant."""
 
-    def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
+    def fit(self, rows: Rows, outcomes: Outcomes | None = None) -> Self:
         self.training_ = rows.values  # medians are slow, and seldom needed
         return self
 
@@ -144,7 +143,10 @@ class AddCovariates(Step):
 class Standardise(Step):
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
         self.mean_, spread = rows.values.mean(axis=0), rows.values.std(axis=0)
-        self.scale_ = np.where(spread > 1e-12 * np.abs(self.mean_), spread, 1)
+        varying = spread > 1e-12 * np.abs(self.mean_)
+        if not varying.any():
+            raise FitError("no predictor varies among the training patients")
+        self.scale_ = np.where(varying, spread, 1)
         return self
 
     def transform(self, rows: Rows) -> Rows:
@@ -163,7 +165,9 @@ def independent_of(volume: Floats, values: Floats) -> Bools:
 def spearman(target: Floats, values: Floats) -> Floats:
     """The rank correlation of each column with `target`. NaN where either is constant."""
     columns = np.ascontiguousarray(values.T, float)
-    return _rank_correlation(rankdata(target) - (len(target) + 1) / 2, columns, np.argsort(columns, axis=1))
+    _, group, sizes = np.unique(target, return_inverse=True, return_counts=True)
+    ranks = (np.cumsum(sizes) - (sizes - 1) / 2)[group]
+    return _rank_correlation(ranks - (len(target) + 1) / 2, columns, np.argsort(columns, axis=1))
 
 
 @compiled

@@ -114,6 +114,8 @@ def _among(table: Table, column: str, wanted: Sequence[str], key: str) -> pd.Ser
 def _covariate(table: Table, name: str) -> pd.Series:
     """Numbers if it is a measurement, in which a stray word is a mistake; otherwise categories."""
     text = table.values(name).dropna()
+    if text.nunique() < 2:
+        raise InputError(f"{table.location}: the covariate {name!r} is empty or has one value for everyone")
     numeric = looks_numeric(text)
     if numeric.all() or text[numeric].nunique() > 10:
         return pd.Series(numbers(table, [table.position(name)])[:, 0], table.cells.index)

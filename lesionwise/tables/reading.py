@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import charset_normalizer
+import chardet
 import clevercsv
 import pandas as pd
 
@@ -73,7 +73,7 @@ def fold(name: object) -> str:
 
 
 def decode(content: bytes) -> str:
-    return str(charset_normalizer.from_bytes(content).best() or "")
+    return content.decode(chardet.detect(content, max_bytes=len(content) + 1)["encoding"] or "utf-8", "replace")
 
 
 def as_text(column: pd.Series) -> pd.Series:
