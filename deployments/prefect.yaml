@@ -17,6 +17,7 @@ definitions:
     parameters:
       study: "{{ $LESIONWISE_STUDY }}"
       out: "{{ $LESIONWISE_OUT }}"
+      scheduler: "{{ $LESIONWISE_SCHEDULER }}"   # if unset, each run starts its own Dask workers
     schedules:
       - cron: "0 2 * * *"
         timezone: UTC

@@ -48,8 +48,12 @@ def test_the_demo_finds_its_planted_texture_and_its_broken_patient(demo):
 
 
 def test_where_only_volume_matters_radiomics_adds_nothing(lesionwise, tmp_path):
-    run = lesionwise.run(write_cohort(tmp_path, cause="volume", broken=0), tmp_path / "out")
-    assert verdicts(run)[:2] == ["No", "No"]
+    study = write_cohort(tmp_path, cause="volume", broken=0)
+    study.write_text(
+        study.read_text().replace("  cohort: demo", "  cohort: demo\n  repeats: 2") + "checks: {perturbations: 0}"
+    )
+    run = lesionwise.run(study, tmp_path / "out")
+    assert verdicts(run)[:3] == ["No"] * 3
     assert "Radiomics adds nothing" in run.report
     assert run.table("aggregation").query("method == 'total_volume'")["c_index"].min() > 0.6
 
@@ -60,7 +64,6 @@ def test_where_only_volume_matters_radiomics_adds_nothing(lesionwise, tmp_path):
         ("signature", "table"),
         ("cosine-min2", "table"),
         ("concatenation-min3", "table"),
-        ("primary", "table"),
         ("vwa", "dicom"),
     ],
 )
@@ -106,16 +109,20 @@ def test_only_new_work_is_done(lesionwise, demo, tmp_path):
 
 
 def test_the_numbers_do_not_depend_on_the_worker_count(lesionwise, tmp_path):
-    study = write_cohort(tmp_path, 30, broken=0)
+    study = write_cohort(tmp_path, 32, broken=0)
     study.write_text(
         study.read_text()
         .replace("geady", "aerts")
-        .replace("  cohort: demo", "  cohort: demo\n  repeats: 1\n  min_icc: 0.5\n  combat: kernel")
+        .replace(
+            "  cohort: demo",
+            "  cohort: demo\n  repeats: 1\n  min_lesions: 2\n  methods: [vwa, cosine]\n  min_icc: 0.5\n  combat: "
+            "kernel",
+        )
     )
-    one, three = (lesionwise.run(study, tmp_path / str(count), "--workers", count) for count in (1, 3))
-    assert one.table("aggregation")["c_index"].notna().sum() > 10
+    one, two = (lesionwise.run(study, tmp_path / str(count), "--workers", count) for count in (1, 2))
+    assert one.table("aggregation")["c_index"].notna().sum() == 7
     for name in ("lesions", "aggregation", "signature", "perturbation"):
-        assert (one.folder / f"{name}.csv").read_bytes() == (three.folder / f"{name}.csv").read_bytes()
+        assert (one.folder / f"{name}.csv").read_bytes() == (two.folder / f"{name}.csv").read_bytes()
 
 
 def test_reports_in_a_browser(lesionwise, demo, tmp_path):

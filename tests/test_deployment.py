@@ -6,7 +6,6 @@ import signal
 import subprocess
 
 import httpx
-import pytest
 import s3fs
 
 from tests import sabotage, services
@@ -57,14 +56,11 @@ def test_a_deployment_takes_a_collection_to_a_report_in_the_bucket(nbia, tmp_pat
             "LESIONWISE_STUDY": "s3://lab/study.yaml",
             "LESIONWISE_OUT": "s3://lab/out",
             "LESIONWISE_IMAGE": "lesionwise",
+            "LESIONWISE_SCHEDULER": scheduler,
         }
         prefect = services.BIN / "prefect"
         for kind in ("process", "docker", "kubernetes"):  # only the first is run
-            subprocess.run(
-                [prefect, "work-pool", "create", f"lesionwise-{kind}", "--type", "process"],
-                env=os.environ | env,
-                check=True,
-            )
+            ask(api, "work_pools/", name=f"lesionwise-{kind}", type=kind)
         deploy = [prefect, "--no-prompt", "deploy", "--prefect-file", ROOT / "deployments" / "prefect.yaml", "--all"]
         subprocess.run(deploy, env=os.environ | env, cwd=tmp_path, check=True)
         deployments = {own["name"]: own["id"] for own in ask(api, "deployments/filter")}
@@ -72,13 +68,13 @@ def test_a_deployment_takes_a_collection_to_a_report_in_the_bucket(nbia, tmp_pat
         with services.background(
             [prefect, "worker", "start", "--pool", "lesionwise-process"], tmp_path / "worker.log", env
         ):
-            run = ask(
-                api, f"deployments/{deployments['process']}/create_flow_run", parameters={"scheduler": scheduler}
-            )["id"]
+            run = ask(api, f"deployments/{deployments['process']}/create_flow_run")["id"]
             ended = services.eventually(
                 lambda: (own := httpx.get(f"{api}/flow_runs/{run}").json())["end_time"] and own, 400
             )
-        assert ended["state_type"] == "COMPLETED", (tmp_path / "worker.log").read_text()
+        assert (ended["state_type"], ended["parameters"]["scheduler"]) == ("COMPLETED", scheduler), (
+            tmp_path / "worker.log"
+        ).read_text()
 
         fs.get("lab/out/", str(tmp_path / "out"), recursive=True)
         published = Run(tmp_path / "out")
@@ -144,11 +140,11 @@ def test_scans_and_results_in_object_storage(lesionwise, s3, tmp_path):
     assert "cannot write to s3://absent" in lesionwise(*command, "s3://absent/out", env=env, status=2).stderr
 
 
-@pytest.mark.parametrize("variables", [{}, {"STUDY_DIR": "/data", "OUT": "s3://lab/out"}])
-def test_the_compose_file_validates_and_publishes_on_loopback_alone(variables):
+def test_the_compose_file_validates_publishes_on_loopback_and_has_no_default_password():
     command = [services.program("docker-compose"), "-f", ROOT / "docker" / "compose.yaml", "config", "--format", "json"]
-    config = json.loads(subprocess.run(command, env=os.environ | variables, capture_output=True, check=True).stdout)
-    assert {port["host_ip"] for service in config["services"].values() for port in service.get("ports", ())} == {
-        "127.0.0.1"
-    }
-    assert config["services"]["study"]["command"][-1] == variables.get("OUT", "results")
+    variables = {"STUDY_DIR": "/data", "POSTGRES_PASSWORD": "a", "S3_ACCESS_KEY": "b", "S3_SECRET_KEY": "c"}
+    config = json.loads(subprocess.run(command, env=variables, capture_output=True, check=True).stdout)["services"]
+    assert {port["host_ip"] for service in config.values() for port in service.get("ports", ())} == {"127.0.0.1"}
+    assert [name for name, service in config.items() if "healthcheck" not in service] == ["set-up"]
+    for name in variables:
+        assert name in subprocess.run(command, env=variables | {name: ""}, capture_output=True, text=True).stderr

@@ -12,7 +12,7 @@ from lesionwise.aggregation.design import TESTED, design_subgroup
 from lesionwise.aggregation.folds import Data, Split, fit_all, score_split
 from lesionwise.aggregation.frames import compare_methods
 from lesionwise.aggregation.patients import Patients
-from lesionwise.aggregation.pipeline import Recipe
+from lesionwise.aggregation.pipeline import Recipe, fit_method
 from lesionwise.errors import InputError
 from lesionwise.report.answers import answers
 from lesionwise.report.page import report_files
@@ -79,10 +79,16 @@ def test_held_out_patients_change_nothing_that_is_fitted(learner):
     split = Split(design_subgroup(2, TESTED, patients[np.array(members)])[0], members[20:], members[:20])
 
     fitted = everything_fitted(data, split)
-    assert set(fitted) == {*TESTED, "total_volume", "lesion_count", *(f"clinical{more}" for more in ("", "_plus_volume", "_plus_radiomics"))}
+    assert set(fitted) == {
+        *TESTED,
+        "total_volume",
+        "lesion_count",
+        *(f"clinical{more}" for more in ("", "_plus_volume", "_plus_radiomics")),
+    }
     assert everything_fitted(altered(data, split.test), split) == fitted
     # The same change to training patients is seen by every method, so the comparison can fail.
-    assert not set(everything_fitted(altered(data, split.train[:10]), split).items()) & set(fitted.items())
+    unmoved = set(everything_fitted(altered(data, split.train[:10]), split).items()) & set(fitted.items())
+    assert dict(unmoved).keys() <= {"lesion_count"}  # no count was changed
     # Nor does one held-out patient affect another's score.
     before, after = score_split(data, split), score_split(altered(data, split.test[1:]), split)
     assert all(before[method].risks[0] == after[method].risks[0] for method in fitted)
@@ -160,7 +166,9 @@ def test_a_site_held_out_from_a_sarcoma_shaped_study(tmp_path):
     assert b"Held-out set" in report_files(results)["report.html"]
 
     elsewhere = outcomes["centre"] == "C"
-    scrambled = run(outcomes.assign(time=outcomes["time"].mask(elsewhere, np.arange(240.0)), event=outcomes["event"] | elsewhere))
+    scrambled = run(
+        outcomes.assign(time=outcomes["time"].mask(elsewhere, np.arange(240.0)), event=outcomes["event"] | elsewhere)
+    )
     assert scrambled.comparison.models == results.comparison.models
     pd.testing.assert_frame_equal(scrambled.comparison.table, results.comparison.table)
     assert answers(scrambled)[0].verdict == "In part"
@@ -181,3 +189,21 @@ def test_the_published_protocol_flatters_noise(tmp_path):
     assert published["bootstrap_median"].min() > 0.62 > results.comparison.table["c_index"].max()
     assert published["ks_p_previous_subgroup"].notna().equals(published["min_lesions"] > 1)
     assert b"The published protocol (in-sample)" in report_files(results)["report.html"]
+
+
+def test_counting_lesions_alone_does_not_earn_radiomics_a_yes(tmp_path):
+    lesions, outcomes = tables(300)
+    counts = lesions.groupby("patient_id").size().to_numpy()
+    lesions["original_shape_VoxelVolume"] /= np.repeat(counts, counts)
+    spec = cohort(tmp_path, "c", lesions, outcomes.assign(time=outcomes["time"] / 2.0**counts))
+    aggregation = {"cohort": "c", "methods": "largest_plus_count", "repeats": 1, "min_lesions": 1}
+    answer = answers(analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation))[0]
+    assert (answer.verdict, "counting lesions" in answer.text) == ("In part", True)
+
+
+@pytest.mark.parametrize(("effect", "flipped"), [(-0.1, False), (-1.5, True)])
+def test_volume_keeps_its_direction_unless_clearly_protective(effect, flipped):
+    lesions, outcomes = make_tables(100, volume_effect=effect, seed=1)
+    patients = Patients.of(lesions)
+    risk = fit_method("total_volume", patients, Outcomes.of(outcomes), Recipe()).predict(patients)
+    assert np.corrcoef(risk, np.log(patients.total_volumes))[0, 1] == pytest.approx(-1 if flipped else 1)

@@ -56,7 +56,9 @@ def test_fill_agrees_with_matplotlib(seed, corners):
 
 def test_degenerate_and_repeated_contours_are_skipped_and_counted(tmp_path):
     speck = polygon([(20.1, 3.1), (20.3, 3.1), (20.2, 3.4)], 5)
-    found = drawn(tmp_path, polygon(OUTER, 4), polygon(OUTER, 4), polygon(OUTER[:2], 5), polygon(OUTER[:1], 6), speck)
+    found = drawn(
+        tmp_path, polygon(OUTER, 4), polygon(OUTER[::-1], 4), polygon(OUTER[:2], 5), polygon(OUTER[:1], 6), speck
+    )
     np.testing.assert_array_equal(found.masks["GTV"], SQUARE)
     assert "3 open, repeated or degenerate" in found.notes()
 
@@ -99,6 +101,13 @@ def test_kinds_of_seg_with_omitted_frames(tmp_path, kind):
     assert list(found.masks) == ["A", "B"]
     np.testing.assert_array_equal(found.masks["A"], gappy)
     np.testing.assert_array_equal(found.masks["B"], box(x=(15, 20)))
+
+
+@pytest.mark.parametrize("size", [(23, 21, 10), (22, 21, 10)])
+def test_binary_frames_that_do_not_start_on_a_byte(tmp_path, size):
+    grid = Grid(size, GRID.spacing, GRID.origin, GRID.direction)
+    slices, mask = ct(grid=grid), box(x=(5, 23), y=(4, 21), grid=grid)
+    np.testing.assert_array_equal(Read(tmp_path, [*slices, dicom.seg(slices, [("GTV", mask)])]).masks["GTV"], mask)
 
 
 def test_a_fraction_is_inside_from_one_half(tmp_path):

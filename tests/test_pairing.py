@@ -1,14 +1,24 @@
 """Which image a mask belongs to, and which of several to use."""
 
+import gzip
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 from pydicom import uid
 
+from lesionwise.cohort import join_cohort
 from lesionwise.errors import InputError
+from lesionwise.features.collection import Extracted
+from lesionwise.imaging.geometry import Grid
+from lesionwise.sources.folder import list_folder
 from lesionwise.sources.inspection import inspect_folder
+from lesionwise.store import Store
+from lesionwise.study import Cohort, RoiRules
 from lesionwise.synthetic import dicom
 from lesionwise.synthetic.cohort import save
-from tests.phantoms import Read, box, ct, structures, write_patient
+from tests.phantoms import GRID, Read, box, ct, structures, write_patient
 
 
 def contours(dataset):
@@ -131,3 +141,67 @@ def test_inspect_counts_names_and_shows_problems(tmp_path):
     ):
         assert expected in text
     assert "\x1b" not in text
+
+
+def test_a_mask_from_a_missing_reconstruction_is_not_put_on_a_finer_one(tmp_path):
+    slices = ct()
+    finer = Grid((24, 20, 19), GRID.spacing / [1, 1, 2], GRID.origin, GRID.direction)
+    present = ct(series="thin", grid=finer, FrameOfReferenceUID=slices[0].FrameOfReferenceUID)
+    assert "drawn on another" in Read(tmp_path, [*present, dicom.seg(slices, [("GTV", box())])]).reason
+
+
+def test_a_series_that_stops_inside_its_lesion_is_incomplete(tmp_path):
+    slices = ct()
+    assert "incomplete" in Read(tmp_path, [*slices[:4], dicom.seg(slices, [("GTV", box())])]).reason
+
+
+def test_a_lost_mask_does_not_switch_the_patient_to_another_date(tmp_path):
+    late = ct(series="Follow-up", SeriesDate="20210304")
+    save([*ct(), *late, structures(late)], tmp_path)
+    (tmp_path / "baseline-structures.dcm").touch()
+    assert not Read(tmp_path, select={"date": "first"}).lesions
+    assert list(Read(tmp_path).lesions) == ["GTV"]
+
+
+def test_a_nodule_that_only_the_seg_has_is_not_lost_as_a_duplicate(tmp_path):
+    slices = ct()
+    both = dicom.seg(slices, [("GTV", box() | box(z=(8, 9)))])
+    assert "ambiguous" in Read(tmp_path, [*slices, structures(slices), both]).reason
+
+
+def test_two_masks_with_one_uid_are_two_masks(tmp_path):
+    slices = ct()
+    save([dicom.seg(slices, [("A", box())])], tmp_path / "a")
+    found = Read(tmp_path, [*slices, dicom.seg(slices, [("B", box(x=(14, 21)))])], select={"mask_sets": "all"})
+    assert sorted(found.lesions) == ["A", "B"]
+
+
+def test_harmless_side_files_cost_nothing(tmp_path):
+    slices = ct()
+    raw = structures(slices, series="raw")
+    raw.SOPClassUID, raw.Modality, raw.SeriesInstanceUID = uid.RawDataStorage, "CT", slices[0].SeriesInstanceUID
+    write_patient(tmp_path / ".Trash", "deleted")
+    found = Read(tmp_path, [*slices, structures(slices), raw, dicom.rtstruct(slices, [], "empty")])
+    assert (len(found.scans), found.exclusions) == (1, [])
+    (tmp_path / "link").symlink_to(tmp_path / "gone")
+    (tmp_path / "more.tar.gz").write_bytes(b"archive")
+    assert len(Read(tmp_path).exclusions) == 2
+
+
+def test_the_header_cache_holds_no_path_date_or_description_and_still_selects(tmp_path):
+    early, late = ct(series="Smith planning"), ct(series="Smith again", SeriesDate="20210304")
+    save([*early, *late, structures(early, {"A": box()}), structures(late, {"B": box()}, "RS2")], tmp_path / "SMITH")
+    rules, store = RoiRules(select={"date": "last"}), Store(str(tmp_path / "out"))
+    first, again = (list_folder(str(tmp_path / "SMITH"), rules, store).patients[0] for _ in range(2))
+    assert first.fingerprint == again.fingerprint and again.headers[0].scrubbed
+    assert [lesion.name for scan in again.read(rules, set()) for lesion in scan.lesions] == ["B"]
+    (entry,) = (tmp_path / "out").rglob("*.gz")
+    assert not re.search(b"smith|20210304", gzip.decompress(entry.read_bytes()).lower())
+
+
+def test_a_pet_among_cts_does_not_enter_their_model():
+    lesions = pd.DataFrame({"patient_id": list("abc"), "modality": ["CT", "PT", "CT"], "units": ["", "BQML", ""]})
+    columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
+    spec = Cohort(source={"dicom": "."}, rois="GTV", clinical=columns)
+    cohort = join_cohort("c", spec, Extracted(lesions, []), pd.DataFrame({"time": 1, "event": 1}, list("abc")), [])
+    assert (cohort.clinical.index.tolist(), [e.patient_id for e in cohort.exclusions]) == (["a", "c"], ["b"])

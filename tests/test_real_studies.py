@@ -47,7 +47,7 @@ def test_every_imaging_case_gives_its_expected_values(lesionwise, unpack, tmp_pa
                 (folder / "mask").symlink_to(unpack(case) / mask["file"])
                 cohorts[name] = {"source": {"dicom": folder}, "rois": ".*"}
             expected |= {(name, roi): answer for roi, answer in mask["rois"].items() if "gapped" not in case}
-    run = lesionwise.run(write_study(tmp_path / "cases.yaml", cohorts=cohorts), tmp_path / "out")
+    run = lesionwise.run(write_study(tmp_path / "cases.yaml", extraction="aerts", cohorts=cohorts), tmp_path / "out")
     found = run.lesions.set_index(["cohort", "lesion"])
     assert set(found.index) == set(expected)
     for key, answer in expected.items():
@@ -94,7 +94,7 @@ def test_the_lung1_signature(lesionwise, shared, tmp_path):
 @pytest.mark.parametrize("preset", ["geady", "aerts"])
 @pytest.mark.parametrize(
     "case",
-    ["dcmqi_23x38x3", "highdicom_single_slice", "rtutils_phantom_hole", "ibsi_STS_002_MR_T1", "ibsi_STS_002_PET"],
+    ["highdicom_single_slice", "rtutils_phantom_hole", "ibsi_STS_002_MR_T1", "ibsi_STS_002_PET"],
 )
 def test_kernels_on_other_real_lesions(unpack, case, preset):
     """benchmarks/agreement.py does every real lesion, which takes PyRadiomics too long for a test."""

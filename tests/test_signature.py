@@ -13,6 +13,7 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from lesionwise.errors import InputError
 from lesionwise.features.names import group_of
 from lesionwise.prediction import predict
+from lesionwise.report.answers import answers
 from lesionwise.report.page import report_files
 from lesionwise.signature.statistics import accuracy, calibration, kaplan_meier
 from lesionwise.survival.model import load_model
@@ -221,3 +222,30 @@ def test_a_damaged_model_file_is_refused(trained, damage, message):
     path.write_text(damage(text))
     with pytest.raises(InputError, match=message):
         load_model(str(path))
+
+
+def test_held_out_patients_do_not_train_the_signature(tmp_path, cohorts):
+    aggregation = {
+        "cohort": "train",
+        "methods": "largest",
+        "repeats": 1,
+        "min_lesions": 1,
+        "holdout": {"column": "hpv", "values": "pos"},
+    }
+    assert (
+        analyse(
+            tmp_path, cohorts=cohorts, aggregation=aggregation, signature={"train": "train"}
+        ).signature.model.training_patients
+        == 100
+    )
+
+
+def test_gaps_in_unused_lesions_and_a_constant_stage(tmp_path, cohorts):
+    lesions, outcomes = tables(80, texture_effect=1)
+    largest = lesions.groupby("patient_id")["original_shape_VoxelVolume"].idxmax()
+    lesions.loc[~lesions.index.isin(largest), FIXED[0]] = np.nan
+    cohorts["train"] = cohort(tmp_path, "gaps", lesions, outcomes.assign(stage="III"), stage="stage")
+    results = analyse(tmp_path, cohorts=cohorts, signature={"train": "train", "validate": "test", "features": FIXED})
+    assert (results.signature.model.training_patients, len(results.exclusions)) == (80, 0)
+    assert results.tables["signature"].query("model == 'stage'")["c_index"].isna().all()
+    assert answers(results)[2].verdict == "Not tested"

@@ -51,7 +51,7 @@ def test_mistakes_are_named(tmp_path, old, new, message):
 
 def test_a_password_in_a_url_is_refused_and_not_repeated(tmp_path):
     with pytest.raises(InputError, match="environment") as raised:
-        load(tmp_path, STUDY.replace("scans", "'s3://me:hunter2@bucket/x'"))
+        load(tmp_path, STUDY.replace("scans", "'s3://me:hunter2/x@bucket/x'"))
     assert "hunter2" not in str(raised.value)
 
 

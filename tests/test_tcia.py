@@ -115,6 +115,11 @@ def test_auto_lists_from_nbia_downloads_from_idc_and_outlives_either(nbia, s3, t
     assert "IDC's index alone" in alone.notices[0]
     assert [patient.fingerprint for patient in alone.patients] == [both.patients[1].fingerprint]
 
+    revised = next(row for row in nbia.rows if row["SeriesInstanceUID"] == image)
+    revised["FileSize"] += 2
+    assert listing(**source).patients[1].fingerprint != both.patients[1].fingerprint
+    revised["FileSize"] -= 2
+
     bucket.rm(f"idc-stand-in/{image}/3.dcm")
     with pytest.raises(DownloadFailed, match="9 files where its index lists 10"):
         voxel_counts(listing(via="idc", **source))

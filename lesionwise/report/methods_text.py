@@ -215,8 +215,8 @@ def checklist(results: Results) -> list[tuple[str, str]]:
         ("Preprocessing and features", "See the paragraph above; provenance.json has every setting"),
         (
             "Missing data",
-            "Patients without an outcome were excluded. In cross-validation, missing predictors took the training "
-            "median",
+            "Patients without an outcome were excluded. In cross-validation, missing numbers took the training "
+            "median, and a missing category set no indicator",
         ),
         (
             "Validation",
