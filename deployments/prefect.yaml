@@ -9,7 +9,7 @@ name: lesionwise
 # The flow comes from the installed package, so there is no code to fetch.
 pull:
   - prefect.deployments.steps.set_working_directory:
-      directory: /tmp
+      directory: .
 
 definitions:
   common: &common

@@ -210,6 +210,7 @@ def _in_cohorts(rows: pd.DataFrame, rival: str, subject: str) -> Finding:
     above = (rows[f"delta_{rival}_low"] > 0) & (rows["ci_low"] > 0.5)
     found = "; ".join(
         f"{difference(row, rival)} in {row['cohort']}"
+        + ", where the model is no better than chance" * bool(row["ci_low"] <= 0.5)
         if pd.notna(row[f"delta_{rival}"])
         else f"no estimate in {row['cohort']} ({row['reason'] or f'no {rival} to compare with'})"
         for _, row in rows.iterrows()

@@ -13,7 +13,7 @@ from lesionwise.report.answers import c_index, difference
 from lesionwise.results import Results
 from lesionwise.signature.statistics import kaplan_meier
 from lesionwise.survival.outcomes import Outcomes
-from lesionwise.tables.clinical import columns_of
+from lesionwise.tables.clinical import columns_of, stage_name
 
 Column = str | Callable[[Any], object]
 
@@ -94,10 +94,9 @@ _COLUMNS: dict[str, dict[str, Column]] = {
         "Cohort": _cohort,
         "Subgroup": lambda row: f"{row['variable']}: {row['level']}",
         **_COUNTS,
-        "C-index": lambda row: c_index(row) if "c_index" in row else "",
+        "C-index": lambda row: "too few" if row["reason"] else c_index(row),
         "Minus volume": _minus("volume"),
-        "Score differs by level, p": "risk_differs_p",
-        "Why there is no number": "reason",
+        "Levels' scores differ, p": "risk_differs_p",
     },
     "signature_accuracy": {
         "Cohort": _cohort,
@@ -228,8 +227,11 @@ def _cohorts(cohorts: Iterable[CohortData]) -> pd.DataFrame:
             facts["Median follow-up, years (reverse Kaplan-Meier)"] = _median_years(
                 Outcomes(outcomes.time, ~outcomes.event)
             )
+        stages = columns_of(clinical, "stage").map(stage_name, na_action="ignore")
         for name, column in (
-            item for role in ("covariate", "stage", "subgroup") for item in columns_of(clinical, role).items()
+            item
+            for table in (columns_of(clinical, "covariate"), stages, columns_of(clinical, "subgroup"))
+            for item in table.items()
         ):
             levels = column.value_counts().head(12).sort_index()
             measured = column.dtype == float and column.nunique() > 10

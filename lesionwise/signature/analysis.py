@@ -20,7 +20,7 @@ from lesionwise.survival.model import CoxModel
 from lesionwise.survival.outcomes import Outcomes
 from lesionwise.survival.scoring import obstacles, risks
 from lesionwise.survival.selection import spearman
-from lesionwise.tables.clinical import columns_of
+from lesionwise.tables.clinical import columns_of, stage_name
 
 
 @dataclass
@@ -184,7 +184,7 @@ def _add_shuffled(model: CoxModel, samples: list[Sample], by_model: list[validat
 def _categories(clinical: pd.DataFrame) -> pd.DataFrame:
     covariates = columns_of(clinical, "covariate")
     parts = [
-        columns_of(clinical, "stage"),
+        columns_of(clinical, "stage").map(stage_name, na_action="ignore"),
         columns_of(clinical, "subgroup"),
         clinical.filter(["site"]),
         covariates.loc[:, covariates.nunique() <= 10],

@@ -14,8 +14,8 @@ from lesionwise.cohort import CohortData
 from lesionwise.errors import FitError
 from lesionwise.features.names import group_of
 from lesionwise.survival.concordance import feature_concordance
-from lesionwise.survival.cox import fit_cox, linear_risk
-from lesionwise.survival.learners import UnpenalisedCox
+from lesionwise.survival.cox import fit_cox
+from lesionwise.survival.learners import UnpenalisedCox, direction_of_risk
 from lesionwise.survival.model import CoxModel
 from lesionwise.survival.outcomes import Outcomes
 from lesionwise.survival.selection import KeepNamed, Standardise, varies
@@ -74,15 +74,22 @@ def fit_signature(patients: Patients, outcomes: Outcomes, method: str, features:
     )
 
 
-def fit_and_apply(training: Floats, outcomes: Outcomes, others: list[Floats]) -> list[Floats]:
-    """Risks in other cohorts from a small Cox model of these columns. NaN where a column is missing."""
-    whole = np.asarray(~np.isnan(training).any(axis=1))
-    spread = training[whole].std(axis=0) if whole.any() else np.zeros(training.shape[1])
-    varying = spread > 1e-12
-    if not varying.any():
+def cox_weights(values: Floats, outcomes: Outcomes) -> Floats:
+    """Of a small Cox model, fitted to the patients who have every column."""
+    whole = np.asarray(~np.isnan(values).any(axis=1))
+    spread = values[whole].std(axis=0) if whole.any() else np.zeros(values.shape[1])
+    if not (varying := spread > 1e-12).any():
         raise FitError("it does not vary among the training patients")
-    weights = np.zeros(training.shape[1])
+    weights = np.zeros(values.shape[1])
     weights[varying] = (
-        fit_cox(training[whole][:, varying] / spread[varying], outcomes[whole], _SLIGHT_PENALTY) / spread[varying]
+        fit_cox(values[whole][:, varying] / spread[varying], outcomes[whole], _SLIGHT_PENALTY) / spread[varying]
     )
-    return [linear_risk(values, weights) for values in others]
+    return weights
+
+
+def rival_weights(values: Floats, outcomes: Outcomes) -> Floats:
+    """Larger or later is worse unless training clearly says otherwise. A chance sign would make a straw man."""
+    directions = np.array([direction_of_risk(column, outcomes) for column in values.T])
+    weights = cox_weights(values, outcomes)
+    agreeing = np.where(weights * directions > 0, weights, 0)
+    return agreeing if agreeing.any() else directions.astype(float)

@@ -10,10 +10,10 @@ from lesionwise.aggregation.design import too_few
 from lesionwise.arrays import Bools, Floats
 from lesionwise.errors import FitError
 from lesionwise.signature.statistics import log_rank
-from lesionwise.signature.training import Sample, fit_and_apply
+from lesionwise.signature.training import Sample, cox_weights, rival_weights
 from lesionwise.survival.concordance import count_pairs
+from lesionwise.survival.cox import linear_risk
 from lesionwise.survival.intervals import Estimate
-from lesionwise.survival.learners import direction_of_risk
 from lesionwise.survival.outcomes import Outcomes
 from lesionwise.tables.clinical import columns_of
 
@@ -34,21 +34,21 @@ Risks = dict[str, Floats | str]  # by model: each patient's risk, or why there i
 def rival_risks(samples: list[Sample], signature: list[Floats]) -> list[Risks]:
     """For each cohort, the risk from every model. The first cohort trains them."""
     risks: list[Risks] = [{"signature": risk} for risk in signature]
-    inputs = {"volume": [np.log(sample.patients.total_volumes)[:, np.newaxis] for sample in samples]}
+    rivals = {"volume": [np.log(sample.patients.total_volumes)[:, np.newaxis] for sample in samples]}
     stages = [columns_of(sample.clinical, "stage").to_numpy(float) for sample in samples]
     if width := stages[0].shape[1]:
-        inputs["stage"] = [stage if stage.size else np.full((len(stage), width), np.nan) for stage in stages]
-    for rival, columns in inputs.items():
+        rivals["stage"] = [stage if stage.size else np.full((len(stage), width), np.nan) for stage in stages]
+    for rival, columns in rivals.items():
         joined = [np.column_stack(pair) for pair in zip(signature, columns, strict=True)]
-        for model, values in ((rival, columns), (f"signature_plus_{rival}", joined)):
+        for model, values, weigh in ((rival, columns, rival_weights), (f"signature_plus_{rival}", joined, cox_weights)):
             try:
-                found: list[Any] = fit_and_apply(values[0], samples[0].outcomes, values)
+                weights = weigh(values[0], samples[0].outcomes)
+                found: list[Any] = [linear_risk(own, weights) for own in values]
             except FitError as error:
                 found = [f"{rival} cannot be fitted: {error}"] * len(samples)
             for own, risk in zip(risks, found, strict=True):
                 own[model] = risk
-    sign = direction_of_risk(inputs["volume"][0][:, 0], samples[0].outcomes)
-    return [own | {"volume": sign * volume[:, 0]} for own, volume in zip(risks, inputs["volume"], strict=True)]
+    return risks
 
 
 def concordance_rows(outcomes: Outcomes, risks: Risks, among: Bools) -> list[dict[str, Any]]:

@@ -138,6 +138,10 @@ def _stage(table: Table, name: str) -> pd.Series:
     return major + np.where(in_situ, 0, minor)
 
 
+def stage_name(stage: float) -> str:
+    return f"{int(stage)}{' bcd'[round(stage % 1 * 4)]}".strip()
+
+
 def match_ids(imaged: Sequence[str], listed: Sequence[str], table: str) -> dict[str, str]:
     """For each imaged patient that has one, their ID in another table."""
     by_key = {patient_key(name): name for name in listed}
