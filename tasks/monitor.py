@@ -47,10 +47,10 @@ class FlowMonitor(Monitor):
 
     def say(self, message: str) -> None:
         super().say(message)
-        get_run_logger().info(as_markdown_text(message))
+        get_run_logger().info(message)
 
     def warn(self, message: str) -> None:
-        get_run_logger().warning(as_markdown_text(message))
+        get_run_logger().warning(message)
 
     def run(self, kind: str, label: str, work: Callable[[], Item]) -> Item:
         # Results stay in our own cache: Prefect's would be a pickle.
@@ -100,5 +100,5 @@ class FlowMonitor(Monitor):
 
 
 def as_markdown_text(text: str) -> str:
-    """The UI renders Markdown, in which a name from a file could become a link, an image or a tag."""
+    """The UI renders these as Markdown, in which a name from a file could become a link, an image or a tag."""
     return re.sub(r"([\\\[\]<>`*])", r"\\\1", text)

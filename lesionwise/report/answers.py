@@ -97,9 +97,10 @@ def _volume(row: Any, tried: pd.DataFrame, table: pd.DataFrame) -> Finding:
         f"for total volume, a difference of {difference(row, 'volume')}."
     )
     if not row["beats_volume"]:
+        several = f": none of {len(tried)} comparisons beats it, after correcting for them all" * (len(tried) > 1)
         return (
             "No",
-            f"{_ADDS_NOTHING}: none of {len(tried)} comparisons beats it, after correcting for them all. {gain}",
+            f"{_ADDS_NOTHING}{several}. {gain}",
         )
     text = (
         f"Radiomics beats tumour volume in {tried['beats_volume'].sum()} of {len(tried)} comparisons, after "
