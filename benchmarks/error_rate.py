@@ -79,7 +79,7 @@ def main(names):
     with ProcessPoolExecutor() as pool:
         for name in names:
             effects = SCENARIOS[name]
-            count = 30 if "features" in effects else 60 if effects else 200
+            count = 30 if effects else 200
             rows = pd.concat(pool.map(partial(simulate, effects), range(count)))
             found = rows.groupby(["size", "study"])["beats_volume"].any()
             low, high = binomtest(int(found.sum()), count).proportion_ci()

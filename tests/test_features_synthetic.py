@@ -81,6 +81,17 @@ def test_awkward_lesions(seed, params, intensities, kind, dtype, spacing, obliqu
     check(PARAMS[params], image, mask)
 
 
+def test_flat_air_near_a_lesion_but_out_of_its_reach():
+    grid = Grid((70, 30, 12), np.array([0.7, 0.7, 2.0]), np.zeros(3), np.eye(3))
+    voxels = np.random.default_rng(0).integers(-200, 300, grid.shape).astype(np.int16)
+    voxels[..., 24:] = -1024
+    check(
+        PARAMS["geady"] | {"setting": PARAMS["geady"]["setting"] | {"padDistance": 25}},
+        Image(voxels, grid),
+        phantoms.box(x=(8, 15), y=(9, 16), grid=grid),
+    )
+
+
 @pytest.mark.parametrize("width", [20_000, 10**7])
 def test_very_wide_intensity_ranges(width):
     voxels = np.random.default_rng(0).integers(-width, width, phantoms.GRID.shape).astype(np.int32)

@@ -36,7 +36,8 @@ class Cropper:
             normalized = reference.normalized(to_sitk(image.voxels, image.grid.spacing), parameters)
             image = Image(sitk.GetArrayFromImage(normalized), image.grid)
         self._image, self._parameters = image, parameters
-        self._resampler = Resampler(image, parameters.setting)
+        self._is_local = parameters.image_types.keys() <= _LOCAL
+        self._resampler = Resampler(image, parameters.setting, self._reach if self._is_local else None)
 
     def crop(self, mask: Mask, *, itk_only: bool = False) -> Crop:
         """`itk_only` leaves all resampling to ITK, as PyRadiomics does."""
@@ -54,7 +55,7 @@ class Cropper:
             low = np.maximum(mask.start - settings["padDistance"], 0)
             high = np.minimum(mask.stop + settings["padDistance"], shape)
             return self._take(list(map(np.arange, low, high)), mask)
-        if self._parameters.image_types.keys() <= _LOCAL:
+        if self._is_local:
             return self._take([self._needed(mask, axis) for axis in range(3)], mask)
         return self._take(list(map(np.arange, shape)), mask)  # recursive filters feel every voxel
 

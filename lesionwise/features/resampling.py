@@ -10,7 +10,7 @@ from lesionwise import limits
 from lesionwise.arrays import Array, Bools, Floats
 from lesionwise.errors import Unusable
 from lesionwise.features.kernels import spline
-from lesionwise.imaging.geometry import Grid, Image, Mask, to_sitk
+from lesionwise.imaging.geometry import Grid, Image, Mask, bounding_box, to_sitk
 
 
 def target_spacing(mask: Mask, spacing: Floats, settings: dict[str, Any]) -> Floats:
@@ -20,7 +20,9 @@ def target_spacing(mask: Mask, spacing: Floats, settings: dict[str, Any]) -> Flo
 
 
 class Resampler:
-    def __init__(self, image: Image, settings: dict[str, Any]) -> None:
+    def __init__(self, image: Image, settings: dict[str, Any], reach: int | None) -> None:
+        """`reach` is how many voxels past a lesion the filters can feel; None if there is no bound."""
+        self._reach = reach
         self._image, self._padding = image, settings["padDistance"]
         method = settings["interpolator"]
         self._interpolator = getattr(sitk, method) if isinstance(method, str) else method
@@ -28,16 +30,27 @@ class Resampler:
 
     def resample(self, mask: Mask, spacing: Floats, *, itk_only: bool) -> tuple[Array, Bools]:
         target = self._target(mask, spacing)
-        return self._voxels(target, itk_only), self._itk_mask(mask, target)
+        inside = self._itk_mask(mask, target)
+        return self._voxels(target, self._felt(inside), itk_only), inside
 
-    def _voxels(self, target: Grid, itk_only: bool) -> Array:
+    def _felt(self, inside: Bools) -> tuple[slice, ...]:
+        """Along an axis where the reach passes an edge, the wavelet wraps round, so all of that axis counts."""
+        if self._reach is None or not inside.any():
+            return ()
+        sides = [(side.start - self._reach, side.stop + self._reach) for side in bounding_box(inside)]
+        return tuple(
+            slice(low, high) if low >= 0 and high <= n else slice(n)
+            for (low, high), n in zip(sides, inside.shape, strict=True)
+        )
+
+    def _voxels(self, target: Grid, felt: tuple[slice, ...], itk_only: bool) -> Array:
         image = self._image.voxels
         beyond_itk = 2 in image.shape  # along an axis of two voxels, ITK's spline reads outside its buffer
         if self._is_spline and (beyond_itk or (image.dtype.kind in "iu" and not itk_only)):
             corner = self._geometry.TransformPhysicalPointToContinuousIndex(target.origin.tolist())
             steps = target.spacing / self._image.grid.spacing
             positions = [at + np.arange(n) * step for at, n, step in zip(corner, target.size, steps, strict=True)]
-            voxels, sure = spline.resample(image, positions[::-1])
+            voxels, sure = spline.resample(image, positions[::-1], felt)
             if sure or beyond_itk:
                 return voxels
         return self._itk_image(target)

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from lesionwise.arrays import Array, Floats
+from lesionwise.arrays import Array, Bools, Floats
 from lesionwise.compiled import compiled
 
 _POLE = np.sqrt(3) - 2
@@ -13,10 +13,11 @@ _HORIZON = 18  # ITK starts its recursion from this many samples
 _DOUBT = 1e-11  # of the largest magnitude; ten times the rounding in ITK's own positions
 
 
-def resample(voxels: Array, positions: list[Floats]) -> tuple[Array, bool]:
+def resample(voxels: Array, positions: list[Floats], felt: tuple[slice, ...]) -> tuple[Array, bool]:
     """Values at the continuous z, y and x indices, in the image's type, and whether they are surely ITK's.
 
     They are not if one lies so near a whole number, or the image's edge, that rounding decides it.
+    That matters only in the box `felt` by the filters, and for the largest magnitude, by which some scale.
     """
     on_edge = any((np.abs(at - (n - 0.5)) < 1e-6).any() for at, n in zip(positions, voxels.shape, strict=True))
     box = tuple(slice(max(int(at[0]) - _MARGIN, 0), int(at[-1]) + 2 + _MARGIN) for at in positions)
@@ -27,12 +28,13 @@ def resample(voxels: Array, positions: list[Floats]) -> tuple[Array, bool]:
     planes = np.empty((len(block), len(along_y), len(along_x)))
     for plane, result in zip(block, planes, strict=True):
         np.matmul(along_y, plane.astype(float) @ along_x.T, out=result)
-    values = along_z @ planes.reshape(len(block), -1)
-    sure = False
-    if voxels.dtype.kind in "iu":
-        limits, doubt = np.iinfo(voxels.dtype), _DOUBT * max(values.max(), -values.min(), 100)
-        sure = _truncate(values.ravel(), float(limits.min), float(limits.max), doubt) and not on_edge
-    return values.astype(voxels.dtype).reshape(len(along_z), len(along_y), len(along_x)), sure
+    values = (along_z @ planes.reshape(len(block), -1)).reshape(len(along_z), len(along_y), len(along_x))
+    if voxels.dtype.kind not in "iu":
+        return values.astype(voxels.dtype), False
+    limits, doubt = np.iinfo(voxels.dtype), _DOUBT * max(values.max(), -values.min(), 100)
+    doubtful = _truncate(values.ravel(), float(limits.min), float(limits.max), doubt).reshape(values.shape)
+    matters = doubtful.any() and (doubtful[felt].any() or np.abs(values[doubtful]).max() >= np.abs(values).max())
+    return values.astype(voxels.dtype), not (matters or on_edge)
 
 
 def _weights(positions: Floats, length: int, side: slice) -> Floats:
@@ -66,12 +68,12 @@ def _prefilter(length: int) -> Floats:
 
 
 @compiled
-def _truncate(values: Floats, lowest: float, highest: float, doubt: float) -> bool:
-    """In place. False if a change of `doubt` would alter any result."""
-    doubtful = 0
+def _truncate(values: Floats, lowest: float, highest: float, doubt: float) -> Bools:
+    """In place. Returns where a change of `doubt` would alter the result; there it takes the larger magnitude."""
+    doubtful = np.empty(len(values), np.bool_)
     for k in range(len(values)):
         below = np.trunc(min(max(values[k] - doubt, lowest), highest))
         above = np.trunc(min(max(values[k] + doubt, lowest), highest))
-        doubtful += below != above
+        doubtful[k] = below != above
         values[k] = above if above > 0 else below
-    return doubtful == 0
+    return doubtful
