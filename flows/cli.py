@@ -1,5 +1,6 @@
 """The command line: arguments in, exit status out. Each command imports only what it needs."""
 
+import os
 import sys
 from typing import Annotated, Literal
 
@@ -145,6 +146,8 @@ def ui(port: Port = 4200) -> None:
 
 
 def main() -> None:
+    if sys.argv[1:2] != ["serve"]:  # elsewhere the terminal gets progress and a summary, and the UI gets the log
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:
         app()
     except (InputError, RunError) as error:

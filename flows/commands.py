@@ -1,6 +1,5 @@
 """The commands that need a Prefect server. Each checks its input before it starts one."""
 
-import os
 import sys
 import tempfile
 import threading
@@ -21,7 +20,6 @@ def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> N
     store = Store(out)
     store.check_writable()
     plan = make_plan(study, store)
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # the UI has the log
     print("The study is sound. Starting Prefect...", file=sys.stderr)
     with prefect_server(preload="lesionwise.flows.study") as address:
         from lesionwise.flows.study import Cluster, run_planned

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from lesionwise.errors import InputError, RunError
+from lesionwise.errors import InputError, RunError, counted
 from lesionwise.features.collection import Extracted
 from lesionwise.features.records import Extraction
 from lesionwise.locations import filesystem, parent, resolve
@@ -62,7 +62,7 @@ def score_input(model: str, request: Request, out: str) -> None:
     if file.synthetic:
         print("This model was trained on synthetic data.")
     unusual = (scores["outside_training_range"] != "").sum()
-    print(f"Scored {len(scores):,} patients; {unusual:,} lie far outside the training range. Scores: {out}")
+    print(f"Scored {counted(len(scores), 'patient')}; far outside the training range: {unusual:,}. Scores: {out}")
 
 
 def _extract(file: ModelFile, source: str, request: Request) -> Extracted:

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from lesionwise.errors import counted
 from lesionwise.plan import CohortPlan, make_plan
 from lesionwise.progress import printable
 from lesionwise.store import Store
@@ -11,6 +12,7 @@ from lesionwise.study import load_study
 
 def preview(study: str, out: str, *, as_json: bool) -> str:
     settings, store = load_study(study), Store(out)
+    store.check_bucket()
     plan = make_plan(settings, store, remember=False)
     cohorts = {name: _facts(cohort, store) for name, cohort in plan.cohorts.items()}
     steps = [step for step in ("aggregation", "signature") if getattr(settings, step)]
@@ -18,17 +20,20 @@ def preview(study: str, out: str, *, as_json: bool) -> str:
         return json.dumps({"name": settings.name, "cohorts": cohorts, "analyses": steps}, indent=1)
     lines = [f"The study {settings.name!r} is sound."]
     for name, facts in cohorts.items():
-        lines.append(f"{name}: {facts['patients']:,} patients, {facts['features']:,} features a lesion")
+        lines.append(f"{name}: {counted(facts['patients'], 'patient')}, {facts['features']:,} features a lesion")
         if facts["series"]:
             lines.append(
                 f"  {facts['series']:,} series; {facts['patients_cached']:,} patients are already cached in {store.url}"
             )
         if facts["download_bytes"]:
             lines.append(f"  at most {facts['download_bytes'] / 1e9:,.1f} GB to download")
-        if facts["patients_with_outcome"] is not None:
+        if facts["patients_with_outcome"]:
             lines.append(
-                f"  {facts['patients_with_outcome']:,} patients have an outcome, with {facts['events']:,} events"
+                f"  {facts['patients_with_outcome']:,} have an outcome: {counted(facts['events'], 'event')}, median "
+                f"time {facts['median_years']:.3g} years"
             )
+        if facts["only_in_clinical_table"]:
+            lines.append(f"  {facts['only_in_clinical_table']:,} more are only in the clinical table")
         lines += [f"  doi:{credit['doi']}, {credit['licence']}" for credit in facts["credits"]]
         lines += [f"  {notice}" for notice in facts["notices"]]
     return "\n".join(map(printable, [*lines, f"Analyses: {', '.join(steps) or 'none'}."]))
@@ -52,6 +57,8 @@ def _facts(cohort: CohortPlan, store: Store) -> dict[str, Any]:
         "features": len(cohort.features),
         "patients_with_outcome": None if outcomes is None else len(outcomes),
         "events": None if outcomes is None else int(outcomes["event"].sum()),
+        "median_years": None if outcomes is None or outcomes.empty else outcomes["time"].median() / 365.25,
+        "only_in_clinical_table": 0 if cohort.clinical is None else len(cohort.clinical) - len(cohort.listed_as),
         "credits": listing.credits,
         "notices": listing.notices,
     }

@@ -11,7 +11,7 @@ from prefect import flow
 from lesionwise.aggregation.comparison import compare
 from lesionwise.checks.cohort import check_cohort
 from lesionwise.cohort import CohortData, join_cohort
-from lesionwise.errors import RunError, some
+from lesionwise.errors import RunError, counted, some
 from lesionwise.plan import Plan, make_plan
 from lesionwise.provenance import Provenance, changes, describe_inputs, is_up_to_date
 from lesionwise.report.answers import answers
@@ -129,13 +129,13 @@ def _require_lesions(results: Results, store: Store, monitor: FlowMonitor) -> No
         return
     run = store.write_run({"exclusions.csv": to_csv(results.exclusions)})
     monitor.show_table("exclusions", results.exclusions)
-    reasons = some(results.exclusions["reason"].value_counts().index, 3, quote=False)
+    reasons = "; ".join(f"{reason} ({n})" for reason, n in results.exclusions["reason"].value_counts().head(3).items())
     raise RunError(f"no lesion is left to analyse: {reasons}. See {store.location(f'runs/{run}/exclusions.csv')}")
 
 
 def _nothing_new(store: Store, latest: str | None, monitor: FlowMonitor) -> list[str]:
     summary = f"Nothing is new since {store.location(f'runs/{latest}/report.html')}"
-    monitor.say(summary)
+    monitor.log(summary)
     return [summary]
 
 
@@ -146,17 +146,17 @@ def _publish(
     run = store.publish(files | {"provenance.json": json.dumps(provenance, indent=1).encode()})
     patients = sum(len(cohort.clinical) for cohort in results.cohorts.values())
     lesions = sum(len(cohort.lesions) for cohort in results.cohorts.values())
-    work = (
-        f" ({provenance['lesions_computed']:,} computed, {provenance['lesions_cached']:,} cached)"
-        if provenance["engine"]
-        else ""
-    )
+    work = f" ({provenance['lesions_computed']:,} computed, {provenance['lesions_cached']:,} cached)"
+    by_stage = [f"{count:,} {stage}" for stage, count in results.exclusions["stage"].value_counts().items()]
+    models = [name.removeprefix("models/") for name in files if name.startswith("models/")]
+    models.sort(key=lambda name: name not in ("best_by_cv.json", "signature.json"))
     summary = [
-        f"{patients:,} patients, {lesions:,} lesions{work}; excluded: {len(results.exclusions):,} (see "
-        "exclusions.csv).",
+        f"{counted(patients, 'patient')}, {counted(lesions, 'lesion')}{work if provenance['engine'] else ''}.",
+        *([f"Exclusions by stage: {', '.join(by_stage)}. The report says who and why."] if by_stage else []),
         *(f"Since the run before: {change}." for change in results.changes),
         *results.notices,
         *(f"{answer.question} {answer.verdict}. {answer.text}" for answer in answers(results)[:1]),
+        *([f"Models: {store.location(f'runs/{run}/models/')} ({some(models, 3, quote=False)})"] if models else []),
         f"Report: {store.location(f'runs/{run}/report.html')}",
     ]
     for name in ("aggregation", "signature", "exclusions"):

@@ -61,3 +61,7 @@ def cause(error: BaseException) -> str:
 def safe_cause(error: BaseException) -> str:
     """For errors from parsing a scan, whose text can quote a file's name or its damaged bytes."""
     return str(error) if isinstance(error, Unusable) else type(error).__name__
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

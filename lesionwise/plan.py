@@ -61,6 +61,11 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
         from lesionwise.aggregation.design import check_methods
 
         check_methods(study.aggregation.methods)
+        labels = study.cohorts[study.aggregation.cohort].labels
+        if unlabelled := {"primary", "lung"} & set(study.aggregation.methods or ()) - labels.keys():
+            raise InputError(
+                f"aggregation.methods: {some(sorted(unlabelled))} needs a pattern of that name under `labels`"
+            )
     parameters = load_parameters(study.extraction) if any(c.has_images for c in study.cohorts.values()) else None
     names = feature_names(parameters, study.extraction) if parameters else []
     holdouts = {study.aggregation.cohort: study.aggregation.holdout} if study.aggregation else {}
@@ -81,6 +86,12 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
         if name in tables:
             clinical, table = tables[name]
             listed_as = match_ids(cohort.patient_ids, clinical.index.tolist(), table.location)
+            outcomes = clinical.loc[list(listed_as.values())]
+            if name in study.modelled_cohorts and not (outcomes["time"].notna() & (outcomes["event"] == 1)).any():
+                raise InputError(
+                    f"{table.location}: of cohort {name!r}'s {len(outcomes)} listed patients, "
+                    f"{outcomes['time'].count()} have a follow-up time, and none of those has an event"
+                )
             cohort = replace(
                 cohort,
                 clinical=clinical,

@@ -47,6 +47,12 @@ class Store:
         except Exception:  # perhaps passing: be as patient as later writes are
             self.write(f"{_CACHE}/writable", b"")
 
+    def check_bucket(self) -> None:
+        """A folder is made when needed, but a bucket is not."""
+        bucket = self._root.partition("/")[0]
+        if self.url.startswith("s3://") and not self._patiently("read from", lambda: self._fs.exists(bucket)):
+            raise InputError(f"the bucket {bucket!r} does not exist, or these credentials cannot see it")
+
     def read(self, name: str) -> bytes | None:
         def fetch() -> bytes | None:
             with suppress(FileNotFoundError):

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
-from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, cause
+from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, cause, counted
 from lesionwise.features.collection import Extracted, PatientFeatures, Vector, collect
 from lesionwise.features.cropping import Crop
 from lesionwise.features.lesions import compute, read_patient
@@ -65,7 +65,7 @@ class _CohortExtractor:
             cached = list(pool.map(self._cached, patients))
         done = [found for found in cached if found]
         pending = [patient for patient, found in zip(patients, cached, strict=True) if not found]
-        self._monitor.say(f"{self._name}: {len(pending):,} patients to extract, {len(done):,} cached")
+        self._monitor.say(f"{self._name}: {counted(len(pending), 'patient')} to extract, {len(done):,} cached")
         tasks = [
             partial(
                 self._monitor.run,

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 _DAY = 86_400  # the time limit is for stuck lesions; a fold of forests is merely slow
 _DESCRIPTIONS = {
-    "score_split": "Scoring held-out patients",
+    "score_split": "Fitting folds",
     "freeze_all": "Fitting final models",
     "run_trial": "Published protocol",
 }

@@ -10,7 +10,7 @@ from typing import TypeVar
 import pandas as pd
 from prefect import artifacts, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.runtime import task_run
+from prefect.runtime import deployment, task_run
 from tqdm import tqdm
 
 from lesionwise.progress import track
@@ -46,7 +46,11 @@ class FlowMonitor(Monitor):
     """
 
     def say(self, message: str) -> None:
-        super().say(message)
+        if not deployment.id:  # a deployment's log is already on its worker's terminal
+            super().say(message)
+        self.log(message)
+
+    def log(self, message: str) -> None:
         get_run_logger().info(message)
 
     def warn(self, message: str) -> None:
@@ -92,6 +96,7 @@ class FlowMonitor(Monitor):
         artifacts.create_image_artifact(uri, key="main-figure", description="C-index with 95% intervals")
 
     def show_summary(self, lines: list[str]) -> None:
+        self.log("\n".join(lines))
         artifacts.create_markdown_artifact(
             "\n\n".join(map(as_markdown_text, lines)),
             key="report",

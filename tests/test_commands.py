@@ -102,7 +102,7 @@ def test_only_new_work_is_done(lesionwise, demo, tmp_path):
     masks.save_as(path)
     said = lesionwise("run", study, "--out", tmp_path / "out").stderr
     changed = Run(tmp_path / "out")
-    assert "1 patients to extract, 59 cached" in said
+    assert "1 patient to extract, 59 cached" in said
     assert changed.work == (1, count - 1)
     assert {f"demo: 1 changed ({patient})", "the demo/clinical table changed"} <= set(changed.provenance["changes"])
     assert changed.table("aggregation").loc[0, "c_index"] < 0.7

@@ -16,7 +16,9 @@ from lesionwise.aggregation.pipeline import Recipe, fit_method
 from lesionwise.errors import InputError
 from lesionwise.report.answers import answers
 from lesionwise.report.page import report_files
+from lesionwise.signature.statistics import calibration
 from lesionwise.survival.outcomes import Outcomes
+from lesionwise.survival.scoring import risks
 from lesionwise.synthetic.tables import make_tables
 from tests.tabular import analyse, cohort, tables
 
@@ -207,3 +209,13 @@ def test_volume_keeps_its_direction_unless_clearly_protective(effect, flipped):
     patients = Patients.of(lesions)
     risk = fit_method("total_volume", patients, Outcomes.of(outcomes), Recipe()).predict(patients)
     assert np.corrcoef(risk, np.log(patients.total_volumes))[0, 1] == pytest.approx(-1 if flipped else 1)
+
+
+@pytest.mark.parametrize("effect", [0, 1.5])
+def test_predicted_survival_spreads_as_far_as_new_patients_really_do(tmp_path, effect):
+    spec = cohort(tmp_path, "c", *tables(400, texture_effect=effect, seed=1))
+    aggregation = {"cohort": "c", "methods": "uwa", "repeats": 1, "min_lesions": 1}
+    model = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation).comparison.models["uwa"]
+    lesions, outcomes = tables(4000, texture_effect=effect, seed=2)
+    quarters = pd.DataFrame(calibration(model, risks(model, Patients.of(lesions)), Outcomes.of(outcomes)))
+    assert (quarters["predicted"] - quarters["observed"]).abs().mean() < 0.04

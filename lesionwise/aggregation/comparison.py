@@ -1,15 +1,18 @@
 """The aggregation study of one cohort: evaluation, held-out test, final models and lesion influence."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from lesionwise.aggregation.calibration import log_hazard_per_sd
 from lesionwise.aggregation.design import TESTED, check_methods, design_subgroup, too_few
 from lesionwise.aggregation.evaluation import evaluate, evaluate_holdout
 from lesionwise.aggregation.folds import SMALLEST_BATCH, Data, Runner, Split, Subgroup, fit_all
 from lesionwise.aggregation.frames import covariate_arrays
 from lesionwise.aggregation.methods import METHODS
+from lesionwise.aggregation.patients import Patients
 from lesionwise.aggregation.pipeline import Recipe
 from lesionwise.aggregation.published import published_protocol
 from lesionwise.arrays import Array, Bools, Ints
@@ -19,7 +22,7 @@ from lesionwise.cohort import CohortData
 from lesionwise.errors import Exclusion, FitError
 from lesionwise.study import Aggregation
 from lesionwise.survival.learners import LinearLearner
-from lesionwise.survival.model import CoxModel
+from lesionwise.survival.model import CoxModel, central_range
 from lesionwise.survival.outcomes import Outcomes
 from lesionwise.survival.scoring import risks
 from lesionwise.tables.clinical import columns_of
@@ -121,17 +124,27 @@ def _final_models(
 
 
 def freeze_all(data: Data, split: Split) -> dict[str, CoxModel | str]:
-    train = np.array(split.train)
+    train, recipe = np.array(split.train), replace(data.recipe, min_lesions=split.subgroup.min_lesions)
     frozen: dict[str, CoxModel | str] = {}
     for name, pipeline in fit_all(data, split).items():
         if isinstance(pipeline, FitError):
             frozen[name] = str(pipeline)
         elif isinstance(pipeline["learn"], LinearLearner):
             own = train[METHODS[pipeline["aggregate"].method].covers(data.patients[train])]
-            frozen[name] = too_few(data.outcomes[own]) or CoxModel.freeze(
-                pipeline, data.patients[own], data.outcomes[own], data.recipe.seed
+            frozen[name] = too_few(data.outcomes[own]) or _freeze(
+                pipeline, data.patients[own], data.outcomes[own], recipe
             )
     return frozen
+
+
+def _freeze(pipeline: Any, patients: Patients, outcomes: Outcomes, recipe: Recipe) -> CoxModel | str:
+    try:
+        per_sd = log_hazard_per_sd(pipeline["aggregate"].method, patients, outcomes, recipe)
+    except FitError as error:
+        return str(error)
+    risk = pipeline.predict(patients)
+    slope = per_sd / (risk.clip(*central_range(risk)).std() or np.inf)
+    return CoxModel.freeze(pipeline, patients, outcomes, recipe.seed, slope)
 
 
 def _risk_table(data: Data, models: dict[str, CoxModel], training: Bools) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from lesionwise.aggregation.design import TESTED
 from lesionwise.aggregation.folds import BEST, FOLDS
 from lesionwise.aggregation.methods import METHODS, SELECTED_FEATURES
 from lesionwise.checks import controls
+from lesionwise.errors import counted
 from lesionwise.features.names import feature_columns
 from lesionwise.results import Results, versions
 from lesionwise.study import TciaSource
@@ -121,11 +122,13 @@ def _aggregation(results: Results) -> Iterator[str]:
     methods = [name for name in TESTED if name in set(table["method"])]
     subgroups = ", ".join(map(str, table["min_lesions"].unique()))
     yield (
-        f"Lesions were combined by {', '.join(methods)} (Geady 2024, with additions), in patients with at least "
-        f"{subgroups} lesions."
+        f"Lesions were combined by {', '.join(methods)} (Geady 2024, with additions), in subgroups by least number of "
+        "lesions "
+        f"({subgroups})."
     )
     yield (
-        f"Models were evaluated by {FOLDS}-fold cross-validation over patients, repeated {spec.repeats} times and "
+        f"Models were evaluated by {FOLDS}-fold cross-validation over patients, run {counted(spec.repeats, 'time')} "
+        "and "
         "stratified by event and lesion count."
     )
     steps = [f"features with an ICC under {spec.min_icc} were dropped"] * bool(spec.min_icc)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from lesionwise.errors import InputError, Unusable, some
+from lesionwise.errors import InputError, Unusable, counted, some
 from lesionwise.grouping import group
 from lesionwise.imaging.geometry import regular_grid, sort_planes
 from lesionwise.imaging.headers import Header
@@ -34,7 +34,8 @@ def inspect_folder(location: str) -> str:
     ignored = sum(header.kind == "other" for header in headers)
     lines += [
         "",
-        f"{len(patients)} patients, {series} series, {len(rois)} ROI names; {ignored} other files ignored.",
+        f"{counted(len(patients), 'patient')}, {series} series, {counted(len(rois), 'ROI name')}; "
+        f"{counted(ignored, 'other file')} ignored.",
     ]
     lines.append("`rois` is a regular expression for whole names, ignoring case, such as 'GTV.*'.")
     return "\n".join(map(printable, lines))

@@ -48,5 +48,5 @@ def require_match(pattern: str, names: set[str], where: str) -> None:
     if not any(matches(pattern, name) for name in names):
         raise InputError(
             f"no ROI in {where} matches '{pattern}'. The pattern must match a whole name, "
-            f"ignoring case. Names found: {some(sorted(names), 60)}"
+            f"ignoring case; '.*' stands for any text. Names found: {some(sorted(names), 60)}"
         )

@@ -1,6 +1,8 @@
 """A fitted Cox model as plain numbers, and the JSON file that carries it to new patients."""
 
 import json
+from contextlib import suppress
+from posixpath import basename
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -11,9 +13,9 @@ from lesionwise.aggregation.methods import METHODS, Aggregator, LesionScaler
 from lesionwise.aggregation.patients import Patients
 from lesionwise.arrays import Floats
 from lesionwise.checks.combat import ComBat
-from lesionwise.errors import InputError
+from lesionwise.errors import InputError, some
 from lesionwise.features.parameters import Parameters
-from lesionwise.locations import digest, read_input, resolve
+from lesionwise.locations import digest, filesystem, parent, read_input, resolve
 from lesionwise.study import Engine, RoiRules, explain
 from lesionwise.survival.cox import baseline_hazard, linear_risk
 from lesionwise.survival.outcomes import Outcomes
@@ -54,6 +56,8 @@ class CoxModel(Stored):
     lesion_scaling: list[Scaled] = []
     terms: Annotated[list[Term], Field(min_length=1)]
     penalty: float
+    calibration_slope: Annotated[float, Field(ge=0)]  # the log hazard ratio for each unit of risk
+    calibrated_risks: tuple[float, float] | None  # survival is not extrapolated past these
     risk_threshold: float  # the training median
     training_patients: int
     training_events: int
@@ -70,7 +74,9 @@ class CoxModel(Stored):
         return self
 
     @classmethod
-    def freeze(cls, pipeline: Any, patients: Patients, outcomes: Outcomes, seed: int) -> Self:
+    def freeze(
+        cls, pipeline: Any, patients: Patients, outcomes: Outcomes, seed: int, slope: float | None = None
+    ) -> Self:
         """From a fitted pipeline and the patients that it was fitted to."""
         steps, rows = pipeline.named_steps, pipeline[:-2].transform(patients)
         learner, scaler, lesions = steps["learn"], steps["scale"], patients.lesions
@@ -89,7 +95,8 @@ class CoxModel(Stored):
                 for batch, gain, offset in zip(harmoniser.batches_, harmoniser.gain_, harmoniser.offset_, strict=True)
             }
         risk = pipeline.predict(patients)
-        days, hazard = baseline_hazard(outcomes, risk)
+        bounds = None if slope is None else central_range(risk)
+        days, hazard = baseline_hazard(outcomes, risk if slope is None else slope * risk.clip(*central_range(risk)))
         return cls(
             method=steps["aggregate"].method,
             min_lesions=steps["aggregate"].min_lesions,
@@ -116,6 +123,8 @@ class CoxModel(Stored):
                 )
             ],
             penalty=learner.penalty_,
+            calibration_slope=1 if slope is None else slope,
+            calibrated_risks=bounds,
             risk_threshold=float(np.median(risk)),
             training_patients=len(outcomes),
             training_events=outcomes.events,
@@ -145,8 +154,15 @@ class CoxModel(Stored):
     def survival(self, risk: Floats, days: Floats) -> Floats:
         """Patient x day. NaN past the end of the training follow-up, where nothing is known."""
         hazard = np.append(0, self.baseline_cumulative_hazard)[np.searchsorted(self.baseline_days, days, side="right")]
-        survival = np.exp(-np.outer(np.exp(risk.clip(max=500)), hazard))
+        survival = np.exp(
+            -np.outer(np.exp(self.calibration_slope * risk.clip(*self.calibrated_risks or (None, 500))), hazard)
+        )
         return np.where(days <= self.follow_up_days, survival, np.nan)
+
+
+def central_range(risk: Floats) -> tuple[float, float]:
+    """Features have long tails, and one far outlier would otherwise be given no chance of survival."""
+    return float(np.quantile(risk, 0.01)), float(np.quantile(risk, 0.99))
 
 
 def _parts(columns: list[Scaled] | list[Term]) -> tuple[list[str], Floats, Floats]:
@@ -186,7 +202,15 @@ def _checksum(content: dict[str, Any]) -> str:
 
 
 def load_model(location: str) -> ModelFile:
-    content = read_input(resolve(location), "model file", limits.MODEL_BYTES)
+    fs, path = filesystem(resolve(location))
+    try:
+        content = read_input(resolve(location), "model file", limits.MODEL_BYTES)
+    except InputError as error:
+        with suppress(Exception):  # only a hint
+            error.args = (
+                f"{error}. That folder has {some(sorted(map(basename, fs.ls(parent(path), detail=False))), 20)}",
+            )
+        raise
     try:
         stored = json.loads(content)
     except (ValueError, RecursionError) as error:

@@ -76,6 +76,8 @@ def _days(table: Table, spec: Clinical) -> pd.Series:
         table.refuse(spec.end, days < 0, f"the date is before {spec.start!r}")
         return days
     assert spec.time and spec.time_unit
+    dates = table.text(spec.time).str.match(r"\d+[-/]\d+[-/]\d+")
+    table.refuse(spec.time, dates, "a date; give two date columns as `start` and `end`, in place of `time`")
     days = pd.Series(numbers(table, [table.position(spec.time)])[:, 0], table.cells.index) * DAYS_IN[spec.time_unit]
     table.refuse(spec.time, days < 0, "a negative time (if it marks a missing value, list it under `missing_values`)")
     return days
