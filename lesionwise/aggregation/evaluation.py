@@ -112,7 +112,7 @@ def tabulate(
             among = (training ^ held_out) & data.in_subgroup(subgroup.min_lesions, training)
             among &= METHODS[method].covers(data.patients) if method in METHODS else True
             outcomes = data.outcomes[among]
-            row = {
+            row: dict[str, Any] = {
                 "min_lesions": subgroup.min_lesions,
                 "method": method,
                 "n_patients": len(outcomes),
@@ -126,7 +126,7 @@ def tabulate(
     for rival, family in families.items():
         verdicts = above_zero([difference for _, difference in family], data.recipe.seed)
         for (row, _), verdict in zip(family, verdicts, strict=True):
-            row[f"beats_{rival}"] = verdict and row["ci_low"] > 0.5  # beating an unlucky rival is not enough
+            row[f"beats_{rival}"] = verdict and bool(row["ci_low"] > 0.5)  # beating an unlucky rival is not enough
     table = pd.DataFrame(rows, columns=COLUMNS)
     # A row with no estimate has not been shown to beat volume.
     table["beats_volume"] = table["beats_volume"].eq(True)

@@ -60,7 +60,8 @@ def best_of_each_group(sample: Sample, candidates: list[str]) -> list[str]:
 
 
 def fit_signature(patients: Patients, outcomes: Outcomes, method: str, features: list[str], seed: int) -> CoxModel:
-    whole = ~np.isnan(Aggregator(method).transform(patients.with_features(features)).values).any(axis=1)
+    rows = Aggregator(method).transform(patients.with_features(features))
+    whole = np.asarray(~np.isnan(rows.values).any(axis=1))
     if reason := too_few(outcomes[whole]):
         raise FitError(f"those with every feature of the signature are {reason}")
     steps = [
