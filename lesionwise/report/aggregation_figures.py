@@ -63,7 +63,7 @@ def _forest(
 def _legend(figure: Figure, methods: pd.Series, *extra: Line2D) -> None:
     shown = {family: style for family, style in _FAMILIES.items() if family in set(methods.map(family_of))}
     handles = [Line2D([], [], color=colour, marker=marker, label=family) for family, (colour, marker) in shown.items()]
-    figure.legend(handles=[*handles, *extra], loc="outside lower center", ncols=4)
+    figure.legend(handles=[*handles, *extra], loc="outside lower center", ncols=4 if len(figure.axes) > 1 else 2)
 
 
 def methods_by_subgroup(table: pd.DataFrame) -> Figure:

@@ -151,7 +151,7 @@ def _shuffled(row: Any, tried: pd.DataFrame) -> Finding:
 def _clinical(table: pd.DataFrame, holdout: pd.DataFrame | None) -> Finding:
     rows = table[table["method"] == COMBINED]
     if rows.empty:
-        return "Not tested", "List `covariates` in the study file to fit a clinical model."
+        return "Not tested", "List covariates in the study file to fit a clinical model."
     row = rows.iloc[0]
     if pd.isna(row["delta_clinical"]):
         return "Not tested", f"There is no estimate: {row['reason']}."
@@ -201,7 +201,7 @@ def _from_signature(table: pd.DataFrame, failure: str) -> list[Finding]:
         else _NO_CONTROL,
         _in_cohorts(staged, "stage", "The signature with stage, minus stage")
         if len(staged)
-        else ("Not tested", "Name a `stage` column in the training and validation cohorts."),
+        else ("Not tested", "Name a stage column in the training and validation cohorts."),
         _enough(f"In {row['cohort']}", row, low, high, shown=low > 0 and row["ci_low"] > 0.5),
     ]
 
