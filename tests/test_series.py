@@ -1,6 +1,7 @@
 """From slices to one image."""
 
 import copy
+import locale
 import shutil
 import zipfile
 
@@ -73,7 +74,9 @@ def test_compressed_slices(tmp_path, syntax):
     np.testing.assert_array_equal(found.scans[0].image.voxels, image(grid).voxels)
 
 
-def test_jpeg_lossless_slices(tmp_path):
+def test_jpeg_lossless_slices(tmp_path, request):
+    before = locale.setlocale(locale.LC_ALL)
+    request.addfinalizer(lambda: locale.setlocale(locale.LC_ALL, before))  # GDCM's writer leaves it as ASCII
     slices = ct()
     save(slices, tmp_path)
     for path in list(tmp_path.iterdir()):  # pydicom cannot write this syntax, and GDCM can
