@@ -73,17 +73,18 @@ def added_lesions(folder):
 
 
 def cohort(folder):
-    """Full-size CTs, each with the LUNG1-002 tumour, four lesions of 3 cm and five of 1 cm."""
+    """Full-size CTs, each with the LUNG1-002 tumour and, in one of ten layouts, four balls of 3 cm and five of 1 cm."""
     image, tumour = full_size_ct()
-    masks = [tumour, *balls(image, 30, 4), *balls(image, 10, 5, seed=1)]
-    contours, patients = outlines(image, masks), 60
-    for number in range(patients):
-        write(folder / "dicom", f"P{number}", image, contours)
-    row("workers", "command, s", "of which extraction, s", "lesions a second in extraction", "worker, GB")
-    for workers in (1, 2):
-        run = command("extract", folder / "dicom", "--rois", ".*", "--workers", workers, out=folder / str(workers))
-        extraction = run.provenance["timings"]["Extract lesions"]
-        row(workers, run.seconds, extraction, patients * len(masks) / extraction, run.worker_gb)
+    for layout in range(10):
+        contours = outlines(image, [tumour, *balls(image, 30, 4, seed=layout), *balls(image, 10, 5, seed=10 + layout)])
+        for copy in range(10):
+            write(folder / "dicom" / str(copy), f"P{copy}{layout}", image, contours)
+    row("engine", "workers", "patients", "command, s", "of which extraction, s", "lesions a second", "worker, GB")
+    for engine, workers, part in (("kernels", 1, ""), ("kernels", 2, ""), ("pyradiomics", 2, "0")):
+        options = "--rois", ".*", "--workers", workers, "--engine", engine
+        run = command("extract", folder / "dicom" / part, *options, out=folder / f"{engine}-{workers}")
+        lesions, extraction = run.provenance["lesions_computed"], run.provenance["timings"]["Extract lesions"]
+        row(engine, workers, lesions // 10, run.seconds, extraction, lesions / extraction, run.worker_gb)
 
 
 def memory(folder):

@@ -93,7 +93,7 @@ def test_row_order_changes_nothing_even_with_equal_volumes(seed):
 
 
 @pytest.mark.parametrize(
-    ("method", "message"), [("cosine", "two lesions"), ("lung", "no `lung` pattern"), ("mean", "unknown method")]
+    ("method", "message"), [("cosine", "two lesions"), ("lung", "does not set labels.lung"), ("mean", "unknown method")]
 )
 def test_a_method_that_does_not_apply_says_why(method, message):
     with pytest.raises(InputError, match=message):

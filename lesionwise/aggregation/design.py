@@ -52,7 +52,7 @@ def _inapplicable(name: str, min_lesions: int, patients: Patients) -> str:
     if method.compares_lesions and min_lesions < 2:
         return "it needs two lesions in every patient"
     if method.label and method.label not in patients.lesions.labels:
-        return f"the cohort has no `{method.label}` pattern under `labels`"
+        return f"the study file does not set labels.{method.label}"
     if method.label and not patients.lesions.labels[method.label].any():
         return f"no lesion matches the `{method.label}` pattern"
     return ""

@@ -202,7 +202,7 @@ def checklist(results: Results) -> list[tuple[str, str]]:
         ("Ethics, consent, registration, funding", for_author("not known to the run")),
         (
             "Participant flow",
-            f"{len(results.exclusions):,} exclusions, each with its cause: see Patient flow",
+            f"{counted(len(results.exclusions), 'exclusion')}; Patient flow gives every cause",
         ),
         ("Outcome", f"{'; '.join(outcomes) or 'none'}. {for_author('its definition and time origin')}"),
         ("Sample size", f"See Cohorts. {for_author('how it was decided')}"),
