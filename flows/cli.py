@@ -112,14 +112,19 @@ def predict(
     rois: Annotated[str | None, Option(metavar="REGEX", help="If ROIs are named otherwise than in training.")] = None,
     patient: Annotated[str | None, Option(metavar="COLUMN", help="The table's patient column.")] = None,
     lesion: Annotated[str | None, Option(metavar="COLUMN", help="The table's lesion column.")] = None,
+    sheet: Annotated[str | None, Option(help="The workbook's sheet, if several could be meant.")] = None,
+    decimal: Annotated[Literal[".", ","] | None, Option(help="The table's decimal mark, if in doubt.")] = None,
+    missing_values: Annotated[list[str] | None, Option(metavar="MARK", help="Means no value; may be repeated.")] = None,
     batch: Annotated[str | None, Option(help="The site or scanner, for a model with ComBat.")] = None,
     samplesheet: Annotated[bool, Option("--samplesheet", help="INPUT lists NIfTI or NRRD files.")] = False,
     workers: Workers = None,
 ) -> None:
     """Score new patients with a model."""
     from lesionwise.flows.predict import Request, score_input
+    from lesionwise.study import TableFormat
 
-    score_input(model, Request(source, rois, patient, lesion, batch, samplesheet, workers), out)
+    table_format = TableFormat(sheet=sheet, decimal=decimal, missing_values=missing_values or [])
+    score_input(model, Request(source, rois, patient, lesion, batch, samplesheet, workers, table_format), out)
 
 
 @app.command()

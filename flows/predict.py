@@ -16,7 +16,7 @@ from lesionwise.progress import printable
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.store import Store
-from lesionwise.study import Study, parse_rules
+from lesionwise.study import Study, TableFormat, parse_rules
 from lesionwise.survival.model import ModelFile, load_model
 from lesionwise.tables.writing import to_csv
 
@@ -30,6 +30,7 @@ class Request:
     batch: str | None
     samplesheet: bool
     workers: int | None
+    table_format: TableFormat
 
 
 def score_input(model: str, request: Request, out: str) -> None:
@@ -41,7 +42,9 @@ def score_input(model: str, request: Request, out: str) -> None:
     fs, path = filesystem(source)
     images = request.samplesheet or source.lower().endswith(".zip") or fs.isdir(path)
     extracted = (
-        _extract(file, source, request) if images else read_lesions(file, source, request.patient, request.lesion)
+        _extract(file, source, request)
+        if images
+        else read_lesions(file, source, request.patient, request.lesion, request.table_format)
     )
     scores, exclusions = predict_extracted(file, extracted, request.batch)
 

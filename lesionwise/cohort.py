@@ -8,6 +8,7 @@ import pandas as pd
 from lesionwise.aggregation.patients import Patients
 from lesionwise.errors import Exclusion
 from lesionwise.features.collection import Extracted
+from lesionwise.features.kinds import scan_kinds
 from lesionwise.study import Cohort, TciaSource
 from lesionwise.tables.clinical import match_ids
 
@@ -40,7 +41,7 @@ def join_cohort(
 ) -> CohortData:
     """`excluded` holds what the source left out before extraction."""
     lesions, exclusions = extracted.lesions, [*excluded, *extracted.exclusions]
-    if spec.clinical and "modality" in lesions:
+    if spec.clinical and len(lesions):
         lesions, odd = _of_one_modality(lesions)
         exclusions += odd
     imaged = sorted(set(lesions["patient_id"]))
@@ -61,12 +62,26 @@ def join_cohort(
             for patient in absent
         ]
     own = own.dropna(subset=["time", "event"])
+    copies = _copies(lesions[lesions["patient_id"].isin(own.index)])
+    own, exclusions = own.drop(index=[copy.patient_id for copy in copies]), exclusions + copies
     return CohortData(name, spec, extracted, lesions[lesions["patient_id"].isin(own.index)], own, sorted(exclusions))
 
 
+def _copies(lesions: pd.DataFrame) -> list[Exclusion]:
+    """One scan under two IDs would be learned from under one and scored under the other. The first ID stays."""
+    if "image_series_uid" not in lesions:
+        return []
+    scans = lesions.groupby("patient_id")["image_series_uid"].first()
+    first = scans.index.to_series().groupby(scans.mask(scans == "")).transform("first").dropna()
+    return [
+        Exclusion(str(patient), "", "selection", f"its scan has the same series UID as patient {other}'s")
+        for patient, other in first[first != first.index].items()
+    ]
+
+
 def _of_one_modality(lesions: pd.DataFrame) -> tuple[pd.DataFrame, list[Exclusion]]:
-    """Features of a CT and a PET, or of PET in two units, cannot go into one model. The commonest kind stays."""
-    kinds = (lesions["modality"] + (" in " + lesions["units"]).where(lesions["modality"] == "PT", "")).astype("str")
+    """The commonest kind of scan stays."""
+    kinds = scan_kinds(lesions)
     by_patient = kinds.groupby(lesions["patient_id"]).first()
     usual = by_patient.mode()[0]
     return lesions[kinds == usual], [

@@ -13,12 +13,12 @@ from lesionwise.features.parameters import Parameters, feature_names, load_param
 from lesionwise.features.records import Extraction
 from lesionwise.locations import digest
 from lesionwise.sources.folder import list_folder
-from lesionwise.sources.patient import Listing, patient_key
+from lesionwise.sources.patient import Listing
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.sources.tcia import list_tcia
 from lesionwise.store import EXTRACTOR_VERSION, Store
 from lesionwise.study import Cohort, DicomSource, FeatureSource, SamplesheetSource, Study, TciaSource
-from lesionwise.tables.clinical import match_ids, read_clinical
+from lesionwise.tables.clinical import match_ids, read_clinical, same_patients
 from lesionwise.tables.features import read_features
 
 if TYPE_CHECKING:
@@ -167,11 +167,8 @@ def _refuse_shared_patients(plan: Plan) -> None:
     spec = plan.study.signature
     assert spec
     for teacher in filter(None, (spec.train, spec.stability.test_retest, spec.stability.delineation)):
-        learned_from = set(map(patient_key, plan.cohorts[teacher].patient_ids))
         for name in spec.validation:
-            if shared := [
-                patient for patient in plan.cohorts[name].patient_ids if patient_key(patient) in learned_from
-            ]:
+            if shared := list(same_patients(plan.cohorts[name].patient_ids, plan.cohorts[teacher].patient_ids)):
                 raise InputError(
                     f"{some(shared, 5)} are in both {teacher!r} and the validation cohort {name!r}. "
                     "Remove them from one, or if they are different people give them different IDs"

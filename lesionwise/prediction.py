@@ -8,22 +8,32 @@ from lesionwise.aggregation.patients import Patients
 from lesionwise.checks.combat import batch_names
 from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.features.collection import Extracted
+from lesionwise.features.kinds import scan_kinds
 from lesionwise.locations import resolve
 from lesionwise.sources.patient import patient_key
-from lesionwise.study import FeatureSource
+from lesionwise.study import FeatureSource, TableFormat
 from lesionwise.survival.model import ModelFile
 from lesionwise.survival.scoring import COLUMNS, score_patients
 from lesionwise.tables.features import read_features
 from lesionwise.tables.reading import read_table
 
 
-def read_lesions(file: ModelFile, location: str, patient: str | None = None, lesion: str | None = None) -> Extracted:
+def read_lesions(
+    file: ModelFile,
+    location: str,
+    patient: str | None = None,
+    lesion: str | None = None,
+    table_format: TableFormat | None = None,
+) -> Extracted:
     """A feature table. Its columns are those named, else as in training, else `patient_id` and `lesion`."""
+    keys = (table_format or TableFormat()).model_dump()
+    keys["missing_values"] += file.missing_values
     patient_columns = [patient] if patient else [file.patient_column, "patient_id"]
-    table = read_table(resolve(location), patient_columns, any_of=True)
+    table = read_table(resolve(location), patient_columns, TableFormat(**keys), any_of=True)
     patient = next(filter(table.has, patient_columns))
     lesion = lesion or next(filter(table.has, filter(None, (file.lesion_column, "lesion"))), None)
-    lesions, exclusions, _ = read_features(FeatureSource(features=location, patient=patient, lesion=lesion), file.rules)
+    source = FeatureSource(features=location, patient=patient, lesion=lesion, **keys)
+    lesions, exclusions, _ = read_features(source, file.rules)
     if file.batch and table.has(file.batch):
         batches = table.values(file.batch).groupby(table.text(patient).map(patient_key)).first()
         lesions = lesions.join(lesions["patient_id"].map(patient_key).map(batches).rename(file.batch))
@@ -37,14 +47,11 @@ def predict(file: ModelFile, lesions: pd.DataFrame, *, batch: str | None = None)
     """
     if absent := [name for name in file.model.lesion_features if name not in lesions]:
         raise InputError(f"the input lacks {len(absent)} of the model's features: {some(absent)}")
-    unscored: dict[str, str] = {}
-    if file.modalities and "modality" in lesions:
-        other = lesions[~lesions["modality"].isin([*file.modalities, ""])]
-        trained = " and ".join(file.modalities)
-        unscored = {
-            p: f"the scan is {m}, and the model was trained on {trained}"
-            for p, m in zip(other["patient_id"], other["modality"], strict=True)
-        }
+    unscored = {
+        patient: f"the scan is {kind}, and the model was trained on {' and '.join(file.modalities)}"
+        for patient, kind in zip(lesions["patient_id"], scan_kinds(lesions), strict=True)
+        if kind and file.modalities and kind not in file.modalities
+    }
     lesions = lesions[~lesions["patient_id"].isin(unscored)]
     if lesions.empty:
         return pd.DataFrame(columns=COLUMNS), unscored

@@ -10,6 +10,7 @@ import pandas as pd
 from lesionwise.aggregation.comparison import Comparison
 from lesionwise.checks.cohort import CohortChecks
 from lesionwise.cohort import CohortData
+from lesionwise.features.kinds import known_kinds
 from lesionwise.features.names import feature_columns
 from lesionwise.plan import Plan
 from lesionwise.signature.analysis import SignatureResult
@@ -57,6 +58,8 @@ class Results:
             exclusion.transient for cohort in self.cohorts.values() for exclusion in cohort.exclusions
         ):
             notices.append(f"{unfinished} exclusions come from failures that may pass. The next run tries them again.")
+        if failed := sum(cohort.extracted.failed_controls for cohort in self.cohorts.values()):
+            notices.append(f"{failed} shuffled or perturbed copies failed. The next run tries them again.")
         return notices
 
     @cached_property
@@ -133,9 +136,10 @@ class Results:
             rules=cohort.spec.rules,
             extraction=self.plan.parameters if cohort.spec.has_images else None,
             engine=cohort.extracted.engine,
-            modalities=sorted(set(cohort.lesions.get("modality", ())) - {""}),
+            modalities=known_kinds(cohort.lesions),
             patient_column=source.patient if isinstance(source, FeatureSource) else "patient_id",
             lesion_column=source.lesion if isinstance(source, FeatureSource) else "lesion",
+            missing_values=source.missing_values if isinstance(source, FeatureSource) else [],
             batch=batch if model.combat else None,
             model=model,
         ).to_json()

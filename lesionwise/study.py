@@ -223,7 +223,7 @@ class Cohort(RoiRules):
 
 class Holdout(Section):
     column: str
-    values: Names
+    values: Annotated[Names, Field(min_length=1)]
 
 
 class Aggregation(Section):

@@ -15,9 +15,12 @@ from lesionwise.checks.combat import ComBat
 from lesionwise.checks.scanners import scanner_effects
 from lesionwise.errors import FitError
 from lesionwise.features import kernels
+from lesionwise.features.collection import PatientFeatures, Vector, collect
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.parameters import load_parameters
+from lesionwise.features.records import Features, LesionRecord, PatientRecord
 from lesionwise.imaging.geometry import Mask
+from lesionwise.imaging.series import Acquisition
 from lesionwise.prediction import predict
 from lesionwise.survival.model import ModelFile, load_model
 from lesionwise.synthetic.cohort import make_scan
@@ -155,3 +158,13 @@ def test_influence_is_the_risk_without_that_lesion(tmp_path):
     drivers = influence.query("model == 'largest' and drives_risk").set_index("patient_id")["lesion"]
     largest = lesions.sort_values("original_shape_VoxelVolume").groupby("patient_id")["lesion"].last()
     assert drivers.to_dict() == largest[lesions.groupby("patient_id").size() > 1].to_dict()
+
+
+def test_a_failed_control_cannot_favour_the_real_voxels():
+    lesion = LesionRecord("GTV", "GTV", "", "", 8, 8.0, 0.0, (0, 0, 0), [], Acquisition(), "", "")
+    vectors = {
+        (0, "real"): Vector.of(Features({NAMES[0]: 3.0})),
+        (0, "shuffled"): Vector(failure="its worker died", transient=True),
+    }
+    extracted = collect([PatientFeatures(PatientRecord("P", [lesion]), vectors)], "kernels")
+    assert (extracted.shuffled[NAMES[0]].tolist(), extracted.failed_controls) == ([3.0], 1)

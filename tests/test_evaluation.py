@@ -219,3 +219,23 @@ def test_predicted_survival_spreads_as_far_as_new_patients_really_do(tmp_path, e
     lesions, outcomes = tables(4000, texture_effect=effect, seed=2)
     quarters = pd.DataFrame(calibration(model, risks(model, Patients.of(lesions)), Outcomes.of(outcomes)))
     assert (quarters["predicted"] - quarters["observed"]).abs().mean() < 0.04
+
+
+def test_a_held_out_score_needs_enough_training_patients_with_the_label(tmp_path):
+    lesions, outcomes = tables(120, most_lesions=1, texture_effect=1)
+    lesions["lesion"] = np.where(np.arange(120) < 65, "lung", "liver")
+    outcomes["part"] = np.where(np.arange(120) < 50, "test", "train")
+    spec = cohort(tmp_path, "c", lesions, outcomes, {"labels": {"lung": "lung"}})
+    aggregation = {"cohort": "c", "methods": ["lung", "vwa"], "repeats": 1, "min_lesions": 1}
+    holdout = {"holdout": {"column": "part", "values": "test"}}
+    table = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation | holdout).comparison.holdout
+    assert table["reason"].tolist() == ["too few training patients or events", "", ""]
+
+
+def test_a_patient_whom_a_model_file_cannot_score_is_listed(tmp_path):
+    lesions, outcomes = tables(60, most_lesions=1, texture_effect=1)
+    lesions.iloc[0, 3:] = np.nan
+    aggregation = {"cohort": "c", "methods": "largest", "repeats": 1, "min_lesions": 1}
+    results = analyse(tmp_path, cohorts={"c": cohort(tmp_path, "c", lesions, outcomes)}, aggregation=aggregation)
+    assert results.exclusions[["patient_id", "stage"]].to_numpy().tolist() == [["PSYN-00000", "model"]]
+    assert sorted(results.comparison.risks["patient_id"]) == outcomes["patient_id"][1:].tolist()

@@ -160,6 +160,20 @@ def test_a_seg_at_another_resolution(tmp_path, scale):
     assert "another grid" in found.notes()
 
 
+@pytest.mark.parametrize("declares_step", [True, False])
+def test_thick_seg_frames_on_every_third_slice_fill_the_slices_between(tmp_path, declares_step):
+    slices, mask = ct(), box(z=(0, 9))
+    coarse = Grid((*GRID.size[:2], 3), GRID.spacing * [1, 1, 3], GRID.to_points(np.array([0, 0, 1])), np.eye(3))
+    segmentation = seg_on(coarse, mask[1::3], slices)
+    if declares_step:
+        for frame, on in zip(segmentation.PerFrameFunctionalGroupsSequence, slices[1::3], strict=True):
+            source = dicom.item(ReferencedSOPInstanceUID=on.SOPInstanceUID)
+            frame.DerivationImageSequence = [dicom.item(SourceImageSequence=[source])]
+    else:
+        segmentation.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].pop("SpacingBetweenSlices", None)
+    np.testing.assert_array_equal(Read(tmp_path, [*slices, segmentation]).masks["GTV"], mask)
+
+
 def test_seg_frames_past_the_image_never_wrap(tmp_path):
     slices = ct()
     lower = Grid(GRID.size, GRID.spacing, GRID.to_points(np.array([0, 0, -4])), np.eye(3))

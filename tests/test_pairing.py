@@ -205,3 +205,12 @@ def test_a_pet_among_cts_does_not_enter_their_model():
     spec = Cohort(source={"dicom": "."}, rois="GTV", clinical=columns)
     cohort = join_cohort("c", spec, Extracted(lesions, []), pd.DataFrame({"time": 1, "event": 1}, list("abc")), [])
     assert (cohort.clinical.index.tolist(), [e.patient_id for e in cohort.exclusions]) == (["a", "c"], ["b"])
+
+
+def test_one_scan_under_two_ids_counts_once():
+    lesions = pd.DataFrame({"patient_id": list("abbcde"), "image_series_uid": ["1", "2", "2", "1", "", ""]})
+    columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
+    spec = Cohort(source={"dicom": "."}, rois="GTV", clinical=columns)
+    cohort = join_cohort("c", spec, Extracted(lesions, []), pd.DataFrame({"time": 1, "event": 1}, list("abcde")), [])
+    assert cohort.lesions["patient_id"].tolist() == list("abbde")
+    assert [(e.patient_id, e.reason[-11:]) for e in cohort.exclusions] == [("c", "patient a's")]

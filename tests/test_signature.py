@@ -12,7 +12,7 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from lesionwise.errors import InputError
 from lesionwise.features.names import group_of
-from lesionwise.prediction import predict
+from lesionwise.prediction import predict, read_lesions
 from lesionwise.report.answers import answers
 from lesionwise.report.page import report_files
 from lesionwise.signature.statistics import accuracy, calibration, kaplan_meier
@@ -249,3 +249,36 @@ def test_gaps_in_unused_lesions_and_a_constant_stage(tmp_path, cohorts):
     assert (results.signature.model.training_patients, len(results.exclusions)) == (80, 0)
     assert results.tables["signature"].query("model == 'stage'")["c_index"].isna().all()
     assert answers(results)[2].verdict == "Not tested"
+
+
+def test_a_patient_is_known_without_leading_zeros(tmp_path):
+    def numbered(name, ids):
+        both = tables(30, most_lesions=1)
+        return cohort(tmp_path, name, *(table.assign(patient_id=ids) for table in both))
+
+    both = {"a": numbered("a", [f"{n:03}" for n in range(30)]), "b": numbered("b", [str(n) for n in range(29, 59)])}
+    with pytest.raises(InputError, match="'29' are in both"):
+        analyse(tmp_path, cohorts=both, signature={"train": "a", "validate": "b"})
+
+
+def test_a_model_keeps_to_its_kind_of_scan_and_its_missing_values(tmp_path):
+    def pet(name, units):
+        lesions, outcomes = tables(60, name, most_lesions=1, texture_effect=1)
+        lesions.loc[0, FIXED[0]] = -999
+        spec = cohort(
+            tmp_path, name, lesions.assign(roi="T1", mask_series_uid="", modality="PT", units=units), outcomes
+        )
+        return spec | {"source": spec["source"] | {"missing_values": [-999]}}
+
+    results = analyse(
+        tmp_path,
+        cohorts={"a": pet("a", "BQML"), "b": pet("b", "GML")},
+        signature={"train": "a", "validate": "b", "features": FIXED},
+    )
+    (refused,) = results.tables["signature"].query("cohort == 'b'")["reason"]
+    assert refused == "its scans are PT in GML, and the signature was trained on PT in BQML"
+    (tmp_path / "model.json").write_bytes(results.files()["models/signature.json"])
+    file = load_model(str(tmp_path / "model.json"))
+    same, other = (predict(file, read_lesions(file, str(tmp_path / f"{name}.csv")).lesions) for name in "ab")
+    assert (len(same[0]), same[1]) == (59, {"aSYN-00000": f"no value for '{FIXED[0]}'"})
+    assert (len(other[0]), len(other[1])) == (0, 60)

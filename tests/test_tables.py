@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from lesionwise import limits
 from lesionwise.errors import InputError
 from lesionwise.features.names import canonical
-from lesionwise.study import Clinical, FeatureSource, RoiRules
+from lesionwise.study import Clinical, FeatureSource, Holdout, RoiRules
 from lesionwise.tables.clinical import match_ids, read_clinical
 from lesionwise.tables.features import read_features
 from lesionwise.tables.writing import to_csv
@@ -146,6 +146,7 @@ def test_follow_up_from_dates(tmp_path, form):
         ("01/02/2020", "04/03/2020", "either way round"),
         ("13/01/2020", "02/14/2020", "order of day"),
         ("01/02/20", "15/03/20", "four-digit"),
+        ("010220", "150320", "four-digit"),
         ("2020-01", "2020-05-01", "whole date"),
         ("2020-03-01", "2020-01-01", "before"),
     ],
@@ -272,3 +273,31 @@ def test_csv_text_stays_text_and_numbers_keep_every_digit():
     found = pd.read_csv(io.BytesIO(to_csv(table)))
     assert found["name"].tolist() == ["'=1+1", "'+x", "'-2", "'@a", 'say "a,b"\nc']
     np.testing.assert_array_equal(found["value"], table["value"])
+
+
+def test_dates_that_a_spreadsheet_half_converted(tmp_path):
+    rows = "id,from,to,dead\nA,25/03/2020,26/03/2021,1\nB,2020-01-{} 00:00:00,27/03/2021,1\n"
+    with pytest.raises(InputError, match=r"swapped their day and month.*row 3"):
+        clinical(tmp_path, rows.format("02"), start="from", end="to")
+    assert clinical(tmp_path, rows.format("27"), start="from", end="to")["time"].tolist() == [366, 425]
+
+
+def test_no_held_out_patient_slips_into_training(tmp_path):
+    def held_out(sites, values):
+        CLEAN.assign(site=sites).to_csv(tmp_path / "t.csv")
+        spec = Clinical(table=str(tmp_path / "t.csv"), patient="id", time="days", time_unit="days", event="dead")
+        return read_clinical(spec, Holdout(column="site", values=values))[0]["holdout"].tolist()
+
+    assert held_out(["York", "Hull", "Leeds", "Hull"], ["leeds", "york"]) == [True, False, True, False]
+    assert held_out(["test", "", "", "test"], ["test"]) == [True, False, False, True]
+    with pytest.raises(InputError, match="holds 'Yrok'"):
+        held_out(["York", "Hull", "Leeds", "Hull"], ["Leeds", "Yrok"])
+    with pytest.raises(InputError, match="whether the patient is held out: row 3"):
+        held_out(["York", "", "Leeds", "Hull"], ["York"])
+
+
+def test_a_row_with_nothing_but_an_id_is_excluded(tmp_path):
+    (tmp_path / "f.csv").write_text("id,roi,VoxelVolume,Mean\nA,GTV,10,1\nB,,,\n")
+    source = FeatureSource(features=str(tmp_path / "f.csv"), patient="id", lesion="roi")
+    lesions, exclusions, _ = read_features(source, RoiRules(rois="GTV"))
+    assert (lesions["patient_id"].tolist(), [(e.patient_id, e.lesion) for e in exclusions]) == (["A"], [("B", "row 3")])

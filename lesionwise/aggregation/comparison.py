@@ -24,7 +24,7 @@ from lesionwise.study import Aggregation
 from lesionwise.survival.learners import LinearLearner
 from lesionwise.survival.model import CoxModel, central_range
 from lesionwise.survival.outcomes import Outcomes
-from lesionwise.survival.scoring import risks
+from lesionwise.survival.scoring import NO_VALUE, obstacles, risks
 from lesionwise.tables.clinical import columns_of
 
 
@@ -62,7 +62,7 @@ def compare(cohort: CohortData, spec: Aggregation, seed: int, run: Runner) -> Co
         _risk_table(data, models, training),
         _influence_table(data, models, spec.min_lesions[0]),
         data.patients.counts,
-        _unharmonised(data, spec, training),
+        _unharmonised(data, spec, training) + _with_gaps(data, models),
     )
 
 
@@ -94,6 +94,17 @@ def _unharmonised(data: Data, spec: Aggregation, training: Bools) -> list[Exclus
                 f"{n} or more lesions share it"
             )
             found.setdefault(patient, Exclusion(patient, "", "model", reason))
+    return list(found.values())
+
+
+def _with_gaps(data: Data, models: dict[str, CoxModel]) -> list[Exclusion]:
+    """Training fills a gap with the median, but a model file scores nobody from a guess."""
+    found: dict[str, Exclusion] = {}
+    for name, model in models.items():
+        for patient, reason in zip(data.patients.ids, obstacles(model, data.patients), strict=True):
+            if reason.startswith(NO_VALUE):
+                why = f"cross-validated, but given no risk by a model file, such as {name}: {reason}"
+                found.setdefault(patient, Exclusion(patient, "", "model", why))
     return list(found.values())
 
 

@@ -109,8 +109,9 @@ def tabulate(
     for subgroup in subgroups:
         own = [(split, scores) for split, scores in scored if split.subgroup.min_lesions == subgroup.min_lesions]
         for method in subgroup.methods:
-            among = (training ^ held_out) & data.in_subgroup(subgroup.min_lesions, training)
-            among &= METHODS[method].covers(data.patients) if method in METHODS else True
+            covered = data.in_subgroup(subgroup.min_lesions, training)
+            covered &= METHODS[method].covers(data.patients) if method in METHODS else True
+            among = covered & (training ^ held_out)
             outcomes = data.outcomes[among]
             row: dict[str, Any] = {
                 "min_lesions": subgroup.min_lesions,
@@ -119,7 +120,8 @@ def tabulate(
                 "n_events": outcomes.events,
             }
             rows.append(row)
-            row["reason"] = too_few(outcomes) or ("" if own else "too few training patients or events")
+            trained = own and not too_few(data.outcomes[covered & training])
+            row["reason"] = too_few(outcomes) or ("" if trained else "too few training patients or events")
             if not row["reason"]:
                 for rival, difference in _fill(row, data, own, among, widening).items():
                     families[rival].append((row, difference))

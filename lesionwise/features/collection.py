@@ -91,7 +91,8 @@ def collect(patients: list[PatientFeatures], engine: Engine) -> Extracted:
             pictures[patient_id, lesion.lesion] = lesion.picture
             computed += index in patient.computed
             if control := patient.vectors.get((index, "shuffled")):
-                shuffled.append(control.under(names))
+                # A gap would weaken the control alone. The real values can only make it harder to beat.
+                shuffled.append((vector if control.failure else control).under(names))
         repeats = [vector for (_, variant), vector in patient.vectors.items() if isinstance(variant, int)]
         if repeats and not any(vector.failure for vector in repeats):
             perturbed[patient_id] = np.array([vector.under(names) for vector in repeats])

@@ -73,10 +73,13 @@ def _frame_depths(dataset: Dataset, planes: list[Plane], grid: Grid) -> tuple[Fl
     gaps = np.diff(np.array([plane.position for plane in distinct]) @ normal).tolist()
     declared = abs(float(frame_value(dataset, 0, "PixelMeasuresSequence", "SpacingBetweenSlices") or 0))
     derived = any(nested(dataset, "PerFrameFunctionalGroupsSequence", "DerivationImageSequence"))
-    if on_slices and (derived or not declared):
+    thickness = declared or planes[0].thickness or 0
+    # Thick frames on every second or third slice are a coarser grid, not an outline that skips slices.
+    coarser = bool(gaps) and 1.5 * grid.spacing[2] < min(gaps) < (1 + SLICE_TOLERANCE) * thickness
+    if on_slices and (derived or not declared) and not coarser:
         return (np.round(depth) - depth) * grid.spacing[2] * np.sign(alignment), float(grid.spacing[2])
     # Empty frames are left out, so a gap between frames is only an upper bound on their step.
-    if not (bounds := [size for size in (declared or planes[0].thickness, *gaps) if size]):
+    if not (bounds := [size for size in (thickness, *gaps) if size]):
         raise Unusable("the SEG is on another grid and does not say how thick its frames are")
     step = min(bounds)
     if gaps and min(gaps) < 1.5 * step:

@@ -10,6 +10,7 @@ from lesionwise.arrays import Floats
 from lesionwise.checks.cohort import perturbation_agreement
 from lesionwise.cohort import CohortData
 from lesionwise.errors import Exclusion, FitError, InputError, some
+from lesionwise.features.kinds import known_kinds
 from lesionwise.features.names import feature_columns, group_of
 from lesionwise.signature import stability, statistics, validation
 from lesionwise.signature.clustering import Clustering, cluster_patients
@@ -54,6 +55,7 @@ def build_signature(cohorts: dict[str, CohortData], spec: Signature, genes: Gene
     samples, unusable = [training], []
     for name in spec.validation:
         try:
+            _require_same_kind(training.cohort, cohorts[name])
             samples.append(_sample(cohorts[name], spec, seed, model.lesion_features))
         except FitError as error:
             unusable.append({"cohort": name, "model": "signature", "in_sample": False, "reason": str(error)})
@@ -77,6 +79,12 @@ def _sample(cohort: CohortData, spec: Signature, seed: int, needs: list[str] | N
     if absent := [name for name in needs or () if name not in cohort.lesions]:
         raise InputError(f"cohort {cohort.name!r} lacks the signature's features {some(absent)}")
     return Sample.of(cohort, spec.method, seed)
+
+
+def _require_same_kind(training: CohortData, cohort: CohortData) -> None:
+    trained, found = known_kinds(training.lesions), known_kinds(cohort.lesions)
+    if trained and found and trained != found:
+        raise FitError(f"its scans are {found[0]}, and the signature was trained on {trained[0]}")
 
 
 def _refuse_shared_scans(cohorts: dict[str, CohortData], spec: Signature) -> None:

@@ -188,6 +188,7 @@ class ModelFile(Stored):
     modalities: list[str]
     patient_column: str
     lesion_column: str | None
+    missing_values: list[str] = []  # the training table's marks
     batch: str | None  # what ComBat's batches are: `site`, or a property of the scanner
     model: CoxModel
 

@@ -10,6 +10,7 @@ from lesionwise.checks.combat import unseen_batch
 from lesionwise.errors import some
 from lesionwise.survival.model import HORIZON_YEARS, CoxModel
 
+NO_VALUE = "no value for"
 SURVIVAL_COLUMNS = [f"survival_{years}y" for years in HORIZON_YEARS]
 COLUMNS = ["patient_id", "risk", *SURVIVAL_COLUMNS, "risk_group", "outside_training_range"]
 
@@ -28,7 +29,7 @@ def obstacles(model: CoxModel, patients: Patients) -> Array:
     if len(able := np.flatnonzero(reasons == "")):
         gaps, names = np.isnan(model.term_values(patients[able])), np.array([term.name for term in model.terms], object)
         for row in np.flatnonzero(gaps.any(axis=1)):
-            reasons[able[row]] = f"no value for {some(names[gaps[row]], 3)}"
+            reasons[able[row]] = f"{NO_VALUE} {some(names[gaps[row]], 3)}"
     return reasons
 
 

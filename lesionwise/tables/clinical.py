@@ -39,7 +39,7 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
     if spec.site:
         frame["site"] = categories(table, spec.site)
     if holdout:
-        frame["holdout"] = _among(table, holdout.column, holdout.values, "holdout.values")
+        frame["holdout"] = _held_out(table, holdout, frame.notna()[["time", "event"]].all(axis=1))
     ids = table.text(spec.patient)
     table.refuse(
         spec.patient,
@@ -102,6 +102,15 @@ def _events(table: Table, spec: Clinical) -> pd.Series:
     return happened.astype(float).mask(codes.isna())
 
 
+def _held_out(table: Table, holdout: Holdout, has_outcome: pd.Series) -> pd.Series:
+    """A misspelt site, or a gap among named sites, would put held-out patients into training."""
+    found = pd.concat([_among(table, holdout.column, [value], "holdout.values") for value in holdout.values], axis=1)
+    held_out, blank = found.any(axis=1), table.values(holdout.column).isna()
+    if not (held_out | blank).all():  # otherwise the column marks the held-out patients alone
+        table.refuse(holdout.column, blank & has_outcome, "no value says whether the patient is held out")
+    return held_out
+
+
 def _among(table: Table, column: str, wanted: Sequence[str], key: str) -> pd.Series:
     codes = categories(table, column)
     found = codes.isin([re.sub(r"^(-?\d+)\.0+$", r"\1", fold(code)) for code in wanted])
@@ -146,6 +155,16 @@ def stage_name(stage: float) -> str:
 
 def match_ids(imaged: Sequence[str], listed: Sequence[str], table: str) -> dict[str, str]:
     """For each imaged patient that has one, their ID in another table."""
+    found = same_patients(imaged, listed)
+    if imaged and not found:
+        raise InputError(
+            f"no patient ID in {table} matches the cohort's. "
+            f"The table has {some(listed, 4)}; the cohort has {some(imaged, 4)}"
+        )
+    return found
+
+
+def same_patients(imaged: Sequence[str], listed: Sequence[str]) -> dict[str, str]:
     by_key = {patient_key(name): name for name in listed}
     found = {name: by_key[patient_key(name)] for name in imaged if patient_key(name) in by_key}
     # A spreadsheet strips leading zeros from a whole column, which shows as one side having none.
@@ -154,9 +173,4 @@ def match_ids(imaged: Sequence[str], listed: Sequence[str], table: str) -> dict[
     one_side_bare = any(all(str(int(name)) == name for name in side) for side in digits)
     if one_side_bare and list(map(len, digits)) == list(map(len, stripped)):
         found |= {name: stripped[1][number] for number, name in stripped[0].items() if number in stripped[1]}
-    if imaged and not found:
-        raise InputError(
-            f"no patient ID in {table} matches the cohort's. "
-            f"The table has {some(listed, 4)}; the cohort has {some(imaged, 4)}"
-        )
     return found

@@ -10,6 +10,8 @@ from lesionwise.study import FeatureSource, RoiRules, matches
 from lesionwise.tables.reading import Table, fold, read_table
 from lesionwise.tables.values import numbers
 
+_FROM_OUR_OWN = ("roi", "image_series_uid", "modality", "units")
+
 
 def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame, list[Exclusion], Table]:
     """One row a lesion: patient_id, lesion, roi, then the features under their standard names."""
@@ -26,15 +28,19 @@ def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame,
     table.refuse(source.patient, (ids == "") & features.notna().any(axis=1), "a row has features but no patient ID")
     keys = ids.map(patient_key)
     rois = table.text(source.lesion) if source.lesion else pd.Series("lesion", ids.index)
+    nameless = (rois == "") & features.isna().all(axis=1)
+    rois = rois.mask(nameless, "row " + pd.Series(ids.index, ids.index).astype("str"))
     lesions = pd.DataFrame({"patient_id": ids.groupby(keys).transform("min"), "lesion": rois, "roi": rois})
     if source.lesion and all(map(table.has, ("roi", "mask_series_uid"))):
-        lesions["roi"] = table.text("roi")  # our own lesions.csv, where repeated names have been numbered
+        # Our own lesions.csv, where repeated names have been numbered, and which says what the scans were.
+        lesions = lesions.assign(**{name: table.text(name) for name in _FROM_OUR_OWN if table.has(name)})
     lesions = lesions.join(features)[ids != ""]
 
     if source.lesion:
         table.refuse(source.lesion, (ids != "") & (rois == ""), "a row has no lesion name")
         require_match(rules.rois, set(lesions["roi"]), table.location)
     wanted = lesions["roi"].map(lambda name: not source.lesion or bool(matches(rules.rois, name))).astype(bool)
+    wanted |= nameless[lesions.index]  # so that they are listed as empty
     repeated = pd.DataFrame({"patient": keys, "lesion": rois.map(fold)}).duplicated(keep=False)
     table.refuse(
         source.patient,

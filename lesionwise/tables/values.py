@@ -13,6 +13,7 @@ from dateutil import parser
 from lesionwise.arrays import Floats
 from lesionwise.tables.reading import Table, as_text
 
+_DAY_AND_MONTH = r"(\d{1,2})[-./ ]+(\d{1,2})[-./ ]"
 _GAP = "[ '\u2019\u00a0\u202f]"
 
 
@@ -80,6 +81,8 @@ def days_between(table: Table, start: str, end: str, order: str | None) -> pd.Se
     columns = {name: table.values(name) for name in (start, end)}
     if all(column.dropna().str.fullmatch(r"\d{5}").all() for column in columns.values()):
         return columns[end].astype(float) - columns[start].astype(float)  # a spreadsheet's day numbers
+    for name, column in columns.items():
+        _refuse_half_converted(table, name, column)
     readings = {
         option: {name: column.map(partial(_date, order=option), na_action="ignore") for name, column in columns.items()}
         for option in ([order] if order else ["dmy", "mdy"])
@@ -99,11 +102,23 @@ def days_between(table: Table, start: str, end: str, order: str | None) -> pd.Se
     return (last - first) / pd.Timedelta(days=1)
 
 
+def _refuse_half_converted(table: Table, name: str, column: pd.Series) -> None:
+    """A spreadsheet set to the other order converts the dates that it can, swapping them, and leaves the rest."""
+    days = column.str.extract(r"^\d{4}[-/.]\d{1,2}[-/.](\d{1,2})")[0].astype(float)
+    if column.str.match(_DAY_AND_MONTH, na=False).any() and days.max() <= 12:
+        table.refuse(
+            name,
+            days.notna(),
+            "only some dates have the year first, as when a spreadsheet has swapped their day and month; "
+            "go back to the original file, or write all the dates one way",
+        )
+
+
 def _date(text: str, order: str) -> datetime | None:
     """The date in `text` under one order of day and month, or None."""
     year_first = re.match(r"\d{4}", text)
-    numeric = re.match(r"(\d{1,2})[-./ ]+(\d{1,2})[-./ ]", text)
-    if not re.search(r"\d{4}", text):
+    numeric = re.match(_DAY_AND_MONTH, text)
+    if not re.search(r"(?<!\d)\d{4}(?!\d)|^\d{8}", text):
         return None
     with suppress(ValueError, OverflowError):
         # dateutil fills in what is absent, so a partial date shows up as two different answers.
