@@ -30,6 +30,9 @@ _CONFIG = {
     "distributed.scheduler.allowed-failures": 1000,  # and so does its count
     "distributed.admin.large-graph-warning-threshold": "100 GB",
     "distributed.worker.profile.enabled": False,
+    # Dask has glibc hand back every freed array, so each new one costs page faults: a third of a worker's time.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
 }
 
 

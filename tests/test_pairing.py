@@ -143,11 +143,14 @@ def test_inspect_counts_names_and_shows_problems(tmp_path):
     assert "\x1b" not in text
 
 
-def test_a_mask_from_a_missing_reconstruction_is_not_put_on_a_finer_one(tmp_path):
+def test_a_mask_from_a_missing_reconstruction_never_loses_slices_on_a_finer_one(tmp_path):
     slices = ct()
     finer = Grid((24, 20, 19), GRID.spacing / [1, 1, 2], GRID.origin, GRID.direction)
     present = ct(series="thin", grid=finer, FrameOfReferenceUID=slices[0].FrameOfReferenceUID)
-    assert "drawn on another" in Read(tmp_path, [*present, dicom.seg(slices, [("GTV", box())])]).reason
+    assert "drawn on another" in Read(tmp_path / "contours", [*present, structures(slices)]).reason
+    # A SEG's frames have a thickness, so they can fill the slices between.
+    found = Read(tmp_path / "frames", [*present, dicom.seg(slices, [("GTV", box())])])
+    assert (found.masks["GTV"].sum(), "another grid" in found.notes()) == (2 * box().sum(), True)
 
 
 def test_a_series_that_stops_inside_its_lesion_is_incomplete(tmp_path):
