@@ -1,4 +1,4 @@
-"""Extracting a cohort: one task for each patient, one Dask job for each lesion, and nothing done twice."""
+"""Extracting a cohort: one task for each patient, its lesions fanned out as Dask jobs, and nothing done twice."""
 
 import contextvars
 import threading
@@ -7,6 +7,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import chain
+
+from more_itertools import constrained_batches
 
 from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, cause, counted
 from lesionwise.features.collection import Extracted, PatientFeatures, Vector, collect
@@ -22,6 +25,7 @@ from lesionwise.tasks.monitor import Monitor
 from lesionwise.tasks.workers import Workers
 
 AUDITED_PATIENTS = 3
+_BATCH_LESIONS, _BATCH_VOXELS = 16, 500_000
 _MOST_THREADS = 256
 _SLOW_BYTES_A_SECOND = 100_000
 
@@ -162,22 +166,24 @@ class _CohortExtractor:
 
     def _compute(self, record: PatientRecord, crops: list[Crop]) -> PatientFeatures:
         extraction, vectors = self._extraction, self._cached_vectors(record)
-        jobs = {
-            (index, variant): self._workers.submit(
-                compute,
-                crops[index],
-                variant,
-                extraction.seed_for(record.lesions[index], variant),
-                extraction,
-            )
-            for index, variant in extraction.work(record)
-            if (index, variant) not in vectors
-        }
-        computed = frozenset(index for index, variant in jobs if variant == "real")
-        for index, variant in list(jobs):
+        wanted = [key for key in extraction.work(record) if key not in vectors]
+        calls = [
+            (crops[index], variant, extraction.seed_for(record.lesions[index], variant), extraction)
+            for index, variant in wanted
+        ]
+        # A job costs more than the kernels take over a small lesion, so those travel together.
+        batches = constrained_batches(
+            calls,
+            _BATCH_VOXELS,
+            _BATCH_LESIONS if extraction.engine == "kernels" else 1,
+            get_len=lambda call: call[0].voxels.size,
+            strict=False,
+        )
+        jobs = [self._workers.submit_together(compute, list(batch)) for batch in batches]
+        for (index, variant), result in zip(wanted, chain.from_iterable(jobs), strict=True):
             lesion = record.lesions[index]
             try:
-                features = jobs.pop((index, variant)).result()
+                features = result()
             except RunError:
                 raise
             except Exception as error:  # not cached, so the next run tries again
@@ -188,4 +194,5 @@ class _CohortExtractor:
             if vector.failure and variant == "real":
                 self._monitor.warn(f"{record.patient_id} {lesion.lesion} is excluded: {vector.failure}")
             vectors[index, variant] = vector
+        computed = frozenset(index for index, variant in wanted if variant == "real")
         return PatientFeatures(record, {key: vectors[key] for key in extraction.work(record)}, computed)

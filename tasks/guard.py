@@ -1,6 +1,7 @@
 """What runs on a Dask worker around every job. It imports no Prefect, so workers start quickly."""
 
 import faulthandler
+import signal
 import sys
 import threading
 import time
@@ -9,12 +10,11 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
-from distributed import Event, get_worker
+from distributed import Event, WorkerPlugin, get_worker
 
 from lesionwise.errors import Transient
 from lesionwise.imaging.files import SCRATCH
 
-ATTEMPTS = 3
 _DEADLINES: dict[str, float] = {}
 _TIMER = threading.Lock()
 
@@ -32,15 +32,22 @@ class Opaque:
         self.value = value
 
 
-def guarded(job: str, seconds: float, function: Callable[..., Result], *arguments: Opaque) -> Result:
+class IgnoreCtrlC(WorkerPlugin):
+    """A terminal sends it to every local worker, which would print a traceback. The command ends them itself."""
+
+    def setup(self, worker: Any) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def guarded(job: str, seconds: float, attempts: int, function: Callable[..., Result], *arguments: Opaque) -> Result:
     """Dask blames every job that was queued on a worker when it died, so count the real starts here.
 
     Each start leaves a mark on the scheduler that only a normal end removes.
     """
-    marks = [Event(f"{job}/{attempt}") for attempt in range(ATTEMPTS)]
+    marks = [Event(f"{job}/{attempt}") for attempt in range(attempts)]
     unused = next((mark for mark in marks if not mark.is_set()), None)
     if unused is None:
-        raise WorkerLost(f"it crashed its worker, or ran past the limit of {seconds / 60:g} minutes, {ATTEMPTS} times")
+        raise WorkerLost(f"it crashed its worker, or ran past the limit of {seconds / 60:g} minutes, {attempts} times")
     unused.set()
     _use_one_thread()
     SCRATCH.set(get_worker().local_directory)
@@ -87,6 +94,10 @@ def installed_version() -> str:
     from lesionwise import __version__
 
     return __version__
+
+
+def call_each(function: Callable[..., Result], calls: list[tuple[Any, ...]]) -> list[Result]:
+    return [function(*arguments) for arguments in calls]
 
 
 def unchanged(value: Result) -> Result:

@@ -3,9 +3,10 @@
 import logging
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import dask
@@ -16,11 +17,11 @@ from prefect_dask.task_runners import DaskTaskRunner
 
 from lesionwise import __version__
 from lesionwise.errors import RunError, cause
-from lesionwise.tasks.guard import Opaque, WorkerLost, guarded, installed_version, unchanged
+from lesionwise.tasks.guard import IgnoreCtrlC, Opaque, WorkerLost, call_each, guarded, installed_version, unchanged
 
 Result = TypeVar("Result")
 
-_RESUBMISSIONS = 10
+_ATTEMPTS, _RESUBMISSIONS = 3, 10
 _WORKER_BYTES = 2 * 2**30
 _WAIT_FOR_WORKERS_SECONDS = 3600  # a batch queue can be slow
 _CONFIG = {
@@ -67,7 +68,27 @@ class Workers(ExitStack):
         return max(1, sum(self.client.nthreads().values())) if self._scheduler else self._count
 
     def submit(self, function: Callable[..., Result], *arguments: Any, extra_seconds: float = 0) -> "Job[Result]":
-        return Job(self.client, self.timeout_seconds + extra_seconds, function, arguments)
+        return Job(self.client, self.timeout_seconds + extra_seconds, _ATTEMPTS, function, arguments)
+
+    def submit_together(
+        self, function: Callable[..., Result], calls: list[tuple[Any, ...]]
+    ) -> Iterator[Callable[[], Result]]:
+        """Quick calls as one job. After any failure each goes alone, so that only the culprit is blamed."""
+        if len(calls) == 1:
+            return iter([self.submit(function, *calls[0]).result])
+        job = Job(self.client, self.timeout_seconds, 1, call_each, (function, calls))
+
+        def results() -> Iterator[Callable[[], Result]]:
+            try:
+                found = [partial(unchanged, result) for result in job.result()]
+            except RunError:
+                raise
+            except Exception:
+                yield from [self.submit(function, *arguments).result for arguments in calls]
+            else:
+                yield from found
+
+        return results()
 
     def share(self, value: object) -> Any:
         """A stand-in for a large argument. Unlike scattered data, it survives the loss of its worker."""
@@ -84,6 +105,7 @@ class Workers(ExitStack):
             "dashboard_address": None,
             "worker_dashboard_address": None,
             "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
+            "plugins": [IgnoreCtrlC()],
             "silence_logs": logging.CRITICAL,
         }
         runner = DaskTaskRunner(address=self._scheduler) if self._scheduler else DaskTaskRunner(cluster_kwargs=local)
@@ -106,12 +128,13 @@ class Workers(ExitStack):
 
 class Job(Generic[Result]):
     def __init__(
-        self, client: Any, seconds: float, function: Callable[..., Result], arguments: tuple[Any, ...]
+        self, client: Any, seconds: float, attempts: int, function: Callable[..., Result], arguments: tuple[Any, ...]
     ) -> None:
         self._client, self._name = client, f"{function.__name__}-{uuid.uuid4().hex}"
         self._arguments = (
             self._name,
             seconds,
+            attempts,
             function,
             *(a if isinstance(a, Future) else Opaque(a) for a in arguments),
         )
