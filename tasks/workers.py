@@ -32,8 +32,9 @@ _CONFIG = {
     "distributed.admin.large-graph-warning-threshold": "100 GB",
     "distributed.worker.profile.enabled": False,
     # Dask has glibc hand back every freed array, so each new one costs page faults: a third of a worker's time.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**30,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_MAX_": 0,
+    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,
 }
 
 
