@@ -8,8 +8,9 @@ BIN := $(abspath $(VENV))/bin
 demo: install
 	$(BIN)/lesionwise demo
 
+# In name order the slow files start early, so both cores stay busy to the end.
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # mypy and import-linter do not follow the package-dir mapping, so they read the unpacked wheel.
 lint: install

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pandas as pd
 import s3fs
 
-from tests.phantoms import ct, structures
+from tests.phantoms import box, ct, structures
 
 
 def as_bytes(dataset):
@@ -57,7 +57,7 @@ class Nbia(ThreadingHTTPServer):
         """The UIDs of its CT and RTSTRUCT. It also has a CT that nothing refers to."""
         slices = ct(name, seed=seed)
         self.add(ct(name, "unused"))
-        return self.add(slices), self.add([structures(slices)])
+        return self.add(slices), self.add([structures(slices, {"GTV": box(x=(5, 12 + seed % 7))})])
 
     def mirror(self, endpoint, bucket, index):
         """Copy what is here now into a bucket, and write IDC's index of it."""

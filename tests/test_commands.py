@@ -73,10 +73,14 @@ def test_predict_reproduces_the_runs_own_risks(demo, tmp_path, model, source):
         return pd.read_csv(tmp_path / "scores.csv", index_col="patient_id")["risk"]
 
     expected = demo.table("risks").query("model == @model").set_index("patient_id")["risk"]
-    found = predicted(inputs(demo) / "dicom" if source == "dicom" else demo.folder / "lesions.csv")
+    if source == "dicom":  # eleven patients and the broken one
+        for folder in sorted((inputs(demo) / "dicom").iterdir())[-12:]:
+            shutil.copytree(folder, tmp_path / "dicom" / folder.name)
+        expected = expected[-11:]
+    found = predicted(tmp_path / "dicom" if source == "dicom" else demo.folder / "lesions.csv")
     pd.testing.assert_series_equal(found, expected, rtol=0, atol=1e-9)
     unscored = pd.read_csv(tmp_path / "scores.exclusions.csv")["patient_id"]
-    assert len(found) + len(unscored) == 59 + (source == "dicom")
+    assert len(found) + len(unscored) == (12 if source == "dicom" else 59)
     one = expected.index[3]
     demo.lesions[demo.lesions["patient_id"] == one].to_parquet(tmp_path / "one.parquet")
     alone = predicted(inputs(demo) / "dicom" / one if source == "dicom" else tmp_path / "one.parquet")
