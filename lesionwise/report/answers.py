@@ -128,10 +128,10 @@ def _with_validation(finding: Finding, signature: pd.DataFrame) -> Finding:
     rows = _validated(signature, "signature").dropna(subset="delta_volume")
     if rows.empty:
         return finding
-    contradicted = finding[0] == "Yes" and (rows["delta_volume_high"] < 0).any()
-    return "In part" if contradicted else finding[
-        0
-    ], f"{finding[1]} {_in_cohorts(rows, 'volume', 'The signature minus volume')[1]}"
+    verdict, text = finding
+    _, validated = _in_cohorts(rows, "volume", "The signature minus volume")
+    contradicted = verdict == "Yes" and (rows["delta_volume_high"] < 0).any()
+    return "In part" if contradicted else verdict, f"{text} {validated}"
 
 
 def _shuffled(row: Any, tried: pd.DataFrame) -> Finding:

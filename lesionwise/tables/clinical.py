@@ -30,6 +30,7 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
     ]
     table = read_table(spec.table, [spec.patient, *follow_up, spec.event, *others], spec)
     frame = pd.DataFrame({"time": _days(table, spec), "event": _events(table, spec)})
+    has_outcome = frame.notna().all(axis=1)
     for name in spec.covariates:
         frame[f"covariate:{name}"] = _covariate(table, name)
     for name in spec.stage:
@@ -39,13 +40,9 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
     if spec.site:
         frame["site"] = categories(table, spec.site)
     if holdout:
-        frame["holdout"] = _held_out(table, holdout, frame.notna()[["time", "event"]].all(axis=1))
+        frame["holdout"] = _held_out(table, holdout, has_outcome)
     ids = table.text(spec.patient)
-    table.refuse(
-        spec.patient,
-        (ids == "") & frame[["time", "event"]].notna().all(axis=1),
-        "an outcome has no patient ID",
-    )
+    table.refuse(spec.patient, (ids == "") & has_outcome, "an outcome has no patient ID")
     frame, ids = frame[ids != ""], ids[ids != ""]
     keys = ids.map(patient_key)
     distinct = ~frame.assign(key=keys).duplicated()
