@@ -15,7 +15,18 @@ from tests.phantoms import write_patient
 
 
 def ask(api, what, **body):
-    return httpx.post(f"{api}/{what}", json=body, timeout=60).raise_for_status().json()
+    """Through Prefect's own client: its server answers 503 while SQLite is busy, and expects a retry."""
+    from prefect.client.base import PrefectHttpxSyncClient  # importing reads PREFECT_HOME, which a fixture sets
+
+    with PrefectHttpxSyncClient(timeout=60) as client:
+        return client.post(f"{api}/{what}", json=body).json()
+
+
+def ended_run(api, deployment, seconds=180):
+    run = ask(api, f"deployments/{deployment}/create_flow_run")["id"]
+    return services.eventually(
+        lambda: (own := httpx.get(f"{api}/flow_runs/{run}").raise_for_status().json())["end_time"] and own, seconds
+    )
 
 
 def bucket(endpoint, name):
@@ -68,10 +79,7 @@ def test_a_deployment_takes_a_collection_to_a_report_in_the_bucket(nbia, tmp_pat
         with services.background(
             [prefect, "worker", "start", "--pool", "lesionwise-process"], tmp_path / "worker.log", env
         ):
-            run = ask(api, f"deployments/{deployments['process']}/create_flow_run")["id"]
-            ended = services.eventually(
-                lambda: (own := httpx.get(f"{api}/flow_runs/{run}").json())["end_time"] and own, 400
-            )
+            ended = ended_run(api, deployments["process"], 400)
         assert (ended["state_type"], ended["parameters"]["scheduler"]) == ("COMPLETED", scheduler), (
             tmp_path / "worker.log"
         ).read_text()
@@ -104,8 +112,8 @@ def test_a_schedule_publishes_only_what_is_new(tmp_path):
 
         def tick():
             """One more, now, since the schedule's own are a minute apart."""
-            run = ask(api, f"deployments/{ask(api, 'deployments/filter')[0]['id']}/create_flow_run")["id"]
-            services.eventually(lambda: httpx.get(f"{api}/flow_runs/{run}").json()["state_type"] == "COMPLETED")
+            ended = ended_run(api, ask(api, "deployments/filter")[0]["id"])
+            assert ended["state_type"] == "COMPLETED", (tmp_path / "log").read_text()
 
         services.eventually((out / "latest.json").exists)
         assert Run(out).work == (3, 0)
