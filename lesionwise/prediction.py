@@ -11,10 +11,10 @@ from lesionwise.features.collection import Extracted
 from lesionwise.features.kinds import scan_kinds
 from lesionwise.locations import resolve
 from lesionwise.sources.patient import patient_key
-from lesionwise.study import FeatureSource, TableFormat
+from lesionwise.study import TableFormat
 from lesionwise.survival.model import ModelFile
 from lesionwise.survival.scoring import COLUMNS, score_patients
-from lesionwise.tables.features import read_features
+from lesionwise.tables.features import lesions_in
 from lesionwise.tables.reading import read_table
 
 
@@ -32,8 +32,7 @@ def read_lesions(
     table = read_table(resolve(location), patient_columns, TableFormat(**keys), any_of=True)
     patient = next(filter(table.has, patient_columns))
     lesion = lesion or next(filter(table.has, filter(None, (file.lesion_column, "lesion"))), None)
-    source = FeatureSource(features=location, patient=patient, lesion=lesion, **keys)
-    lesions, exclusions, _ = read_features(source, file.rules)
+    lesions, exclusions = lesions_in(table, patient, lesion, file.rules)
     if file.batch and table.has(file.batch):
         batches = table.values(file.batch).groupby(table.text(patient).map(patient_key)).first()
         lesions = lesions.join(lesions["patient_id"].map(patient_key).map(batches).rename(file.batch))

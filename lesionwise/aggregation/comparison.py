@@ -24,7 +24,7 @@ from lesionwise.study import Aggregation
 from lesionwise.survival.learners import LinearLearner
 from lesionwise.survival.model import CoxModel, central_range
 from lesionwise.survival.outcomes import Outcomes
-from lesionwise.survival.scoring import NO_VALUE, obstacles, risks
+from lesionwise.survival.scoring import out_of_scope, score_patients
 from lesionwise.tables.clinical import columns_of
 
 
@@ -52,6 +52,7 @@ def compare(cohort: CohortData, spec: Aggregation, seed: int, run: Runner) -> Co
     left_out = [(subgroup.min_lesions, *reason) for subgroup, reasons in designs for reason in reasons.items()]
     evaluation = evaluate(data, subgroups, training, spec.repeats, run)
     models, unfitted = _final_models(data, subgroups, training, run)
+    risks, with_gaps = _score(data, models, training)
     return Comparison(
         evaluation.table,
         evaluation.selections,
@@ -59,10 +60,10 @@ def compare(cohort: CohortData, spec: Aggregation, seed: int, run: Runner) -> Co
         evaluate_holdout(data, subgroups, training, run) if spec.holdout else None,
         published_protocol(data, subgroups, training, run) if spec.published_protocol else None,
         models,
-        _risk_table(data, models, training),
+        risks,
         _influence_table(data, models, spec.min_lesions[0]),
         data.patients.counts,
-        _unharmonised(data, spec, training) + _with_gaps(data, models),
+        _unharmonised(data, spec, training) + with_gaps,
     )
 
 
@@ -94,17 +95,6 @@ def _unharmonised(data: Data, spec: Aggregation, training: Bools) -> list[Exclus
                 f"{n} or more lesions share it"
             )
             found.setdefault(patient, Exclusion(patient, "", "model", reason))
-    return list(found.values())
-
-
-def _with_gaps(data: Data, models: dict[str, CoxModel]) -> list[Exclusion]:
-    """Training fills a gap with the median, but a model file scores nobody from a guess."""
-    found: dict[str, Exclusion] = {}
-    for name, model in models.items():
-        for patient, reason in zip(data.patients.ids, obstacles(model, data.patients), strict=True):
-            if reason.startswith(NO_VALUE):
-                why = f"cross-validated, but given no risk by a model file, such as {name}: {reason}"
-                found.setdefault(patient, Exclusion(patient, "", "model", why))
     return list(found.values())
 
 
@@ -158,19 +148,17 @@ def _freeze(pipeline: Any, patients: Patients, outcomes: Outcomes, recipe: Recip
     return CoxModel.freeze(pipeline, patients, outcomes, recipe.seed, slope)
 
 
-def _risk_table(data: Data, models: dict[str, CoxModel], training: Bools) -> pd.DataFrame:
-    tables = [
-        pd.DataFrame(
-            {
-                "model": name,
-                "patient_id": data.patients.ids,
-                "risk": risks(model, data.patients),
-                "in_sample": training,
-            }
-        )
-        for name, model in models.items()
-    ]
-    return pd.concat(tables).dropna() if tables else pd.DataFrame()
+def _score(data: Data, models: dict[str, CoxModel], training: Bools) -> tuple[pd.DataFrame, list[Exclusion]]:
+    """Each model's risks, and who has none. Training fills a gap with the median, but a model file never guesses."""
+    tables, with_gaps = {}, dict[str, Exclusion]()
+    for name, model in models.items():
+        scores, unscored = score_patients(model, data.patients[out_of_scope(model, data.patients) == ""])
+        in_sample = scores["patient_id"].isin(data.patients.ids[training])
+        tables[name] = scores[["patient_id", "risk"]].astype({"risk": float}).assign(in_sample=in_sample)
+        for patient, reason in unscored.items():
+            why = f"cross-validated, but given no risk by a model file, such as {name}: {reason}"
+            with_gaps.setdefault(patient, Exclusion(patient, "", "model", why))
+    return _by_model(tables), list(with_gaps.values())
 
 
 def _influence_table(data: Data, models: dict[str, CoxModel], min_lesions: int) -> pd.DataFrame:
@@ -179,4 +167,8 @@ def _influence_table(data: Data, models: dict[str, CoxModel], min_lesions: int) 
         for name, model in models.items()
         if model.min_lesions == min_lesions
     }
+    return _by_model(tables)
+
+
+def _by_model(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(tables, names=["model"]).reset_index(level=0) if tables else pd.DataFrame()

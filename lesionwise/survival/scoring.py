@@ -10,13 +10,12 @@ from lesionwise.checks.combat import unseen_batch
 from lesionwise.errors import some
 from lesionwise.survival.model import HORIZON_YEARS, CoxModel
 
-NO_VALUE = "no value for"
 SURVIVAL_COLUMNS = [f"survival_{years}y" for years in HORIZON_YEARS]
 COLUMNS = ["patient_id", "risk", *SURVIVAL_COLUMNS, "risk_group", "outside_training_range"]
 
 
-def obstacles(model: CoxModel, patients: Patients) -> Array:
-    """Why each patient cannot be scored; empty for those who can."""
+def out_of_scope(model: CoxModel, patients: Patients) -> Array:
+    """Why the model is not meant for each patient; empty for those it is."""
     reasons = np.full(len(patients), "", object)
     method = METHODS[model.method]
     if model.combat:
@@ -26,10 +25,16 @@ def obstacles(model: CoxModel, patients: Patients) -> Array:
                 reasons[patient] = unseen_batch([batch or "an unknown batch"], model.combat)
     reasons[~method.covers(patients)] = f"no lesion has the label `{method.label}`"
     reasons[patients.counts < model.min_lesions] = f"the model is for patients with {model.min_lesions} or more lesions"
+    return reasons
+
+
+def obstacles(model: CoxModel, patients: Patients) -> Array:
+    """Why each patient cannot be scored; empty for those who can."""
+    reasons = out_of_scope(model, patients)
     if len(able := np.flatnonzero(reasons == "")):
         gaps, names = np.isnan(model.term_values(patients[able])), np.array([term.name for term in model.terms], object)
         for row in np.flatnonzero(gaps.any(axis=1)):
-            reasons[able[row]] = f"{NO_VALUE} {some(names[gaps[row]], 3)}"
+            reasons[able[row]] = f"no value for {some(names[gaps[row]], 3)}"
     return reasons
 
 

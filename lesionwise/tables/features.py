@@ -14,9 +14,15 @@ _FROM_OUR_OWN = ("roi", "image_series_uid", "modality", "units")
 
 
 def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame, list[Exclusion], Table]:
-    """One row a lesion: patient_id, lesion, roi, then the features under their standard names."""
     table = read_table(source.features, [name for name in (source.patient, source.lesion) if name], source)
-    key_columns = [table.position(name) for name in (source.patient, source.lesion) if name]
+    return *lesions_in(table, source.patient, source.lesion, rules), table
+
+
+def lesions_in(
+    table: Table, patient_column: str, lesion_column: str | None, rules: RoiRules
+) -> tuple[pd.DataFrame, list[Exclusion]]:
+    """One row a lesion: patient_id, lesion, roi, then the features under their standard names."""
+    key_columns = [table.position(name) for name in (patient_column, lesion_column) if name]
     titles = ["" if position in key_columns else title for position, title in enumerate(table.header)]
     names = canonical_columns(titles, table.location)
     if not names:
@@ -24,28 +30,28 @@ def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame,
     volume = volume_column(names.values(), table.location)
     values = numbers(table, list(names))
     features = pd.DataFrame(np.where(np.isfinite(values), values, np.nan), table.cells.index, list(names.values()))
-    ids = table.text(source.patient)
-    table.refuse(source.patient, (ids == "") & features.notna().any(axis=1), "a row has features but no patient ID")
+    ids = table.text(patient_column)
+    table.refuse(patient_column, (ids == "") & features.notna().any(axis=1), "a row has features but no patient ID")
     keys = ids.map(patient_key)
-    rois = table.text(source.lesion) if source.lesion else pd.Series("lesion", ids.index)
+    rois = table.text(lesion_column) if lesion_column else pd.Series("lesion", ids.index)
     nameless = (rois == "") & features.isna().all(axis=1)
     rois = rois.mask(nameless, "row " + pd.Series(ids.index, ids.index).astype("str"))
     lesions = pd.DataFrame({"patient_id": ids.groupby(keys).transform("min"), "lesion": rois, "roi": rois})
-    if source.lesion and all(map(table.has, ("roi", "mask_series_uid"))):
+    if lesion_column and all(map(table.has, ("roi", "mask_series_uid"))):
         # Our own lesions.csv, where repeated names have been numbered, and which says what the scans were.
         lesions = lesions.assign(**{name: table.text(name) for name in _FROM_OUR_OWN if table.has(name)})
     lesions = lesions.join(features)[ids != ""]
 
-    if source.lesion:
-        table.refuse(source.lesion, (ids != "") & (rois == ""), "a row has no lesion name")
+    if lesion_column:
+        table.refuse(lesion_column, (ids != "") & (rois == ""), "a row has no lesion name")
         require_match(rules.rois, set(lesions["roi"]), table.location)
-    wanted = lesions["roi"].map(lambda name: not source.lesion or bool(matches(rules.rois, name))).astype(bool)
+    wanted = lesions["roi"].map(lambda name: not lesion_column or bool(matches(rules.rois, name))).astype(bool)
     wanted |= nameless[lesions.index]  # so that they are listed as empty
     repeated = pd.DataFrame({"patient": keys, "lesion": rois.map(fold)}).duplicated(keep=False)
     table.refuse(
-        source.patient,
+        patient_column,
         repeated & wanted.reindex(ids.index, fill_value=False),
-        "a lesion is listed twice" if source.lesion else "a patient has several rows; name the `lesion` column",
+        "a lesion is listed twice" if lesion_column else "a patient has several rows; name the `lesion` column",
     )
     exclusions = [
         Exclusion(patient, "", "selection", f"no ROI matches '{rules.rois}'; the names are {some(own, 30)}")
@@ -65,4 +71,4 @@ def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame,
     ]
     if not (wanted & ~unusable).any():
         raise InputError(f"{table.location} has no lesion with feature values")
-    return lesions[wanted & ~unusable].reset_index(drop=True), exclusions, table
+    return lesions[wanted & ~unusable].reset_index(drop=True), exclusions
