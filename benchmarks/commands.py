@@ -1,6 +1,6 @@
 """The whole command from DICOM, start-up included. Linux only, since it reads peak memory from /proc.
 
-python -m benchmarks.commands [added_lesions] [cohort] [memory] [many_scans] [first_run]
+python -m benchmarks.commands [added_lesions] [memory] [many_scans] [first_run]
 """
 
 import os
@@ -38,7 +38,8 @@ def outlines(image, masks):
 def plain_seconds(image, mask):
     import SimpleITK as sitk
 
-    from benchmarks.lesions import best_of, plain
+    from benchmarks.lesions import best_of
+    from benchmarks.peers import plain
 
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     return best_of(1, plain(image, mask))
@@ -70,21 +71,6 @@ def added_lesions(folder):
             for rois in ("L0", "L.*")
         )
         row(engine, one, many, (many - one) / 100, baseline, baseline * 100 / (many - one))
-
-
-def cohort(folder):
-    """Full-size CTs, each with the LUNG1-002 tumour and, in one of ten layouts, four balls of 3 cm and five of 1 cm."""
-    image, tumour = full_size_ct()
-    for layout in range(10):
-        contours = outlines(image, [tumour, *balls(image, 30, 4, seed=layout), *balls(image, 10, 5, seed=10 + layout)])
-        for copy in range(10):
-            write(folder / "dicom" / str(copy), f"P{copy}{layout}", image, contours)
-    row("engine", "workers", "patients", "command, s", "of which extraction, s", "lesions a second", "worker, GB")
-    for engine, workers, part in (("kernels", 1, ""), ("kernels", 2, ""), ("pyradiomics", 2, "0")):
-        options = "--rois", ".*", "--workers", workers, "--engine", engine
-        run = command("extract", folder / "dicom" / part, *options, out=folder / f"{engine}-{workers}")
-        lesions, extraction = run.provenance["lesions_computed"], run.provenance["timings"]["Extract lesions"]
-        row(engine, workers, lesions // 10, run.seconds, extraction, lesions / extraction, run.worker_gb)
 
 
 def memory(folder):
@@ -145,7 +131,7 @@ def first_run(folder):
 
 
 if __name__ == "__main__":
-    for benchmark in (added_lesions, cohort, memory, many_scans, first_run):
+    for benchmark in (added_lesions, memory, many_scans, first_run):
         if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as scratch:
                 benchmark(Path(scratch))
