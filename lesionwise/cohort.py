@@ -74,7 +74,7 @@ def _copies(lesions: pd.DataFrame) -> list[Exclusion]:
     scans = lesions.groupby("patient_id")["image_series_uid"].first()
     first = scans.index.to_series().groupby(scans.mask(scans == "")).transform("first").dropna()
     return [
-        Exclusion(str(patient), "", "selection", f"its scan has the same series UID as patient {other}'s")
+        Exclusion(str(patient), "", "selection", f"its scan is the same as patient {other}'s")
         for patient, other in first[first != first.index].items()
     ]
 

@@ -68,7 +68,8 @@ def test_corrupted_files_under_a_memory_cap(tmp_path, lesionwise):
         (row.patient_id, row.lesion): (row.voxel_count, row.mean_intensity)
         for row in run.lesions.iloc[:, :9].itertuples()
     }
-    for name in [*names, "sound"]:
+    assert {lesion: found["sound", lesion] for lesion in "AB"} == right
+    for name in names:
         for lesion in "AB":
             assert ({(name, ""), (name, lesion)} & excluded and (name, lesion) not in found) or found.get(
                 (name, lesion)

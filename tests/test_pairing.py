@@ -2,7 +2,9 @@
 
 import gzip
 import re
+import shutil
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,7 +112,7 @@ def test_scans_from_two_dates_never_mix(tmp_path, select, chosen):
     early, late = ct(series="Planning"), ct(series="Follow-up", Modality="MR", SeriesDate="20210304")
     found = Read(tmp_path, [*early, *late, structures(early, {"A": box()}), structures(late, {"B": box()}, "RS2")])
     assert "select.modality or select.date or select.description" in found.reason
-    assert "2021" not in found.reason.split("(")[0] + found.reason.split(")")[1]
+    assert "20210304" not in found.reason
     assert not found.lesions
     assert list(Read(tmp_path, select=select).lesions) == [chosen]
 
@@ -153,9 +155,15 @@ def test_a_mask_from_a_missing_reconstruction_never_loses_slices_on_a_finer_one(
     assert (found.masks["GTV"].sum(), "another grid" in found.notes()) == (2 * box().sum(), True)
 
 
-def test_a_series_that_stops_inside_its_lesion_is_incomplete(tmp_path):
+@pytest.mark.parametrize("references", ["SEG", "on contours", "on the series", "stale"])
+def test_a_series_that_stops_inside_its_lesion_is_incomplete(tmp_path, references):
     slices = ct()
-    assert "incomplete" in Read(tmp_path, [*slices[:4], dicom.seg(slices, [("GTV", box())])]).reason
+    masks = dicom.seg(slices, [("GTV", box())]) if references == "SEG" else structures(slices)
+    if references in ("on contours", "stale"):
+        for contour, drawn_on in zip(contours(masks), slices[3:] if references != "stale" else ct("P2"), strict=False):
+            refer_to(contour, drawn_on)
+    assert "incomplete" in Read(tmp_path / "inside", [*slices[:5], masks]).reason
+    assert Read(tmp_path / "past it", [*slices[:6], masks]).masks["GTV"].sum() == 105
 
 
 def test_a_lost_mask_does_not_switch_the_patient_to_another_date(tmp_path):
@@ -164,6 +172,33 @@ def test_a_lost_mask_does_not_switch_the_patient_to_another_date(tmp_path):
     (tmp_path / "baseline-structures.dcm").touch()
     assert not Read(tmp_path, select={"date": "first"}).lesions
     assert list(Read(tmp_path).lesions) == ["GTV"]
+
+
+@pytest.mark.parametrize(("date", "kept"), [("first", ["both"]), ("last", ["both", "late"])])
+@pytest.mark.parametrize("length", [0, 400])
+def test_a_lost_mask_among_many_patients_costs_only_those_it_could_switch(tmp_path, date, kept, length):
+    for patient in ("late", "both"):
+        early, late = ct(patient), ct(patient, "Follow-up", SeriesDate="20210304")
+        save([*early, *late, structures(late, {patient: box()}, "RS2")], tmp_path)
+        save([baseline := structures(early, {patient: box()})], tmp_path)
+        if patient == "late":
+            (path,) = tmp_path.glob(f"*{baseline.SOPInstanceUID}.dcm")
+            path.write_bytes(path.read_bytes()[:length])
+    found = Read(tmp_path, select={"date": date})
+    assert sorted(found.lesions) == kept
+    assert {exclusion.patient_id for exclusion in found.exclusions} == {"", "late"} - set(kept)
+
+
+@pytest.mark.parametrize("place", ["zip", "url"])
+def test_hidden_folders_are_ignored_wherever_they_lie(tmp_path, place):
+    write_patient(tmp_path / "dicom", "kept")
+    write_patient(tmp_path / "dicom" / ".Trash", "deleted")
+    if place == "zip":
+        location = shutil.make_archive(tmp_path / "scans", "zip", tmp_path / "dicom")
+    else:
+        location = f"memory://{tmp_path}/.store/dicom"
+        fsspec.filesystem("memory").put(str(tmp_path / "dicom"), location, recursive=True)
+    assert [patient.patient_id for patient in list_folder(location, RoiRules()).patients] == ["kept"]
 
 
 def test_a_nodule_that_only_the_seg_has_is_not_lost_as_a_duplicate(tmp_path):

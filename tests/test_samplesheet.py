@@ -1,11 +1,17 @@
 import numpy as np
+import pandas as pd
 import pytest
 import SimpleITK as sitk
 
+from lesionwise.cohort import join_cohort
 from lesionwise.errors import Exclusion, InputError
+from lesionwise.features.collection import PatientFeatures, Vector, collect
+from lesionwise.features.lesions import read_patient
+from lesionwise.features.parameters import load_parameters
+from lesionwise.features.records import Extraction
 from lesionwise.imaging.geometry import to_sitk
 from lesionwise.sources.samplesheet import list_samplesheet
-from lesionwise.study import RoiRules
+from lesionwise.study import Cohort, RoiRules
 from tests.phantoms import GRID, box, image, whole
 
 LABELS = (box() + 3 * box(z=(7, 9))).astype(np.uint8)
@@ -52,6 +58,28 @@ def test_named_labels_and_rows_that_cannot_be_used(tmp_path):
         reasons, ["cannot be opened", "empty", "fractions", "truncated", "ambiguous"], strict=True
     ):
         assert expected in reason
+
+
+def test_a_copied_scan_or_another_modality_stays_out_of_the_model(tmp_path):
+    for name, seed in {"a.nii": 0, "copy.nrrd": 0, "c.nii": 1, "d.nii": 2}.items():
+        write(tmp_path / name, image(seed=seed).voxels)
+    write(tmp_path / "mask.nii", LABELS)
+    rows = ["A,a.nii,CT", "B,copy.nrrd,CT", "C,c.nii,ct", "D,d.nii,PET"]
+    (tmp_path / "sheet.csv").write_text("patient,image,modality,mask\n" + "".join(f"{row},mask.nii\n" for row in rows))
+    extraction = Extraction(RoiRules(rois="1"), load_parameters("aerts"))
+    patients = list_samplesheet(str(tmp_path / "sheet.csv"), extraction.rules).patients
+    found = [PatientFeatures(read_patient(patient, extraction)[0], {(0, "real"): Vector()}) for patient in patients]
+    columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
+    spec = Cohort(source={"samplesheet": "sheet.csv"}, clinical=columns)
+    cohort = join_cohort("c", spec, collect(found, "kernels"), pd.DataFrame({"time": 1, "event": 1}, list("ABCD")), [])
+    assert cohort.clinical.index.tolist() == ["A", "C"]
+    copy, other = (exclusion.reason for exclusion in cohort.exclusions)
+    assert "patient A's" in copy and "is PT and most of the cohort's are CT" in other
+
+
+def test_a_modality_is_given_for_every_image_or_none(tmp_path):
+    with pytest.raises(InputError, match=r"'modality'.*row 3"):
+        read(tmp_path, "patient,image,mask,modality\nA,a.nii,m.nii,CT\nB,b.nii,m.nii,\n")
 
 
 def test_a_path_of_another_kind_is_named(tmp_path):

@@ -6,7 +6,9 @@ import pandas as pd
 def scan_kinds(lesions: pd.DataFrame) -> pd.Series:
     """For each lesion, such as `CT` or `PT in BQML`. Empty where the source does not say."""
     described = lesions.reindex(columns=["modality", "units"]).astype("str").fillna("")
-    return described["modality"] + (" in " + described["units"]).where(described["modality"] == "PT", "")
+    return described["modality"] + (" in " + described["units"]).where(
+        (described["modality"] == "PT") & (described["units"] != ""), ""
+    )
 
 
 def known_kinds(lesions: pd.DataFrame) -> list[str]:

@@ -57,7 +57,7 @@ def _remote_file(url: str, info: dict[str, Any]) -> File:
 
 
 def list_files(location: str) -> list[File]:
-    """Every file under a folder, or the one file at `location`."""
+    """Every file under a folder that is not hidden, or the one file at `location`."""
     fs, path = filesystem(location)
     try:
         fs.info(path)
@@ -68,11 +68,20 @@ def list_files(location: str) -> list[File]:
         raise InputError(f"folder not found: {location}") from None
     except Exception as error:  # each filesystem has errors of its own
         raise InputError(f"cannot list {location}: {cause(error)}") from error
-    return [_remote_file(fs.unstrip_protocol(name), info) for name, info in found if not name.endswith("/")]
+    return [
+        _remote_file(fs.unstrip_protocol(name), info)
+        for name, info in found
+        if not (name.endswith("/") or _is_hidden(name.removeprefix(path)))
+    ]
+
+
+def _is_hidden(relative_path: str) -> bool:
+    """Such as a wastebasket, or anything in one."""
+    return any(part.startswith(".") and part not in (".", "..") for part in relative_path.split("/"))
 
 
 def _walk(root: Path) -> Iterator[File]:
-    """Links are followed once. Hidden folders, such as a wastebasket, are not entered."""
+    """Links are followed once."""
     waiting, seen = [root], set()
     while waiting:
         path = waiting.pop()
@@ -82,7 +91,7 @@ def _walk(root: Path) -> Iterator[File]:
                 yield find_file(str(path))
             elif stat.S_ISDIR(status.st_mode) and (status.st_dev, status.st_ino) not in seen:
                 seen.add((status.st_dev, status.st_ino))
-                waiting += [child for child in path.iterdir() if not child.name.startswith(".")]
+                waiting += [child for child in path.iterdir() if not _is_hidden(child.name)]
         except OSError:  # a broken link or a closed folder: listed, so that failing to open it is reported
             yield File(str(path), 0, "unreadable")
 
@@ -107,7 +116,7 @@ class Opener(ExitStack):
         return [
             File(archive.url, entry.file_size, str(entry.CRC), place, entry.filename)
             for place, entry in enumerate(entries)
-            if not entry.is_dir()
+            if not (entry.is_dir() or _is_hidden(entry.filename))
         ]
 
     def open(self, file: File) -> IO[bytes]:

@@ -56,7 +56,7 @@ class Header:
 def read_headers(file: File) -> list[Header]:
     """The header of a file, or of each file in a zip. Never raises: a problem is a kind of header."""
     with Opener() as opener:
-        if not file.name.lower().endswith(".zip") or _is_hidden(file):
+        if not file.name.lower().endswith(".zip"):
             return [_read(opener, file)]
         try:
             return [_read(opener, member) for member in opener.members(file)]
@@ -70,13 +70,7 @@ def in_full(headers: list[Header]) -> list[Header]:
         return [_read(opener, replace(h.file, content=opener.read(h.file))) if h.scrubbed else h for h in headers]
 
 
-def _is_hidden(file: File) -> bool:
-    return file.member_name.rpartition("/")[2].startswith(".") or file.url.rpartition("/")[2].startswith(".")
-
-
 def _read(opener: Opener, file: File) -> Header:
-    if _is_hidden(file):
-        return Header(file, "other")
     try:
         with opener.open(file) as stream:
             start = stream.read(132)
@@ -177,16 +171,17 @@ def _structure_set(header: Header, dataset: Dataset) -> Header:
     frames = "ReferencedFrameOfReferenceSequence"
     series = list(nested(dataset, frames, "RTReferencedStudySequence", "RTReferencedSeriesSequence"))
     frame_uid = next((text(item, "FrameOfReferenceUID") for item in nested(dataset, frames)), header.frame_uid)
+    images = [image for item in series for image in nested(item, "ContourImageSequence")]
+    whole_series = images if len(series) == 1 else []  # for contours that name no slice of their own
     rois = [
         Roi(
             int(item.ROINumber),
             (text(item, "ROIName") or f"ROI {int(item.ROINumber)}",),
             text(item, "ReferencedFrameOfReferenceUID") or frame_uid,
-            _uids(slices.get(int(item.ROINumber), []), "ReferencedSOPInstanceUID"),
+            _uids(slices.get(int(item.ROINumber)) or whole_series, "ReferencedSOPInstanceUID"),
         )
         for item in nested(dataset, "StructureSetROISequence")
     ]
-    images = [image for item in series for image in nested(item, "ContourImageSequence")]
     return _mask(header, rois, series, images + [image for found in slices.values() for image in found])
 
 

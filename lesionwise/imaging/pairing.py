@@ -11,6 +11,7 @@ from lesionwise.study import RoiRules, Selection, matches
 
 WEAK_LINK = "paired by frame of reference alone"
 MISSING_SLICES = "some slices that it was drawn on are missing"
+STALE = "its slice references are stale, so it was placed by position"
 
 Item = TypeVar("Item")
 
@@ -66,7 +67,7 @@ class Images:
                 owners &= set(mask.referenced_series)
             whole = all(uid in self._owners for uid in roi.slice_uids)
             return _only([self._series[uid] for uid in sorted(owners)]), "" if whole else MISSING_SLICES
-        stale = "its slice references are stale, so it was placed by position" if roi.slice_uids else ""
+        stale = STALE if roi.slice_uids else ""
         if named and len(mask.referenced_series) == 1:
             return named[0], stale
         candidates = [
@@ -138,15 +139,22 @@ def _why_none(headers: Sequence[Header], rules: RoiRules) -> str:
 
 
 def _on_wanted_images(outlines: list[Outline], select: Selection) -> list[Outline]:
-    kept = [
-        outline
-        for outline in outlines
-        if select.modality in (None, outline.image.modality)
-        and matches(select.description or "(?s).*", outline.image.description)
-    ]
+    kept = [outline for outline in outlines if _is_wanted(outline.image, select)]
     if not kept:
         raise Unusable("no outlined scan fits select.modality and select.description")
     return kept
+
+
+def _is_wanted(image: Header, select: Selection) -> bool:
+    return select.modality in (None, image.modality) and matches(select.description or "(?s).*", image.description)
+
+
+def has_rival(chosen: Header, headers: Sequence[Header], select: Selection) -> bool:
+    """Whether `select.date` might have taken another of the patient's scans, had it been outlined."""
+    if not select.date:
+        return False
+    others = [h for h in headers if h.kind == "image" and h.series_uid != chosen.series_uid and _is_wanted(h, select)]
+    return _at_end([chosen, *others], select.date, lambda image: image.moment) != [chosen]
 
 
 def _on_one_image(outlines: list[Outline], select: Selection) -> list[Outline]:

@@ -16,7 +16,7 @@ from lesionwise.imaging.dicom import parse
 from lesionwise.imaging.files import Opener, list_files, with_content
 from lesionwise.imaging.geometry import Grid, Mask
 from lesionwise.imaging.headers import Header, in_full, read_headers
-from lesionwise.imaging.pairing import MISSING_SLICES, WEAK_LINK, Outline, choose_outlines, roi_names
+from lesionwise.imaging.pairing import MISSING_SLICES, STALE, WEAK_LINK, Outline, choose_outlines, has_rival, roi_names
 from lesionwise.imaging.rtstruct import CLIPPED, contour_mask
 from lesionwise.imaging.scan import Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.seg import place, read_segments
@@ -35,10 +35,12 @@ _SEE_INSPECT = "`lesionwise inspect` names the file"  # results never do: a path
 class DicomPatient:
     patient_id: str
     headers: list[Header]
+    near_lost_file: bool = False  # one that cannot be read, and could be theirs or another patient's
 
     @property
     def fingerprint(self) -> str:
-        return digest(sorted((h.kind, h.instance_uid, h.file.size, h.file.stamp) for h in self.headers))
+        files = digest(sorted((h.kind, h.instance_uid, h.file.size, h.file.stamp) for h in self.headers))
+        return f"{files} near a lost file" if self.near_lost_file else files
 
     def portable(self) -> Self:
         readable = [header for header in self.headers if header.kind != "unreadable"]
@@ -57,6 +59,10 @@ class DicomPatient:
         try:
             outlines, exclusions = choose_outlines(self.patient_id, headers, rules)
             check_lesion_count(len(outlines))
+            if self.near_lost_file and has_rival(outlines[0].image, headers, rules.select):
+                raise Unusable(
+                    f"select.date cannot be applied: an unreadable file may outline another scan; {_SEE_INSPECT}"
+                )
         except Unusable as error:
             yield Exclusion(self.patient_id, "", "selection", str(error))
             return
@@ -114,7 +120,7 @@ def _read_masks(
         name, number = outline.name, outline.roi.number
         try:
             mask, notes = place(segments[number], grid) if segments else contour_mask(dataset, number, grid)
-            _check_link(outline.note, mask, notes)
+            _check_link(outline, mask, notes, grid)
         except Unusable as error:
             failed.append((name, number, str(error)))
         else:
@@ -123,9 +129,12 @@ def _read_masks(
             )
 
 
-def _check_link(link: str, mask: Mask, notes: list[str]) -> None:
+def _check_link(outline: Outline, mask: Mask, notes: list[str], grid: Grid) -> None:
     """A doubt about the image and a doubt about the mask, together, mean that part of the lesion is lost."""
-    if link == MISSING_SLICES and CLIPPED in notes:
+    link = outline.note
+    # A contour is always drawn on a slice, whereas a SEG's own grid may go on past the image.
+    contours_to_an_end = outline.mask.modality == "RTSTRUCT" and (mask.start[0] == 0 or mask.stop[0] == grid.shape[0])
+    if CLIPPED in notes and (link == MISSING_SLICES or (link == STALE and contours_to_an_end)):
         raise Unusable("the series is incomplete: slices that the ROI was drawn on are missing")
     if link == WEAK_LINK and not mask.voxels.any(axis=(1, 2)).all():
         raise Unusable("the ROI skips slices of this series, so it was drawn on another that is missing")
@@ -155,19 +164,23 @@ def sort_into_patients(headers: list[Header]) -> tuple[list[DicomPatient], list[
     for folder, patient in {(posixpath.dirname(h.file.name), patient_key(h.patient_id)) for h in used}:
         for ancestor in _ancestors(folder):
             occupants[ancestor].add(patient)
-    strays = []
+    strays, with_lost_files = [], set()
     for header in headers:
         if header.kind == "other" or (header.kind in ("image", "mask") and header.patient_id):
             continue
-        nearest = next((occupants[a] for a in _ancestors(header.file.name) if a in occupants), set())
+        folder = next((a for a in _ancestors(header.file.name) if a in occupants), "")
+        nearest = occupants.get(folder, set())
         if header.kind == "damaged" and header.patient_id and header.series_uid:
             by_patient.setdefault(patient_key(header.patient_id), []).append(header)
             continue
         if header.kind in ("damaged", "unreadable") and len(nearest) == 1:
             by_patient[next(iter(nearest))].append(header)
+        elif nearest:
+            with_lost_files.add(folder)
         if header.kind != "damaged" or len(nearest) != 1:
             strays.append(replace(header, problem=header.problem or f"series {header.series_uid} has no PatientID"))
-    return [DicomPatient(own[0].patient_id, own) for _, own in sorted(by_patient.items())], strays
+    in_doubt = {patient for folder in with_lost_files for patient in occupants[folder]}
+    return [DicomPatient(own[0].patient_id, own, key in in_doubt) for key, own in sorted(by_patient.items())], strays
 
 
 def _ancestors(path: str) -> Iterator[str]:
@@ -185,6 +198,8 @@ def list_folder(location: str, rules: RoiRules, store: Store | None = None, *, r
         require_match(rules.rois, names, location)
     elif not any(header.kind in ("damaged", "unreadable") for header in headers):
         raise InputError(f"no RTSTRUCT or SEG was found in {location}")
+    if not rules.select.date:  # or one stray file would have every patient read again
+        patients = [replace(patient, near_lost_file=False) for patient in patients]
     problems = group(strays, lambda header: header.problem)
     return Listing(
         patients,

@@ -22,6 +22,7 @@ from lesionwise.study import RoiRules, matches
 from lesionwise.tables.reading import read_table
 
 _SUFFIX = re.compile(r"\.(nii|nii\.gz|nrrd)$", re.IGNORECASE)
+_DICOM_MODALITY = {"PET": "PT", "MRI": "MR"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Row:
     mask: File
     lesion: str
     label: int | None  # None takes every label in the mask
+    modality: str
+    units: str
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,9 @@ class SheetPatient:
                 reason = f"no ROI matches '{rules.rois}'; the names are {some(sorted(names_seen), 30)}"
                 yield Exclusion(self.patient_id, "", "selection", reason)
             x, _, z = image.grid.spacing.round(4).tolist()
-            yield Scan(image, lesions, acquisition=Acquisition(pixel_spacing=x, slice_spacing=z))
+            acquisition = Acquisition(rows[0].modality, pixel_spacing=x, slice_spacing=z, units=rows[0].units)
+            # These files have no UID, and one scan under two IDs must still be caught.
+            yield Scan(image, lesions, f"voxels-{digest(np.ascontiguousarray(image.voxels).data)[:32]}", acquisition)
             yield from exclusions
 
 
@@ -143,7 +148,12 @@ def _check_whole(path: Path, length: int) -> None:
 def list_samplesheet(location: str, rules: RoiRules) -> Listing:
     table = read_table(location, ["patient", "image", "mask"])
     ids = table.text("patient")
-    lesions, labels = (table.values(n).fillna("") if table.has(n) else ids.str[:0] for n in ("lesion", "label"))
+    lesions, labels, modalities, units = (
+        table.values(name).fillna("") if table.has(name) else ids.str[:0]
+        for name in ("lesion", "label", "modality", "units")
+    )
+    modalities, units = modalities.str.upper().replace(_DICOM_MODALITY), units.str.upper()
+    table.refuse("modality", (modalities == "") & (modalities != "").any(), "a row has none, and others have")
     table.refuse("patient", ids == "", "a row has no patient")
     table.refuse("label", ~labels.str.fullmatch(r"([1-9]\d{0,8})?"), "not a positive whole number")
     for column in ("image", "mask"):
@@ -161,6 +171,8 @@ def list_samplesheet(location: str, rules: RoiRules) -> Listing:
                     _file(masks[n], location),
                     lesions[n],
                     int(labels[n]) if labels[n] else None,
+                    modalities[n],
+                    units[n],
                 )
                 for n in numbers
             ]
