@@ -1,5 +1,6 @@
 """Real servers on loopback, each ended with its test."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -15,11 +16,14 @@ import pytest
 
 BIN = Path(sys.executable).parent
 SECRET = "test-secret-that-must-not-leak"
+# Below those that the system hands out, which could be taken before a server binds. Each test process has its own.
+_PORTS = itertools.count(10_000 + os.getpid() % 200 * 100)
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            return port
 
 
 def program(name):

@@ -28,9 +28,7 @@ def scratch(tmp_path, monkeypatch):
 
 
 def listing(**source):
-    return list_tcia(
-        TciaSource(**{"tcia": "Synthetic-CT", "nbia_url": NOWHERE, "idc_url": NOWHERE, "timeout_seconds": 1} | source)
-    )
+    return list_tcia(TciaSource(**{"tcia": "Synthetic-CT", "nbia_url": NOWHERE, "idc_url": NOWHERE} | source))
 
 
 def voxel_counts(found):
@@ -65,9 +63,10 @@ def test_masks_come_first_and_then_only_the_images_they_name(nbia):
 def test_a_passing_fault_is_retried_and_a_lasting_one_gives_no_partial_series(nbia, fault, message):
     image, _ = nbia.add_patient("P1")
     nbia.faults[image] = [fault] * (remote.ATTEMPTS + 1)
+    found = listing(via="nbia", nbia_url=nbia.url, timeout_seconds=2 if fault == "stall" else 60)
     with pytest.raises(DownloadFailed, match=message):
-        voxel_counts(listing(via="nbia", nbia_url=nbia.url))
-    assert voxel_counts(listing(via="nbia", nbia_url=nbia.url)) == [105]
+        voxel_counts(found)
+    assert voxel_counts(found) == [105]
     assert nbia.downloads.count(image) == remote.ATTEMPTS + 2
 
 
