@@ -146,7 +146,8 @@ def _on_wanted_images(outlines: list[Outline], select: Selection) -> list[Outlin
 
 
 def _is_wanted(image: Header, select: Selection) -> bool:
-    return select.modality in (None, image.modality) and matches(select.description or "(?s).*", image.description)
+    described = matches(select.description or "(?s).*", image.description)
+    return bool(described) and select.modality in (None, image.modality)
 
 
 def has_rival(chosen: Header, headers: Sequence[Header], select: Selection) -> bool:
