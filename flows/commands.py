@@ -21,10 +21,10 @@ def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> N
     store.check_writable()
     plan = make_plan(study, store)
     print("The study is sound. Starting Prefect...", file=sys.stderr)
-    with prefect_server(preload="lesionwise.flows.study") as address:
+    with prefect_server(preload="lesionwise.flows.study") as page:
         from lesionwise.flows.study import Cluster, run_planned
 
-        print(f"Watch the run at {address}", file=sys.stderr)
+        print(f"Watch the run at {page}", file=sys.stderr)
         summary = run_planned(plan, store, Cluster(workers, scheduler))
     print("\n".join(map(printable, summary)))
 
@@ -51,7 +51,7 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
     settings, store = load_study(study), Store(out)
     store.check_writable()
     make_plan(settings, store)
-    with prefect_server(port, schedules=True) as address:
+    with prefect_server(port, schedules=True) as page:
         from prefect.types.entrypoint import EntrypointType
         from slugify import slugify
 
@@ -59,7 +59,7 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
         from lesionwise.locations import digest
 
         print(
-            f"Serving {printable(settings.name)} on '{cron}' (UTC) until Ctrl-C. Watch it at {address}",
+            f"Serving {printable(settings.name)} on '{cron}' (UTC) until Ctrl-C. Watch it at {page}",
             flush=True,
         )
         run_study.serve(
@@ -78,6 +78,6 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
 
 
 def ui(port: int) -> None:
-    with prefect_server(port) as address, suppress(KeyboardInterrupt):
-        print(f"The Prefect UI is at {address} until Ctrl-C.", flush=True)
+    with prefect_server(port) as page, suppress(KeyboardInterrupt):
+        print(f"Until Ctrl-C, the Prefect UI is at {page}", flush=True)
         threading.Event().wait()

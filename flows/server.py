@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 from filelock import FileLock
@@ -19,58 +22,73 @@ _START_SECONDS = 300
 _SETTLE_SECONDS = 10
 
 
+@dataclass(frozen=True)
+class Ui:
+    address: str
+    password_file: Path | None = None
+
+    def __str__(self) -> str:
+        return self.address + (f" (the password is in {self.password_file})" if self.password_file else "")
+
+
 @contextmanager
-def prefect_server(port: int = 0, *, schedules: bool = False, preload: str = __name__) -> Iterator[str]:
-    """The address of the UI: the user's own server if Prefect is set to one, else a new one.
+def prefect_server(port: int = 0, *, schedules: bool = False, preload: str = __name__) -> Iterator[Ui]:
+    """The user's own server if Prefect is set to one, else a new one.
 
     The module `preload` is imported while a new one starts, since each takes seconds.
     """
-    from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings
 
     settings = get_current_settings()
     if settings.api.url:
         _require_reachable()
-        yield _without_password(settings.ui_url or settings.api.url)
+        yield Ui(_without_password(settings.ui_url or settings.api.url))
         return
-    address = f"http://127.0.0.1:{_free_port(port)}"
+    _require_free(port)
     # Loopback traffic must not go through a proxy.
     os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join(
         filter(None, ["127.0.0.1", os.getenv("no_proxy"), os.getenv("NO_PROXY")])
     )
     environment = os.environ | {
-        "PREFECT_API_URL": f"{address}/api",
-        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address,  # by default any web page could drive it
         "PREFECT_UI_STATIC_DIRECTORY": str(settings.home / "lesionwise-ui"),  # the install may be read-only
         "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": str(schedules),
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "5",
         "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "1",
     }
-    settings.home.mkdir(parents=True, exist_ok=True)
-    log = settings.home / "lesionwise-server.log"
-    command = [sys.executable, "-P", "-m", __name__, address.rpartition(":")[2]]
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    log, password_file = settings.home / "lesionwise-server.log", settings.home / "lesionwise-password"
     # Two first starts at once would both migrate the database.
     with FileLock(settings.home / "lesionwise.lock") as lock, log.open("wb") as output:
+        password = _password(password_file)
         # In a session of its own, it outlasts Ctrl-C long enough to record how the run ended.
         server = subprocess.Popen(
-            command,
-            env=environment,
+            [sys.executable, "-P", "-m", __name__, str(port)],
+            env=environment | {"PREFECT_SERVER_API_AUTH_STRING": password},
             stdin=subprocess.PIPE,
-            stdout=output,
+            stdout=subprocess.PIPE,
             stderr=output,
             start_new_session=True,
         )
         try:
             importlib.import_module(preload)
-            _wait_until_healthy(server, address, str(log))
+            address = _address_once_healthy(server, str(log))
             lock.release()
-            with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
+            with temporary_settings({PREFECT_API_URL: f"{address}/api", PREFECT_API_AUTH_STRING: password}):
                 try:
-                    yield address
+                    yield Ui(address, password_file)
                 finally:
-                    _let_settle(address)
+                    _let_settle()
         finally:
             server.kill()  # SQLite is safe against this, and a gentle stop takes seconds
             server.communicate()
+
+
+def _password(path: Path) -> str:
+    """Loopback is open to everyone on a shared machine, and the server holds patient IDs and can start flows."""
+    path.touch(mode=0o600)
+    if not path.read_text().strip():
+        path.write_text(f"lesionwise:{secrets.token_urlsafe()}\n")
+    return path.read_text().strip()
 
 
 def _without_password(url: str) -> str:
@@ -89,27 +107,28 @@ def _require_reachable() -> None:
             )
 
 
-def _free_port(port: int) -> int:
+def _require_free(port: int) -> None:
     try:
-        with socket.create_server(("127.0.0.1", port)) as probe:
-            return int(probe.getsockname()[1])
+        socket.create_server(("127.0.0.1", port)).close()
     except OSError:
         raise InputError(f"port {port} is in use; choose another with --port") from None
 
 
-def _wait_until_healthy(server: "subprocess.Popen[bytes]", address: str, log: str) -> None:
-    deadline = time.monotonic() + _START_SECONDS
+def _address_once_healthy(server: "subprocess.Popen[bytes]", log: str) -> str:
+    assert server.stdout
+    address, deadline = server.stdout.readline().decode().strip(), time.monotonic() + _START_SECONDS
     with httpx.Client() as client:
-        while server.poll() is None and time.monotonic() < deadline:
+        while address and server.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.HTTPError):
                 client.get(f"{address}/api/health").raise_for_status()
-                return
+                return address
             time.sleep(0.1)
     raise RunError(f"the Prefect server did not start; see {log}")
 
 
-def _let_settle(address: str) -> None:
+def _let_settle() -> None:
     """Logs and task states reach the database in the background, and `lesionwise ui` should have them all."""
+    from prefect import get_client
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
@@ -122,9 +141,9 @@ def _let_settle(address: str) -> None:
         "state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}},
     }
     deadline = time.monotonic() + _SETTLE_SECONDS
-    with suppress(httpx.HTTPError), httpx.Client() as client:
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
         while LAST_TASKS and time.monotonic() < deadline:
-            if client.post(f"{address}/api/task_runs/count", json={"task_runs": ended}).json() == len(LAST_TASKS):
+            if client.request("POST", "/task_runs/count", json={"task_runs": ended}).json() == len(LAST_TASKS):
                 return
             time.sleep(0.1)
 
@@ -135,10 +154,17 @@ def _serve(port: int) -> None:
         os._exit(0)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
+    # Bound here and now, since another program could take a port that was only found to be free.
+    listener = socket.create_server(("127.0.0.1", port))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio would not, and each reply would wait 40 ms
+    address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    print(address, flush=True)
+    os.dup2(2, 1)  # the parent reads no more
+    os.environ.update(PREFECT_API_URL=f"{address}/api", PREFECT_SERVER_CORS_ALLOWED_ORIGINS=address)
     import uvicorn
     from prefect.server.api.server import create_app
 
-    uvicorn.run(create_app(final=True), host="127.0.0.1", port=port, log_level="error", lifespan="on")
+    uvicorn.Server(uvicorn.Config(create_app(final=True), log_level="error", lifespan="on")).run([listener])
 
 
 if __name__ == "__main__":

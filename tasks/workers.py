@@ -103,6 +103,7 @@ class Workers(ExitStack):
             "threads_per_worker": 1,
             "memory_limit": 0,  # Dask would pause for good a worker that is reading one large scan
             "host": "127.0.0.1",
+            "security": True,  # throwaway certificates, or anyone on a shared machine could have it run their code
             "dashboard_address": None,
             "worker_dashboard_address": None,
             "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},

@@ -31,7 +31,8 @@ def ended_run(api, deployment, seconds=180):
 
 def bucket(endpoint, name):
     fs = s3fs.S3FileSystem(endpoint_url=endpoint, skip_instance_cache=True, use_listings_cache=False)
-    services.eventually(lambda: fs.mkdir(name, region_name="eu-west-1") or fs.pipe_file(f"{name}/ready", b"yes"), 60)
+    services.eventually(lambda: fs.exists(name) or fs.mkdir(name, region_name="eu-west-1"), 60)
+    services.eventually(lambda: fs.pipe_file(f"{name}/ready", b"yes"), 60)
     return fs
 
 
@@ -116,6 +117,11 @@ def test_a_schedule_publishes_only_what_is_new(tmp_path):
             assert ended["state_type"] == "COMPLETED", (tmp_path / "log").read_text()
 
         services.eventually((out / "latest.json").exists)
+        password_file = tmp_path / "home" / "lesionwise-password"
+        password = password_file.read_text().strip()
+        assert httpx.post(f"{api}/flow_runs/filter", timeout=60).status_code == 401
+        assert (password_file.stat().st_mode & 0o077, password in (tmp_path / "log").read_text()) == (0, False)
+        api = api.replace("//", f"//{password}@")
         assert Run(out).work == (3, 0)
         next((tmp_path / "dicom" / "P0").iterdir()).touch()
         tick()
@@ -127,7 +133,7 @@ def test_a_schedule_publishes_only_what_is_new(tmp_path):
         tick()
         assert len(list((out / "runs").iterdir())) == 2
         assert (
-            httpx.get(f"http://127.0.0.1:{port}/v2/", headers={"Accept": "text/html"})
+            httpx.get(f"http://127.0.0.1:{port}/v2/", headers={"Accept": "text/html"}, timeout=60)
             .text.lower()
             .startswith("<!doctype html")
         )

@@ -6,6 +6,7 @@ import os
 import signal
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import pandas as pd
@@ -128,6 +129,19 @@ def test_two_runs_at_once(lesionwise, study, clean, tmp_path):
         assert (a.wait(300), b.wait(300)) == (0, 0)
     assert_same(Run(tmp_path / "out"), clean)
     assert [len(pd.read_parquet(path)) for path in tmp_path.glob("out/runs/*/lesions.parquet")] == [12, 12]
+
+
+@mock.patch.dict(os.environ)  # Dask sets its workers' variables here
+def test_the_local_cluster_takes_no_work_from_others():
+    from distributed import Client
+    from distributed.comm import CommClosedError
+
+    from lesionwise.tasks.workers import Workers
+
+    with Workers(1, None, 60, print) as workers:
+        assert workers.submit(abs, -1).result() == 1
+        with pytest.raises(CommClosedError):
+            Client(workers.client.scheduler.address.replace("tls:", "tcp:"), timeout=2)
 
 
 def test_workers_that_share_no_disk(lesionwise, study, clean, tmp_path):
