@@ -1,6 +1,7 @@
 """Both engines against PyRadiomics on awkward synthetic lesions and on other parameter files."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from lesionwise.errors import Unusable
 from lesionwise.features import kernels, reference
 from lesionwise.features.audit import audit_lesion
 from lesionwise.features.cropping import Cropper
-from lesionwise.features.kernels import zones
+from lesionwise.features.kernels import spline, zones
 from lesionwise.features.parameters import load_parameters
 from lesionwise.imaging.geometry import Grid, Image, Mask
 from lesionwise.imaging.scan import Lesion
@@ -178,10 +179,16 @@ def test_a_lesion_with_no_answer_gives_a_reason_not_a_nan(engine):
         ours(engine, load_parameters("aerts"), Image(phantoms.image().voxels * 1e4, phantoms.GRID), phantoms.box())
 
 
-def test_the_audit_passes_right_kernels_and_catches_a_wrong_one(monkeypatch):
-    parameters = load_parameters("geady")
-    lesion, cropper = Lesion("GTV", "GTV", 1, Mask.trimmed(phantoms.box())), Cropper(phantoms.image(), parameters)
-    assert audit_lesion("P1", lesion, cropper, parameters)[0].disagreements == []
-    right = zones.features
-    monkeypatch.setattr(zones, "features", lambda *given: {name: 1.00001 * v for name, v in right(*given).items()})
-    assert "glszm" in audit_lesion("P1", lesion, cropper, parameters)[0].disagreements[0]
+@pytest.mark.parametrize("part", ["texture", "resampling"])
+def test_the_audit_passes_right_kernels_and_catches_a_wrong_one(monkeypatch, part):
+    grid = replace(phantoms.GRID, size=(170, 150, 10))  # wider than the piece that is checked
+    mask = Mask.trimmed(phantoms.box(y=(70, 76), x=(80, 88), grid=grid))
+    case = "P1", Lesion("GTV", "GTV", 1, mask), phantoms.image(grid), load_parameters("geady")
+    assert [(audit.voxels, audit.disagreements) for audit in audit_lesion(*case)] == [(144, [])]
+    if part == "texture":
+        right = zones.features
+        monkeypatch.setattr(zones, "features", lambda *given: {name: 1.00001 * v for name, v in right(*given).items()})
+    else:
+        right = spline._weights
+        monkeypatch.setattr(spline, "_weights", lambda *given: 1.001 * right(*given))
+    assert audit_lesion(*case)[0].disagreements

@@ -11,18 +11,20 @@ from lesionwise.features import kernels, reference
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import Audit
-from lesionwise.imaging.geometry import Mask
+from lesionwise.imaging.geometry import Image, Mask
 from lesionwise.imaging.scan import Lesion
 
 RELATIVE_TOLERANCE = 1e-6
 ABSOLUTE_FLOOR = 1e-9
 _MOST_LEVELS = 400
 _LARGEST_BOX = np.array([12, 32, 32])  # bounds PyRadiomics' time to a second or two
+_MARGIN = 48  # voxels; past where the kernels cut their spline short, so that the cut is checked too
 
 
-def audit_lesion(patient_id: str, lesion: Lesion, cropper: Cropper, parameters: Parameters) -> list[Audit]:
+def audit_lesion(patient_id: str, lesion: Lesion, image: Image, parameters: Parameters) -> list[Audit]:
     """Empty if PyRadiomics has no answer to check against."""
-    mask = _part_of(lesion.mask)
+    image, mask = _surroundings(image, _part_of(lesion.mask))
+    cropper = Cropper(image, parameters)
     try:
         slow = cropper.crop(mask, itk_only=True)
         parameters = _with_few_levels(parameters, slow.voxels)
@@ -67,6 +69,14 @@ def _with_few_levels(parameters: Parameters, voxels: Array) -> Parameters:
         count = {"binCount": min(settings["binCount"], _MOST_LEVELS)} if settings.get("binCount") else {}
         image_types[name] = custom | count | {"binWidth": max(settings.get("binWidth", 25), peak / _MOST_LEVELS)}
     return replace(parameters, image_types=image_types)
+
+
+def _surroundings(image: Image, mask: Mask) -> tuple[Image, Mask]:
+    """As a scan of its own, since PyRadiomics' time to resample or filter grows with the whole scan."""
+    low = np.maximum(mask.start - _MARGIN, 0)
+    voxels = image.voxels[tuple(map(slice, low, mask.stop + _MARGIN))].copy()
+    grid = replace(image.grid, size=voxels.shape[::-1], origin=image.grid.to_points(low[::-1]))
+    return Image(voxels, grid), Mask(mask.voxels, mask.start - low)
 
 
 def _part_of(mask: Mask) -> Mask:

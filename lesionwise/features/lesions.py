@@ -34,7 +34,7 @@ def read_patient(patient: Patient, extraction: Extraction, audit: bool = False) 
         if audit and usable and not record.audits:
             seed = seed_from(extraction.seed, patient.patient_id)
             record.audits.extend(
-                audit_lesion(patient.patient_id, usable[seed % len(usable)], cropper, extraction.parameters)
+                audit_lesion(patient.patient_id, usable[seed % len(usable)], found.image, extraction.parameters)
             )
     record.roi_names.extend(sorted(names))
     return record, crops
