@@ -14,6 +14,7 @@ from dask.system import CPU_COUNT
 from distributed import Future, KilledWorker
 from distributed.system import MEMORY_LIMIT
 from prefect_dask.task_runners import DaskTaskRunner
+from tenacity import Retrying, stop_after_attempt
 
 from lesionwise import __version__
 from lesionwise.errors import RunError, cause
@@ -113,7 +114,10 @@ class Workers(ExitStack):
         runner = DaskTaskRunner(address=self._scheduler) if self._scheduler else DaskTaskRunner(cluster_kwargs=local)
         self.enter_context(runner)
         if not self._scheduler:
-            return runner.client
+            try:  # a worker that dies while starting takes the new cluster with it
+                return Retrying(stop=stop_after_attempt(_ATTEMPTS), reraise=True)(lambda: runner.client)
+            except Exception as error:  # not the fault of the patient who was first to need it
+                raise RunError(f"cannot start the local Dask cluster: {cause(error)}") from error
         try:
             if not runner.client.nthreads():
                 self._log(f"Waiting for a worker to join {self._scheduler}")

@@ -132,12 +132,22 @@ def test_two_runs_at_once(lesionwise, study, clean, tmp_path):
 
 
 @mock.patch.dict(os.environ)  # Dask sets its workers' variables here
-def test_the_local_cluster_takes_no_work_from_others():
-    from distributed import Client
+def test_the_local_cluster_starts_on_a_later_try_and_takes_no_work_from_others(monkeypatch):
+    from distributed import Client, LocalCluster
     from distributed.comm import CommClosedError
 
     from lesionwise.tasks.workers import Workers
 
+    failures = [RuntimeError("Nanny failed to start.")] * 4
+
+    def unreliable(**options):
+        if failures:
+            raise failures.pop()
+        return LocalCluster(**options)
+
+    monkeypatch.setattr("distributed.LocalCluster", unreliable)
+    with Workers(1, None, 60, print) as workers, pytest.raises(RunError, match="cannot start the local Dask cluster"):
+        workers.submit(abs, -1)
     with Workers(1, None, 60, print) as workers:
         assert workers.submit(abs, -1).result() == 1
         with pytest.raises(CommClosedError):
