@@ -158,6 +158,7 @@ class Job(Generic[Result]):
 
     def _submit(self, attempt: int) -> Any:
         try:
-            return self._client.submit(guarded, *self._arguments, key=f"{self._name}{attempt}")
+            # Results are collected in order, and by default Dask shuffles jobs that are sent close together.
+            return self._client.submit(guarded, *self._arguments, key=f"{self._name}{attempt}", fifo_timeout="0 ms")
         except Exception as error:  # the client is closed or reconnecting
             raise RunError(f"cannot reach the Dask scheduler: {cause(error)}") from error
