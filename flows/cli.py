@@ -100,8 +100,9 @@ def inspect(dicom_dir: Folder) -> None:
     """List a folder's patients, series, ROI names and problems."""
     from lesionwise.locations import resolve
     from lesionwise.sources.inspection import inspect_folder
+    from lesionwise.tasks.cores import header_readers
 
-    print(inspect_folder(resolve(dicom_dir)))
+    print(inspect_folder(resolve(dicom_dir), header_readers()))
 
 
 @app.command()

@@ -16,10 +16,11 @@ from lesionwise.study import Study, load_study
 
 def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> None:
     from lesionwise.plan import make_plan
+    from lesionwise.tasks.cores import header_readers
 
     store = Store(out)
     store.check_writable()
-    plan = make_plan(study, store)
+    plan = make_plan(study, store, processes=header_readers(workers, scheduler))
     print("The study is sound. Starting Prefect...", file=sys.stderr)
     with prefect_server(preload="lesionwise.flows.study") as page:
         from lesionwise.flows.study import Cluster, run_planned
@@ -43,6 +44,7 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
     from prefect.client.schemas.schedules import CronSchedule
 
     from lesionwise.plan import make_plan
+    from lesionwise.tasks.cores import header_readers
 
     try:
         CronSchedule(cron=cron)
@@ -50,7 +52,7 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
         raise InputError(f"--cron {cron!r} is not a cron expression, such as '0 2 * * *'") from None
     settings, store = load_study(study), Store(out)
     store.check_writable()
-    make_plan(settings, store)
+    make_plan(settings, store, processes=header_readers(workers, scheduler))
     with prefect_server(port, schedules=True) as page:
         from prefect.types.entrypoint import EntrypointType
         from slugify import slugify

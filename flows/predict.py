@@ -19,6 +19,7 @@ from lesionwise.store import Store
 from lesionwise.study import Study, TableFormat, parse_rules
 from lesionwise.survival.model import ModelFile, load_model
 from lesionwise.tables.writing import to_csv
+from lesionwise.tasks.cores import header_readers
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,10 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
             "this model was trained on a feature table, so its extraction settings are unknown. "
             "Extract with the settings of that table (`lesionwise extract --params FILE`), and give predict lesions.csv"
         )
-    listing = list_samplesheet(source, file.rules) if request.samplesheet else list_folder(source, file.rules)
+    if request.samplesheet:
+        listing = list_samplesheet(source, file.rules)
+    else:
+        listing = list_folder(source, file.rules, processes=header_readers(request.workers))
     from lesionwise.tasks.extraction import extract_cohorts
     from lesionwise.tasks.monitor import Monitor
     from lesionwise.tasks.workers import Workers

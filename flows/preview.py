@@ -1,4 +1,4 @@
-"""`lesionwise plan`: what a run would fetch and do. It writes nothing and starts nothing."""
+"""`lesionwise plan`: what a run would fetch and do. It writes nothing and starts no server."""
 
 import json
 from typing import Any
@@ -8,12 +8,13 @@ from lesionwise.plan import CohortPlan, make_plan
 from lesionwise.progress import printable
 from lesionwise.store import Store
 from lesionwise.study import load_study
+from lesionwise.tasks.cores import header_readers
 
 
 def preview(study: str, out: str, *, as_json: bool) -> str:
     settings, store = load_study(study), Store(out)
     store.check_bucket()
-    plan = make_plan(settings, store, remember=False)
+    plan = make_plan(settings, store, remember=False, processes=header_readers())
     cohorts = {name: _facts(cohort, store) for name, cohort in plan.cohorts.items()}
     steps = [step for step in ("aggregation", "signature") if getattr(settings, step)]
     if as_json:

@@ -21,6 +21,7 @@ from lesionwise.signature.analysis import build_signature
 from lesionwise.store import Store
 from lesionwise.study import Engine, load_study
 from lesionwise.tables.writing import to_csv
+from lesionwise.tasks.cores import header_readers
 from lesionwise.tasks.extraction import extract_cohorts
 from lesionwise.tasks.modelling import CachingRunner
 from lesionwise.tasks.monitor import FlowMonitor
@@ -54,7 +55,8 @@ def run_study(
     """Run the study file at `study` and publish to `out`. Each is a path or a URL. This is what deployments run."""
     settings, store = load_study(study).with_engine(engine), Store(out)
     store.check_writable()
-    return stages(make_plan(settings, store), store, Cluster(workers, scheduler), only_if_changed)
+    plan = make_plan(settings, store, processes=header_readers(workers, scheduler))
+    return stages(plan, store, Cluster(workers, scheduler), only_if_changed)
 
 
 def run_planned(plan: Plan, store: Store, cluster: Cluster) -> list[str]:

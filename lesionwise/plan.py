@@ -55,7 +55,7 @@ class Plan:
         return hashes | {"settings": digest(__version__, EXTRACTOR_VERSION, self.study, self.parameters)}
 
 
-def make_plan(study: Study, store: Store | None = None, *, remember: bool = True) -> Plan:
+def make_plan(study: Study, store: Store | None = None, *, remember: bool = True, processes: int = 1) -> Plan:
     """Raises InputError for any mistake that can be known now. With `remember`, headers are cached."""
     if study.aggregation:
         from lesionwise.aggregation.design import check_methods
@@ -77,7 +77,7 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
             cohort = _from_table(spec, spec.source)
         else:
             assert parameters
-            listing = list_source(spec.source, spec, store, remember=remember)
+            listing = list_source(spec.source, spec, store, remember=remember, processes=processes)
             ids = sorted(
                 {*(p.patient_id for p in listing.patients), *(e.patient_id for e in listing.exclusions)} - {""}
             )
@@ -105,10 +105,15 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
 
 
 def list_source(
-    source: DicomSource | SamplesheetSource | TciaSource, spec: Cohort, store: Store | None, *, remember: bool
+    source: DicomSource | SamplesheetSource | TciaSource,
+    spec: Cohort,
+    store: Store | None,
+    *,
+    remember: bool,
+    processes: int,
 ) -> Listing:
     if isinstance(source, DicomSource):
-        return list_folder(source.dicom, spec.rules, store, remember=remember)
+        return list_folder(source.dicom, spec.rules, store, remember=remember, processes=processes)
     return list_tcia(source) if isinstance(source, TciaSource) else list_samplesheet(source.samplesheet, spec.rules)
 
 

@@ -31,7 +31,10 @@ _CONFIG = {
     "distributed.scheduler.worker-ttl": None,  # the guard's time limit does this job
     "distributed.scheduler.allowed-failures": 1000,  # and so does its count
     "distributed.admin.large-graph-warning-threshold": "100 GB",
+    # These feed the dashboard, which is off, and by default take CPU from the workers fifty times a second.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1 s",
+    "distributed.admin.system-monitor.interval": "10 s",
     # Dask has glibc hand back every freed array, so each new one costs page faults: a third of a worker's time.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**30,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_MAX_": 0,

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 BIN = Path(sys.executable).parent
@@ -42,6 +43,12 @@ def eventually(condition, seconds=180):
                 return found
         time.sleep(0.1)
     raise AssertionError("gave up waiting")
+
+
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @contextmanager

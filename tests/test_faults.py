@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import signal
-from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
@@ -86,12 +85,6 @@ def test_a_wrong_kernel_is_caught_and_pyradiomics_takes_over(lesionwise, study, 
     assert "disagreed with PyRadiomics" in said and "disagreed with PyRadiomics" in wrong.report
 
 
-def is_alive(process):
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 @pytest.mark.parametrize("ending", ["Ctrl-C", "kill"])
 def test_a_stopped_run_leaves_nothing_behind_and_resumes(lesionwise, study, clean, tmp_path, ending):
     """With nothing configured, so that the command starts its own server and cluster."""
@@ -110,7 +103,7 @@ def test_a_stopped_run_leaves_nothing_behind_and_resumes(lesionwise, study, clea
         assert (listening, len(family) >= 4) == ({"127.0.0.1"}, True)
         os.killpg(process.pid, signal.SIGINT) if ending == "Ctrl-C" else process.kill()
         status = process.wait(60)
-        services.eventually(lambda: not any(map(is_alive, family)), 20)
+        services.eventually(lambda: not any(map(services.is_alive, family)), 20)
     if ending == "Ctrl-C":
         log = (tmp_path / "log").read_text()
         assert (status, "run again to resume" in log, "Traceback" in log) == (1, True, False), log

@@ -6,15 +6,21 @@ import stat
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Self
 
+from more_itertools import constrained_batches
+
 from lesionwise import limits
 from lesionwise.errors import InputError, Transient, Unusable, cause
 from lesionwise.locations import filesystem, is_url
+
+AT_ONCE = 16  # requests to object storage
+_AHEAD_BYTES = 2**26
 
 # A Dask worker sets this to its own folder, which Dask clears even after a crash.
 SCRATCH: ContextVar[str | None] = ContextVar("scratch", default=None)
@@ -142,6 +148,15 @@ class Opener(ExitStack):
         if len(content) != file.size:
             raise OutOfReach("a file changed while the run was reading it")
         return content
+
+    def read_each(self, files: list[File]) -> Iterator[bytes]:
+        """In order. A series is hundreds of files, and in object storage each would wait its turn on the network."""
+        if not all(is_url(file.url) and file.member is None for file in files):
+            yield from map(self.read, files)
+            return
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            for batch in constrained_batches(files, _AHEAD_BYTES, get_len=lambda file: file.size, strict=False):
+                yield from pool.map(self.read, batch)
 
     def _archive(self, url: str) -> zipfile.ZipFile:
         if url not in self._archives:

@@ -67,7 +67,8 @@ def read_headers(file: File) -> list[Header]:
 def in_full(headers: list[Header]) -> list[Header]:
     """With those that came from the cache read again, dates and descriptions included."""
     with Opener() as opener:
-        return [_read(opener, replace(h.file, content=opener.read(h.file))) if h.scrubbed else h for h in headers]
+        contents = opener.read_each([header.file for header in headers if header.scrubbed])
+        return [_read(opener, replace(h.file, content=next(contents))) if h.scrubbed else h for h in headers]
 
 
 def _read(opener: Opener, file: File) -> Header:

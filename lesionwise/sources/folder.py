@@ -3,31 +3,27 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pydantic import TypeAdapter
-
 from lesionwise.errors import Exclusion, InputError, Transient, Unusable
 from lesionwise.grouping import group
 from lesionwise.imaging.dicom import parse
-from lesionwise.imaging.files import Opener, list_files, with_content
+from lesionwise.imaging.files import Opener, with_content
 from lesionwise.imaging.geometry import Grid, Mask
-from lesionwise.imaging.headers import Header, in_full, read_headers
+from lesionwise.imaging.headers import Header, in_full
 from lesionwise.imaging.pairing import MISSING_SLICES, STALE, WEAK_LINK, Outline, choose_outlines, has_rival, roi_names
 from lesionwise.imaging.rtstruct import CLIPPED, contour_mask
 from lesionwise.imaging.scan import Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.seg import place, read_segments
 from lesionwise.imaging.series import read_series
-from lesionwise.locations import digest, is_url
-from lesionwise.progress import track
+from lesionwise.locations import digest
+from lesionwise.sources.index import index_folder
 from lesionwise.sources.patient import Listing, patient_key, require_match
-from lesionwise.store import EXTRACTOR_VERSION, Store
+from lesionwise.store import Store
 from lesionwise.study import RoiRules
 
-_HEADERS = TypeAdapter(dict[str, list[Header]])
 _SEE_INSPECT = "`lesionwise inspect` names the file"  # results never do: a path can hold a patient's name
 
 
@@ -79,7 +75,7 @@ class DicomPatient:
         series_uid = slices[0].series_uid
         try:
             with _as_unusable():
-                image, acquisition, notes = read_series(opener.read(header.file) for header in slices)
+                image, acquisition, notes = read_series(opener.read_each([header.file for header in slices]))
         except Unusable as error:
             return [Exclusion(self.patient_id, "", "image", f"{error} (series {series_uid})")]
         lesions: list[Lesion] = []
@@ -140,22 +136,6 @@ def _check_link(outline: Outline, mask: Mask, notes: list[str], grid: Grid) -> N
         raise Unusable("the ROI skips slices of this series, so it was drawn on another that is missing")
 
 
-def index_folder(location: str, store: Store | None = None, *, remember: bool = True) -> list[Header]:
-    """Every file's header. With a store, only new and changed files are opened."""
-    files, entry = {digest(file)[:32]: file for file in list_files(location)}, digest(EXTRACTOR_VERSION, location)
-    known = (store.cached("headers", entry, _HEADERS) if store else None) or {}
-    new = [key for key in files if key not in known]
-    # Threads hide a network's latency; on a disk they would only fight over the interpreter.
-    with ThreadPoolExecutor(16) as pool:
-        found = (pool.map if is_url(location) else map)(read_headers, [files[key] for key in new])
-        known |= zip(new, track(found, "Reading headers", len(new)), strict=True)
-    if store and remember and new:
-        # A failure to read may pass, so it is not remembered.
-        sound = [key for key in files if all(header.kind in ("image", "mask", "other") for header in known[key])]
-        store.cache("headers", entry, {key: [header.without_identity() for header in known[key]] for key in sound})
-    return [replace(h, file=replace(h.file, url=file.url)) for key, file in files.items() for h in known[key]]
-
-
 def sort_into_patients(headers: list[Header]) -> tuple[list[DicomPatient], list[Header]]:
     """The patients, and the problem files that belong to none of them."""
     used = [header for header in headers if header.kind in ("image", "mask") and header.patient_id]
@@ -189,8 +169,10 @@ def _ancestors(path: str) -> Iterator[str]:
         path = path.rpartition("/")[0]
 
 
-def list_folder(location: str, rules: RoiRules, store: Store | None = None, *, remember: bool = True) -> Listing:
-    headers = index_folder(location, store, remember=remember)
+def list_folder(
+    location: str, rules: RoiRules, store: Store | None = None, *, remember: bool = True, processes: int = 1
+) -> Listing:
+    headers = index_folder(location, store, remember=remember, processes=processes)
     patients, strays = sort_into_patients(headers)
     if not (patients or strays):
         raise InputError(f"no CT, MR or PET series was found in {location}")

@@ -9,12 +9,13 @@ from lesionwise.imaging.geometry import regular_grid, sort_planes
 from lesionwise.imaging.headers import Header
 from lesionwise.imaging.pairing import Images
 from lesionwise.progress import printable
-from lesionwise.sources.folder import DicomPatient, index_folder, sort_into_patients
+from lesionwise.sources.folder import DicomPatient, sort_into_patients
+from lesionwise.sources.index import index_folder
 
 
-def inspect_folder(location: str) -> str:
+def inspect_folder(location: str, processes: int = 1) -> str:
     """For the user's own terminal, so unlike results it shows descriptions, dates and paths."""
-    headers = index_folder(location)
+    headers = index_folder(location, processes=processes)
     patients, strays = sort_into_patients(headers)
     if not (patients or strays):
         raise InputError(f"no CT, MR or PET series was found in {location}")

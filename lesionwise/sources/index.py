@@ -1,0 +1,68 @@
+"""The header of every file in a folder: read on several cores, and only once."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from lesionwise.errors import RunError
+from lesionwise.imaging.files import AT_ONCE, File, list_files
+from lesionwise.imaging.headers import Header, read_headers
+from lesionwise.locations import digest, is_url
+from lesionwise.progress import track
+from lesionwise.store import EXTRACTOR_VERSION, Store
+
+_HEADERS = TypeAdapter(dict[str, list[Header]])
+_WORTH_A_PROCESS = 2**30  # bytes of DICOM, zipped or not; the headers of less take no longer than its start
+_CHUNK_BYTES = 2**26
+
+
+def index_folder(
+    location: str, store: Store | None = None, *, remember: bool = True, processes: int = 1
+) -> list[Header]:
+    """Every file's header. With a store, only new and changed files are opened."""
+    files, entry = {digest(file)[:32]: file for file in list_files(location)}, digest(EXTRACTOR_VERSION, location)
+    known = (store.cached("headers", entry, _HEADERS) if store else None) or {}
+    new = {key: file for key, file in files.items() if key not in known}
+    found = _read_all(list(new.values()), processes, remote=is_url(location))
+    known |= zip(new, track(found, "Reading headers", len(new)), strict=True)
+    if store and remember and new:
+        # A failure to read may pass, so it is not remembered.
+        sound = [key for key in files if all(header.kind in ("image", "mask", "other") for header in known[key])]
+        store.cache("headers", entry, {key: [header.without_identity() for header in known[key]] for key in sound})
+    return [replace(h, file=replace(h.file, url=file.url)) for key, file in files.items() for h in known[key]]
+
+
+def _read_all(files: list[File], processes: int, *, remote: bool) -> Iterator[list[Header]]:
+    """Threads hide a network's latency; on a disk they would only fight over the interpreter."""
+    size = sum(file.size for file in files)
+    processes = min(processes, len(files), size // _WORTH_A_PROCESS)
+    if remote:
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            yield from threads.map(read_headers, files)
+    elif processes > 1:
+        with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _end_with_parent) as pool:
+            try:
+                yield from pool.map(read_headers, files, chunksize=max(1, _CHUNK_BYTES * len(files) // size))
+            except BrokenExecutor:
+                raise RunError("a process that was reading headers was killed; try fewer --workers") from None
+    else:
+        yield from map(read_headers, files)
+
+
+def _end_with_parent() -> None:
+    """A pool's processes would print a traceback on Ctrl-C, and wait for ever if their parent were killed."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent
+        parent.join()
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

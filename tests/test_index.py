@@ -1,0 +1,105 @@
+"""Reading many files at once gives what reading them one by one does, and leaves nothing running."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import psutil
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+
+from lesionwise.imaging.files import OutOfReach
+from lesionwise.sources import index
+from lesionwise.sources.folder import list_folder
+from lesionwise.store import Store
+from lesionwise.study import RoiRules
+from tests import services
+from tests.phantoms import image, write_patient
+
+SLOW_READERS = """
+import pathlib, sys, time
+from lesionwise.flows.cli import main
+from lesionwise.sources import index
+
+def read_slowly(file):
+    pathlib.Path(sys.argv[0]).with_name("reading").touch()
+    time.sleep(0.5)
+    return []
+
+if __name__ == "__main__":
+    import dask.system
+    dask.system.CPU_COUNT, index._WORTH_A_PROCESS, index._CHUNK_BYTES, index.read_headers = 2, 1, 1, read_slowly
+    main()
+"""
+
+
+def test_several_processes_give_the_same_headers(tmp_path, monkeypatch):
+    for seed in range(3):
+        write_patient(tmp_path, f"P{seed}", seed=seed)
+    shutil.make_archive(tmp_path / "zipped", "zip", tmp_path / "P2")
+    cut = min((tmp_path / "P1").iterdir())
+    cut.write_bytes(cut.read_bytes()[:100])
+    alone = index.index_folder(str(tmp_path))
+    monkeypatch.setattr(index, "_WORTH_A_PROCESS", 1)
+    monkeypatch.setattr("lesionwise.imaging.headers._read", None)  # so only another process can read one
+    assert index.index_folder(str(tmp_path), processes=2) == alone
+    assert {header.kind for header in alone} == {"image", "mask", "unreadable"}
+
+
+@pytest.mark.parametrize(
+    ("ending", "said"), [("Ctrl-C", "Stopped."), ("kill", ""), ("kill a reader", "try fewer --workers")]
+)
+def test_header_readers_end_with_the_command(tmp_path, ending, said):
+    (tmp_path / "slow.py").write_text(SLOW_READERS)
+    (tmp_path / "scans").mkdir()
+    for number in range(1000):
+        (tmp_path / "scans" / str(number)).write_text("text")
+    command = [sys.executable, tmp_path / "slow.py", "inspect", tmp_path / "scans"]
+    with services.background(command, tmp_path / "log") as process:
+        services.eventually((tmp_path / "reading").exists)
+        family = psutil.Process(process.pid).children()
+        readers = [child for child in family if "spawn_main" in " ".join(child.cmdline())]
+        assert len(readers) == 2
+        services.eventually(lambda: all(map(ignores_ctrl_c, readers)))
+        endings = {"kill": process.kill, "kill a reader": readers[0].kill}
+        endings.get(ending, lambda: os.killpg(process.pid, signal.SIGINT))()
+        assert process.wait(60) == (-signal.SIGKILL if ending == "kill" else 1)
+        services.eventually(lambda: not any(map(services.is_alive, family)), 20)
+    log = (tmp_path / "log").read_text()
+    assert said in log and "Traceback" not in log
+
+
+def ignores_ctrl_c(process):
+    ignored = Path(f"/proc/{process.pid}/status").read_text().split("SigIgn:")[1].split()[0]
+    return int(ignored, 16) >> (signal.SIGINT - 1) & 1
+
+
+def test_a_remote_series_is_fetched_several_files_at_a_time(tmp_path, monkeypatch):
+    write_patient(tmp_path, "P1")
+    location, memory = f"memory://{tmp_path}", fsspec.filesystem("memory")
+    memory.put(str(tmp_path / "P1"), location, recursive=True)
+    store, rules = Store(str(tmp_path / "out")), RoiRules()
+    patients = [list_folder(location, rules, store).patients[0] for _ in ("new", "from the cache")]
+    opened, overlapped, original = [], threading.Event(), MemoryFileSystem._open
+
+    def open_in_company(self, path, *arguments, **options):
+        opened.append(path)
+        if len(opened) > 1:
+            overlapped.set()
+        assert overlapped.wait(20)
+        return original(self, path, *arguments, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, "_open", open_in_company)
+    for patient in patients:
+        (scan,) = patient.read(rules, set())
+        np.testing.assert_array_equal(scan.image.voxels, image().voxels)
+        opened.clear()
+        overlapped.clear()
+    memory.rm(next(header.file.url for header in patients[0].headers if header.kind == "image"))
+    with pytest.raises(OutOfReach):
+        list(patients[0].read(rules, set()))
