@@ -1,5 +1,6 @@
 """The commands that need a Prefect server. Each checks its input before it starts one."""
 
+import gc
 import sys
 import tempfile
 import threading
@@ -25,6 +26,7 @@ def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> N
     with prefect_server(preload="lesionwise.flows.study") as page:
         from lesionwise.flows.study import Cluster, run_planned
 
+        gc.freeze()  # or each full collection walks everything imported, while the workers wait on the scheduler
         print(f"Watch the run at {page}", file=sys.stderr)
         summary = run_planned(plan, store, Cluster(workers, scheduler))
     print("\n".join(map(printable, summary)))

@@ -1,5 +1,6 @@
 """A Prefect server on loopback that lives exactly as long as the command that started it."""
 
+import gc
 import importlib
 import os
 import secrets
@@ -54,6 +55,9 @@ def prefect_server(port: int = 0, *, schedules: bool = False, preload: str = __n
         "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": str(schedules),
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "5",
         "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "1",
+        # By default each change of a task's state is a transaction of its own. Prefect reads whole seconds here.
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
     }
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     log, password_file = settings.home / "lesionwise-server.log", settings.home / "lesionwise-password"
@@ -161,10 +165,14 @@ def _serve(port: int) -> None:
     print(address, flush=True)
     os.dup2(2, 1)  # the parent reads no more
     os.environ.update(PREFECT_API_URL=f"{address}/api", PREFECT_SERVER_CORS_ALLOWED_ORIGINS=address)
+    gc.disable()  # what is imported stays for good, and collecting among it takes a second
     import uvicorn
     from prefect.server.api.server import create_app
 
-    uvicorn.Server(uvicorn.Config(create_app(final=True), log_level="error", lifespan="on")).run([listener])
+    app = create_app(final=True)
+    gc.freeze()
+    gc.enable()
+    uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on")).run([listener])
 
 
 if __name__ == "__main__":

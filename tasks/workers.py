@@ -114,7 +114,11 @@ class Workers(ExitStack):
             "plugins": [IgnoreCtrlC()],
             "silence_logs": logging.CRITICAL,
         }
-        runner = DaskTaskRunner(address=self._scheduler) if self._scheduler else DaskTaskRunner(cluster_kwargs=local)
+        runner = (
+            DaskTaskRunner(address=self._scheduler)
+            if self._scheduler  # its workers may be out of this machine's reach, so results come by way of it
+            else DaskTaskRunner(cluster_kwargs=local, client_kwargs={"direct_to_workers": True})
+        )
         self.enter_context(runner)
         if not self._scheduler:
             try:  # a worker that dies while starting takes the new cluster with it
