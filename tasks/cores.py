@@ -2,7 +2,7 @@
 
 from dask.system import CPU_COUNT  # heeds a container's quota
 
-_MOST_READERS = 16
+_MOST_READERS = 8
 
 
 def header_readers(workers: int | None = None, scheduler: str | None = None) -> int:

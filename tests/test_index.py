@@ -3,9 +3,8 @@
 import os
 import shutil
 import signal
-import sys
 import threading
-from pathlib import Path
+from unittest import mock
 
 import fsspec
 import numpy as np
@@ -13,6 +12,7 @@ import psutil
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
+from lesionwise.errors import Transient
 from lesionwise.imaging.files import OutOfReach
 from lesionwise.sources import index
 from lesionwise.sources.folder import list_folder
@@ -20,22 +20,6 @@ from lesionwise.store import Store
 from lesionwise.study import RoiRules
 from tests import services
 from tests.phantoms import image, write_patient
-
-SLOW_READERS = """
-import pathlib, sys, time
-from lesionwise.flows.cli import main
-from lesionwise.sources import index
-
-def read_slowly(file):
-    pathlib.Path(sys.argv[0]).with_name("reading").touch()
-    time.sleep(0.5)
-    return []
-
-if __name__ == "__main__":
-    import dask.system
-    dask.system.CPU_COUNT, index._WORTH_A_PROCESS, index._CHUNK_BYTES, index.read_headers = 2, 1, 1, read_slowly
-    main()
-"""
 
 
 def test_several_processes_give_the_same_headers(tmp_path, monkeypatch):
@@ -51,32 +35,28 @@ def test_several_processes_give_the_same_headers(tmp_path, monkeypatch):
     assert {header.kind for header in alone} == {"image", "mask", "unreadable"}
 
 
-@pytest.mark.parametrize(
-    ("ending", "said"), [("Ctrl-C", "Stopped."), ("kill", ""), ("kill a reader", "try fewer --workers")]
-)
+@pytest.mark.parametrize(("ending", "said"), [("Ctrl-C", "Stopped."), ("kill", ""), ("kill a reader", "died")])
 def test_header_readers_end_with_the_command(tmp_path, ending, said):
-    (tmp_path / "slow.py").write_text(SLOW_READERS)
-    (tmp_path / "scans").mkdir()
-    for number in range(1000):
-        (tmp_path / "scans" / str(number)).write_text("text")
-    command = [sys.executable, tmp_path / "slow.py", "inspect", tmp_path / "scans"]
+    write_patient(tmp_path, "P1")
+    scans, original = tmp_path / "P1", min((tmp_path / "P1").iterdir())
+    for number in range(10_000):
+        (scans / str(number)).hardlink_to(original)
+    with open(scans / "sparse", "wb") as large:
+        large.truncate(2**31)
+    command = [services.BIN / "lesionwise", "extract", scans, "--rois", "GTV", "--workers", 2, "--out", tmp_path / "o"]
     with services.background(command, tmp_path / "log") as process:
-        services.eventually((tmp_path / "reading").exists)
-        family = psutil.Process(process.pid).children()
-        readers = [child for child in family if "spawn_main" in " ".join(child.cmdline())]
-        assert len(readers) == 2
-        services.eventually(lambda: all(map(ignores_ctrl_c, readers)))
-        endings = {"kill": process.kill, "kill a reader": readers[0].kill}
-        endings.get(ending, lambda: os.killpg(process.pid, signal.SIGINT))()
+        children = psutil.Process(process.pid).children
+        services.eventually(lambda: sum("lesionwise.sources.readers" in own.cmdline() for own in children()) == 2)
+        readers = children()
+        if ending == "Ctrl-C":
+            readers[0].suspend()  # as if deep in a large zip
+            os.killpg(process.pid, signal.SIGINT)
+        else:
+            (process if ending == "kill" else readers[0]).kill()
         assert process.wait(60) == (-signal.SIGKILL if ending == "kill" else 1)
-        services.eventually(lambda: not any(map(services.is_alive, family)), 20)
+        services.eventually(lambda: not any(map(services.is_alive, readers)), 20)
     log = (tmp_path / "log").read_text()
     assert said in log and "Traceback" not in log
-
-
-def ignores_ctrl_c(process):
-    ignored = Path(f"/proc/{process.pid}/status").read_text().split("SigIgn:")[1].split()[0]
-    return int(ignored, 16) >> (signal.SIGINT - 1) & 1
 
 
 def test_a_remote_series_is_fetched_several_files_at_a_time(tmp_path, monkeypatch):
@@ -102,4 +82,7 @@ def test_a_remote_series_is_fetched_several_files_at_a_time(tmp_path, monkeypatc
         overlapped.clear()
     memory.rm(next(header.file.url for header in patients[0].headers if header.kind == "image"))
     with pytest.raises(OutOfReach):
+        list(patients[0].read(rules, set()))
+    monkeypatch.setattr(threading.Thread, "start", mock.Mock(side_effect=RuntimeError("can't start new thread")))
+    with pytest.raises(Transient, match="thread"):
         list(patients[0].read(rules, set()))

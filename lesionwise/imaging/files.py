@@ -156,7 +156,11 @@ class Opener(ExitStack):
             return
         with ThreadPoolExecutor(AT_ONCE) as pool:
             for batch in constrained_batches(files, _AHEAD_BYTES, get_len=lambda file: file.size, strict=False):
-                yield from pool.map(self.read, batch)
+                try:
+                    contents = pool.map(self.read, batch)
+                except RuntimeError as error:  # a limit on threads, which is no fault of the files
+                    raise Transient(f"a file cannot be read: {cause(error)}") from error
+                yield from contents
 
     def _archive(self, url: str) -> zipfile.ZipFile:
         if url not in self._archives:

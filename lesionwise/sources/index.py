@@ -1,25 +1,20 @@
 """The header of every file in a folder: read on several cores, and only once."""
 
-import multiprocessing
-import os
-import signal
-import threading
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from pydantic import TypeAdapter
 
-from lesionwise.errors import RunError
 from lesionwise.imaging.files import AT_ONCE, File, list_files
 from lesionwise.imaging.headers import Header, read_headers
 from lesionwise.locations import digest, is_url
 from lesionwise.progress import track
+from lesionwise.sources.readers import read_in_processes
 from lesionwise.store import EXTRACTOR_VERSION, Store
 
 _HEADERS = TypeAdapter(dict[str, list[Header]])
 _WORTH_A_PROCESS = 2**30  # bytes of DICOM, zipped or not; the headers of less take no longer than its start
-_CHUNK_BYTES = 2**26
 
 
 def index_folder(
@@ -40,29 +35,9 @@ def index_folder(
 
 def _read_all(files: list[File], processes: int, *, remote: bool) -> Iterator[list[Header]]:
     """Threads hide a network's latency; on a disk they would only fight over the interpreter."""
-    size = sum(file.size for file in files)
-    processes = min(processes, len(files), size // _WORTH_A_PROCESS)
+    processes = min(processes, len(files), sum(file.size for file in files) // _WORTH_A_PROCESS)
     if remote:
         with ThreadPoolExecutor(AT_ONCE) as threads:
             yield from threads.map(read_headers, files)
-    elif processes > 1:
-        with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _end_with_parent) as pool:
-            try:
-                yield from pool.map(read_headers, files, chunksize=max(1, _CHUNK_BYTES * len(files) // size))
-            except BrokenExecutor:
-                raise RunError("a process that was reading headers was killed; try fewer --workers") from None
     else:
-        yield from map(read_headers, files)
-
-
-def _end_with_parent() -> None:
-    """A pool's processes would print a traceback on Ctrl-C, and wait for ever if their parent were killed."""
-
-    def watch() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent
-        parent.join()
-        os._exit(0)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+        yield from read_in_processes(files, processes) if processes > 1 else map(read_headers, files)
