@@ -19,7 +19,6 @@ from lesionwise.store import Store
 from lesionwise.study import Study, TableFormat, parse_rules
 from lesionwise.survival.model import ModelFile, load_model
 from lesionwise.tables.writing import to_csv
-from lesionwise.tasks.cores import header_readers
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,8 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
             "this model was trained on a feature table, so its extraction settings are unknown. "
             "Extract with the settings of that table (`lesionwise extract --params FILE`), and give predict lesions.csv"
         )
+    from lesionwise.tasks.cores import header_readers
+
     if request.samplesheet:
         listing = list_samplesheet(source, file.rules)
     else:

@@ -5,7 +5,7 @@ import os
 import stat
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -176,6 +176,6 @@ def _open(url: str) -> IO[bytes]:
     return stream
 
 
-def with_content(files: Iterable[File]) -> list[File]:
+def with_content(files: list[File]) -> list[File]:
     with Opener() as opener:
-        return [replace(file, content=opener.read(file)) for file in files]
+        return [replace(file, content=content) for file, content in zip(files, opener.read_each(files), strict=True)]

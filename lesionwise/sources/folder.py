@@ -40,7 +40,7 @@ class DicomPatient:
 
     def portable(self) -> Self:
         readable = [header for header in self.headers if header.kind != "unreadable"]
-        carried = [replace(h, file=f) for h, f in zip(readable, with_content(h.file for h in readable), strict=True)]
+        carried = [replace(h, file=f) for h, f in zip(readable, with_content([h.file for h in readable]), strict=True)]
         return replace(self, headers=carried + [header for header in self.headers if header.kind == "unreadable"])
 
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Scan | Exclusion]:
