@@ -64,7 +64,7 @@ def main(folder):
     for engine, workers, count in (
         ("kernels", 2, few),
         ("pyradiomics", 2, few),
-        *[("kernels", 1, many), ("kernels", 2, many)] * 3,  # in turn, since a shared machine's speed drifts
+        *[("kernels", 1, many), ("kernels", 2, many)] * 5,  # in turn, since a shared machine's speed drifts
     ):
         options = "--rois", ".*", "--workers", workers, "--engine", engine
         run = command("extract", cohorts[count], *options, out=tempfile.mkdtemp(dir=folder))

@@ -1,10 +1,10 @@
-"""Extracting a cohort: one task for each patient, its lesions fanned out as Dask jobs, and nothing done twice."""
+"""Extracting a cohort: one task for each patient, their slow lesions fanned out as Dask jobs, nothing done twice."""
 
 import contextvars
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -13,19 +13,19 @@ from more_itertools import constrained_batches
 
 from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, cause, counted
 from lesionwise.features.collection import Extracted, PatientFeatures, Vector, collect
-from lesionwise.features.cropping import Crop
-from lesionwise.features.lesions import compute, read_patient
-from lesionwise.features.records import FEATURES, PATIENT_RECORD, Extraction, PatientRecord, Variant
+from lesionwise.features.lesions import Started, compute, start_patient
+from lesionwise.features.records import FEATURES, PATIENT_RECORD, Extraction, Features, PatientRecord, Variant
 from lesionwise.imaging.files import OutOfReach
 from lesionwise.locations import seed_from
 from lesionwise.sources.patient import Listing, Patient, require_match
 from lesionwise.store import Store
-from lesionwise.tasks.guard import WorkerLost
+from lesionwise.tasks.guard import Sealed, WorkerLost
 from lesionwise.tasks.monitor import Monitor
-from lesionwise.tasks.workers import Workers
+from lesionwise.tasks.workers import ATTEMPTS, Workers
 
 AUDITED_PATIENTS = 3
 _BATCH_LESIONS, _BATCH_VOXELS = 16, 500_000
+_IN_READER_SECONDS = 2  # after which a patient's other lesions are shared among the workers
 _MOST_THREADS = 256
 _SLOW_BYTES_A_SECOND = 100_000
 
@@ -59,6 +59,8 @@ class _CohortExtractor:
         self._store, self._workers, self._monitor = store, workers, monitor
         self._downloads = threading.Semaphore(listing.most_at_once) if listing.most_at_once else nullcontext()
         self._audits = threading.Semaphore(AUDITED_PATIENTS if extraction.engine == "kernels" else 0)
+        # Not while holding one of a few places to download, nor at PyRadiomics' pace.
+        self._readers_compute = extraction.engine == "kernels" and not listing.most_at_once
 
     def run(self) -> Extracted:
         # In seeded order, since the first to be read are the sample that is checked against PyRadiomics.
@@ -107,13 +109,16 @@ class _CohortExtractor:
         record = self._store.cached("patients", self._extraction.patient_key(patient), PATIENT_RECORD)
         if record is None:
             return None
-        vectors = self._cached_vectors(record)
-        return PatientFeatures(record, vectors) if len(vectors) == len(self._extraction.work(record)) else None
+        work = self._extraction.work(record)
+        vectors = self._cached_vectors(record, work)
+        return PatientFeatures(record, vectors) if len(vectors) == len(work) else None
 
-    def _cached_vectors(self, record: PatientRecord) -> dict[tuple[int, Variant], Vector]:
+    def _cached_vectors(
+        self, record: PatientRecord, work: list[tuple[int, Variant]]
+    ) -> dict[tuple[int, Variant], Vector]:
         return {
             (index, variant): Vector.of(features)
-            for index, variant in self._extraction.work(record)
+            for index, variant in work
             if (
                 features := self._store.cached(
                     "lesions", self._extraction.lesion_key(record.lesions[index], variant), FEATURES
@@ -122,53 +127,84 @@ class _CohortExtractor:
         }
 
     def _extract(self, patient: Patient) -> PatientFeatures:
+        history = self._extraction.history_key(patient)
+        # Workers cannot see the cache, so only a patient with nothing in it may be computed as soon as they are read.
+        is_new = not self._store.has_cached("seen", history)
         try:
-            record, crops = self._read(patient)
+            started = self._start(patient, compute_too=is_new and self._readers_compute)
         except RunError:
             raise
         except Exception as error:  # one bad scan never stops a cohort
             stage: Stage = "fetch" if isinstance(error, DownloadFailed) else "image"
-            record, crops = (
-                PatientRecord(
-                    patient.patient_id,
-                    exclusions=[Exclusion(patient.patient_id, "", stage, cause(error), True)],
-                ),
-                [],
-            )
+            lost = Exclusion(patient.patient_id, "", stage, cause(error), True)
+            started = Started(PatientRecord(patient.patient_id, exclusions=[lost]), {}, {})
         else:
-            self._store.cache("patients", self._extraction.patient_key(patient), record)
-        for exclusion in record.exclusions:
+            if is_new:
+                self._store.cache("seen", history, True)
+            self._store.cache("patients", self._extraction.patient_key(patient), started.record)
+        for exclusion in started.record.exclusions:
             self._monitor.warn(f"{patient.patient_id} {exclusion.lesion} is excluded: {exclusion.reason}")
-        return self._compute(record, crops)
+        return self._finish(started)
 
-    def _read(self, patient: Patient) -> tuple[PatientRecord, list[Crop]]:
+    def _start(self, patient: Patient, compute_too: bool) -> Started:
         audit, audited = self._audits.acquire(blocking=False), False
         try:
             with self._downloads:
-                record, crops = self._read_on_worker(patient, audit)
-            audited = bool(record.audits)
-            return record, crops
-        except WorkerLost:
-            if not audit:
-                raise
-            with self._downloads:  # it may have been the checked lesion, which must not take its patient along
-                return self._read_on_worker(patient, audit=False)
+                started = self._start_with_less_each_time(patient, audit, compute_too)
+            audited = bool(started.record.audits)
+            return started
         finally:
             if audit and not audited:
                 self._audits.release()
 
-    def _read_on_worker(self, patient: Patient, audit: bool) -> tuple[PatientRecord, list[Crop]]:
-        download = self._listing.download_bytes.get(patient.patient_id, 0) / _SLOW_BYTES_A_SECOND
-        try:
-            return self._workers.submit(read_patient, patient, self._extraction, audit, extra_seconds=download).result()
-        except OutOfReach:  # the worker does not share this machine's disk
-            return self._workers.submit(read_patient, patient.portable(), self._extraction, audit).result()
+    def _start_with_less_each_time(self, patient: Patient, audit: bool, compute_too: bool) -> Started:
+        """A lesion that takes its worker down, while computed or while checked, must not take its patient along."""
+        if compute_too:
+            with suppress(WorkerLost):
+                return self._on_worker(patient, audit, _IN_READER_SECONDS, attempts=1)
+        if audit:
+            with suppress(WorkerLost):
+                return self._on_worker(patient, audit=True)
+        return self._on_worker(patient, audit=False)
 
-    def _compute(self, record: PatientRecord, crops: list[Crop]) -> PatientFeatures:
-        extraction, vectors = self._extraction, self._cached_vectors(record)
-        wanted = [key for key in extraction.work(record) if key not in vectors]
+    def _on_worker(self, patient: Patient, audit: bool, seconds: float = 0, attempts: int = ATTEMPTS) -> Started:
+        download = self._listing.download_bytes.get(patient.patient_id, 0) / _SLOW_BYTES_A_SECOND
+        submit = partial(self._workers.submit, start_patient, extra_seconds=download + seconds, attempts=attempts)
+        try:
+            return submit(Sealed(patient), self._extraction, audit, seconds).result()
+        except OutOfReach:  # the worker does not share this machine's disk
+            return submit(patient.portable(), self._extraction, audit, seconds).result()
+
+    def _finish(self, started: Started) -> PatientFeatures:
+        record, work = started.record, self._extraction.work(started.record)
+        left = [key for key in work if key not in started.features]
+        vectors = self._cached_vectors(record, left)
+        computed = frozenset(index for index, variant in work if variant == "real" and (index, variant) not in vectors)
+        wanted = [key for key in left if key not in vectors]
+        results = self._fan_out(started, wanted)
+        vectors |= {key: self._keep(record, *key, features) for key, features in started.features.items()}
+        for key, result in zip(wanted, results, strict=True):
+            try:
+                features = result()
+            except RunError:
+                raise
+            except Exception as error:  # not cached, so the next run tries again
+                vectors[key] = Vector(failure=cause(error), transient=True)
+            else:
+                vectors[key] = self._keep(record, *key, features)
+        for index in sorted(computed):
+            if failure := vectors[index, "real"].failure:
+                self._monitor.warn(f"{record.patient_id} {record.lesions[index].lesion} is excluded: {failure}")
+        return PatientFeatures(record, {key: vectors[key] for key in work}, computed)
+
+    def _keep(self, record: PatientRecord, index: int, variant: Variant, features: Features) -> Vector:
+        self._store.cache("lesions", self._extraction.lesion_key(record.lesions[index], variant), features)
+        return Vector.of(features)
+
+    def _fan_out(self, started: Started, wanted: list[tuple[int, Variant]]) -> Iterator[Callable[[], Features]]:
+        extraction = self._extraction
         calls = [
-            (crops[index], variant, extraction.seed_for(record.lesions[index], variant), extraction)
+            (started.crops[index], variant, extraction.seed_for(started.record.lesions[index], variant), extraction)
             for index, variant in wanted
         ]
         # A job costs more than the kernels take over a small lesion, so those travel together.
@@ -179,20 +215,4 @@ class _CohortExtractor:
             get_len=lambda call: call[0].voxels.size,
             strict=False,
         )
-        jobs = [self._workers.submit_together(compute, list(batch)) for batch in batches]
-        for (index, variant), result in zip(wanted, chain.from_iterable(jobs), strict=True):
-            lesion = record.lesions[index]
-            try:
-                features = result()
-            except RunError:
-                raise
-            except Exception as error:  # not cached, so the next run tries again
-                vector = Vector(failure=cause(error), transient=True)
-            else:
-                self._store.cache("lesions", extraction.lesion_key(lesion, variant), features)
-                vector = Vector.of(features)
-            if vector.failure and variant == "real":
-                self._monitor.warn(f"{record.patient_id} {lesion.lesion} is excluded: {vector.failure}")
-            vectors[index, variant] = vector
-        computed = frozenset(index for index, variant in wanted if variant == "real")
-        return PatientFeatures(record, {key: vectors[key] for key in extraction.work(record)}, computed)
+        return chain.from_iterable([self._workers.submit_together(compute, list(batch)) for batch in batches])

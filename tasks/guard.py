@@ -1,6 +1,7 @@
 """What runs on a Dask worker around every job. It imports no Prefect, so workers start quickly."""
 
 import faulthandler
+import pickle
 import signal
 import sys
 import threading
@@ -32,6 +33,17 @@ class Opaque:
         self.value = value
 
 
+class Sealed:
+    """For an argument of many small objects, which the scheduler would be slow to unpickle and pickle again."""
+
+    def __init__(self, value: Any) -> None:
+        self._pickled = pickle.dumps(value)
+
+    @property
+    def value(self) -> Any:
+        return pickle.loads(self._pickled)
+
+
 class IgnoreCtrlC(WorkerPlugin):
     """A terminal sends it to every local worker, which would print a traceback. The command ends them itself."""
 
@@ -39,7 +51,9 @@ class IgnoreCtrlC(WorkerPlugin):
         signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def guarded(job: str, seconds: float, attempts: int, function: Callable[..., Result], *arguments: Opaque) -> Result:
+def guarded(
+    job: str, seconds: float, attempts: int, function: Callable[..., Result], *arguments: Opaque | Sealed
+) -> Result:
     """Dask blames every job that was queued on a worker when it died, so count the real starts here.
 
     Each start leaves a mark on the scheduler that only a normal end removes.

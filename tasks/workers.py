@@ -18,11 +18,20 @@ from tenacity import Retrying, stop_after_attempt
 
 from lesionwise import __version__
 from lesionwise.errors import RunError, cause
-from lesionwise.tasks.guard import IgnoreCtrlC, Opaque, WorkerLost, call_each, guarded, installed_version, unchanged
+from lesionwise.tasks.guard import (
+    IgnoreCtrlC,
+    Opaque,
+    Sealed,
+    WorkerLost,
+    call_each,
+    guarded,
+    installed_version,
+    unchanged,
+)
 
 Result = TypeVar("Result")
 
-_ATTEMPTS, _RESUBMISSIONS = 3, 10
+ATTEMPTS, _RESUBMISSIONS = 3, 10
 _WORKER_BYTES = 2 * 2**30
 _WAIT_FOR_WORKERS_SECONDS = 3600  # a batch queue can be slow
 _CONFIG = {
@@ -72,8 +81,10 @@ class Workers(ExitStack):
     def slots(self) -> int:
         return max(1, sum(self.client.nthreads().values())) if self._scheduler else self._count
 
-    def submit(self, function: Callable[..., Result], *arguments: Any, extra_seconds: float = 0) -> "Job[Result]":
-        return Job(self.client, self.timeout_seconds + extra_seconds, _ATTEMPTS, function, arguments)
+    def submit(
+        self, function: Callable[..., Result], *arguments: Any, extra_seconds: float = 0, attempts: int = ATTEMPTS
+    ) -> "Job[Result]":
+        return Job(self.client, self.timeout_seconds + extra_seconds, attempts, function, arguments)
 
     def submit_together(
         self, function: Callable[..., Result], calls: list[tuple[Any, ...]]
@@ -122,7 +133,7 @@ class Workers(ExitStack):
         self.enter_context(runner)
         if not self._scheduler:
             try:  # a worker that dies while starting takes the new cluster with it
-                return Retrying(stop=stop_after_attempt(_ATTEMPTS), reraise=True)(lambda: runner.client)
+                return Retrying(stop=stop_after_attempt(ATTEMPTS), reraise=True)(lambda: runner.client)
             except Exception as error:  # not the fault of the patient who was first to need it
                 raise RunError(f"cannot start the local Dask cluster: {cause(error)}") from error
         try:
@@ -149,7 +160,7 @@ class Job(Generic[Result]):
             seconds,
             attempts,
             function,
-            *(a if isinstance(a, Future) else Opaque(a) for a in arguments),
+            *(a if isinstance(a, Future | Sealed) else Opaque(a) for a in arguments),
         )
         self._future = self._submit(0)
 

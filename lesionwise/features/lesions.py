@@ -1,5 +1,9 @@
 """The two steps that run on workers: read a patient into crops, and turn a crop into features."""
 
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
 import numpy as np
 
 from lesionwise.checks.controls import altered
@@ -12,6 +16,30 @@ from lesionwise.imaging.picture import draw_lesion
 from lesionwise.imaging.scan import Lesion, Scan
 from lesionwise.locations import digest, seed_from
 from lesionwise.sources.patient import Patient
+
+
+@dataclass(frozen=True)
+class Started:
+    """A patient who has been read: the features known so far, and the crops of lesions that still lack some."""
+
+    record: PatientRecord
+    features: dict[tuple[int, Variant], Features]
+    crops: dict[int, Crop]
+
+
+def start_patient(patient: Patient, extraction: Extraction, audit: bool, seconds: float) -> Started:
+    """Reads, then computes for about `seconds`: a crop can cost more to send to another job than to compute here."""
+    record, crops = read_patient(patient, extraction, audit)
+    work, features, until = extraction.work(record), {}, time.monotonic() + seconds
+    for index, variant in work:
+        if time.monotonic() >= until:
+            break
+        with suppress(Exception):  # it is left to a job of its own, which reports the failure
+            seed = extraction.seed_for(record.lesions[index], variant)
+            features[index, variant] = compute(crops[index], variant, seed, extraction)
+    return Started(
+        record, features, {index: crops[index] for index, variant in work if (index, variant) not in features}
+    )
 
 
 def read_patient(patient: Patient, extraction: Extraction, audit: bool = False) -> tuple[PatientRecord, list[Crop]]:
