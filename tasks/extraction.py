@@ -14,7 +14,7 @@ from more_itertools import constrained_batches
 from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, cause, counted
 from lesionwise.features.collection import Extracted, PatientFeatures, Vector, collect
 from lesionwise.features.lesions import Started, compute, start_patient
-from lesionwise.features.records import FEATURES, PATIENT_RECORD, Extraction, Features, PatientRecord, Variant
+from lesionwise.features.records import FEATURES, PATIENT_RECORD, SEEN, Extraction, Features, PatientRecord, Variant
 from lesionwise.imaging.files import OutOfReach
 from lesionwise.locations import seed_from
 from lesionwise.sources.patient import Listing, Patient, require_match
@@ -59,8 +59,6 @@ class _CohortExtractor:
         self._store, self._workers, self._monitor = store, workers, monitor
         self._downloads = threading.Semaphore(listing.most_at_once) if listing.most_at_once else nullcontext()
         self._audits = threading.Semaphore(AUDITED_PATIENTS if extraction.engine == "kernels" else 0)
-        # Not while holding one of a few places to download, nor at PyRadiomics' pace.
-        self._readers_compute = extraction.engine == "kernels" and not listing.most_at_once
 
     def run(self) -> Extracted:
         # In seeded order, since the first to be read are the sample that is checked against PyRadiomics.
@@ -72,12 +70,13 @@ class _CohortExtractor:
         done = [found for found in cached if found]
         pending = [patient for patient, found in zip(patients, cached, strict=True) if not found]
         self._monitor.say(f"{self._name}: {counted(len(pending), 'patient')} to extract, {len(done):,} cached")
+        readers_compute = self._readers_should_compute(len(pending))
         tasks = [
             partial(
                 self._monitor.run,
                 "extract-patient",
                 f"{self._name}: {p.patient_id}",
-                partial(self._extract, p),
+                partial(self._extract, p, readers_compute),
             )
             for p in pending
         ]
@@ -86,6 +85,11 @@ class _CohortExtractor:
         if names and not any(e.transient for patient in done for e in patient.record.exclusions):
             require_match(self._extraction.rules.rois, names, f"cohort {self._name!r}")
         return collect(done, self._extraction.engine)
+
+    def _readers_should_compute(self, patients: int) -> bool:
+        """Not at PyRadiomics' pace, nor while holding one of a few places to download, nor while workers stand idle."""
+        suits = self._extraction.engine == "kernels" and not self._listing.most_at_once
+        return suits and patients > 0 and patients >= self._workers.slots  # asking for slots can start a connection
 
     def _a_few_at_a_time(self, tasks: Sequence[Callable[[], PatientFeatures]]) -> Iterator[PatientFeatures]:
         """Enough patients in hand to keep the workers busy, and no more, so that memory stays flat."""
@@ -126,12 +130,12 @@ class _CohortExtractor:
             )
         }
 
-    def _extract(self, patient: Patient) -> PatientFeatures:
+    def _extract(self, patient: Patient, readers_compute: bool) -> PatientFeatures:
         history = self._extraction.history_key(patient)
         # Workers cannot see the cache, so only a patient with nothing in it may be computed as soon as they are read.
-        is_new = not self._store.has_cached("seen", history)
+        is_new = not self._store.cached("seen", history, SEEN)
         try:
-            started = self._start(patient, compute_too=is_new and self._readers_compute)
+            started = self._start(patient, compute_too=is_new and readers_compute)
         except RunError:
             raise
         except Exception as error:  # one bad scan never stops a cohort

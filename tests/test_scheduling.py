@@ -2,6 +2,7 @@
 
 import itertools
 from concurrent.futures import Future
+from copy import deepcopy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -29,15 +30,13 @@ ALL_WORK = 3 + 3 + 2  # real, shuffled and perturbed
 class InThisProcess:
     """Stands in for the cluster, and counts what it is asked."""
 
-    slots = 1
+    def __init__(self, losses=0, slots=1):
+        self.attempts_allowed, self.fanned_out, self._losses, self.slots = [], 0, losses, slots
 
-    def __init__(self, losses=0):
-        self.reads, self.fanned_out, self._losses = 0, 0, losses
-
-    def submit(self, function, *arguments, **limits):
-        self.reads += 1
+    def submit(self, function, *arguments, extra_seconds, attempts):
+        self.attempts_allowed.append(attempts)
         job = Future()
-        if self.reads <= self._losses:
+        if len(self.attempts_allowed) <= self._losses:
             job.set_exception(WorkerLost("planted"))
         else:
             job.set_result(function(*(a.value if isinstance(a, Sealed) else a for a in arguments)))
@@ -45,7 +44,7 @@ class InThisProcess:
 
     def submit_together(self, function, calls):
         self.fanned_out += len(calls)
-        return [lambda call=call: function(*call) for call in calls]
+        return [lambda call=call: function(*deepcopy(call)) for call in calls]
 
 
 def listed(folder, last=(7, 9)):
@@ -94,10 +93,16 @@ def test_the_reader_computes_for_two_seconds_and_the_rest_fans_out(
     pass_seconds_at_each_look(monkeypatch, seconds_each)
     first, second = InThisProcess(), InThisProcess()
     found, again = extract(listing, tmp_path, first), extract(listing, tmp_path, second)
-    assert (first.reads, first.fanned_out, found.computed) == (1, left_over, 3)
-    assert (second.reads, again.cached) == (0, 3)
+    assert (first.attempts_allowed, first.fanned_out, found.computed) == ([1], left_over, 3)
+    assert (second.attempts_allowed, again.cached) == ([], 3)
     assert_same(found, fanned_out)
     assert_same(again, fanned_out)
+
+
+def test_everything_fans_out_while_there_are_more_workers_than_patients(listing, tmp_path):
+    workers = InThisProcess(slots=2)
+    extract(listing, tmp_path, workers)
+    assert workers.fanned_out == ALL_WORK
 
 
 def test_a_changed_mask_has_only_its_own_lesion_computed(listing, tmp_path, monkeypatch):
@@ -118,7 +123,7 @@ def test_a_changed_mask_has_only_its_own_lesion_computed(listing, tmp_path, monk
 def test_a_lost_reader_gives_up_computing_first_and_its_check_last(listing, fanned_out, tmp_path, losses, audits):
     workers = InThisProcess(losses)
     found = extract(listing, tmp_path, workers)
-    assert (workers.fanned_out, len(found.audits)) == (ALL_WORK, audits)
+    assert (workers.attempts_allowed, workers.fanned_out, len(found.audits)) == ([1] + [3] * losses, ALL_WORK, audits)
     assert_same(found, fanned_out)
 
 

@@ -61,7 +61,7 @@ class Features:
     failure: str = ""
 
 
-PATIENT_RECORD, FEATURES = TypeAdapter(PatientRecord), TypeAdapter(Features)
+PATIENT_RECORD, FEATURES, SEEN = TypeAdapter(PatientRecord), TypeAdapter(Features), TypeAdapter(bool)
 
 
 @dataclass(frozen=True)
