@@ -75,7 +75,10 @@ class Store:
         return self._patiently("read from", lambda: bool(self._fs.isfile(f"{self._root}/{_entry(kind, key)}")))
 
     def cache(self, kind: str, key: str, value: object) -> None:
-        self.write(_entry(kind, key), gzip.compress(to_json(value), compresslevel=1))
+        self.cache_packed(kind, key, pack(value))
+
+    def cache_packed(self, kind: str, key: str, content: bytes) -> None:
+        self.write(_entry(kind, key), content)
 
     def write_run(self, files: Mapping[str, bytes]) -> str:
         run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
@@ -125,6 +128,11 @@ class Store:
             raise RunError(
                 f"cannot {verb} {self.url}: {cause(error)}. Finished work is kept; run again to resume."
             ) from error
+
+
+def pack(value: object) -> bytes:
+    """A cache entry's content."""
+    return gzip.compress(to_json(value), compresslevel=1)
 
 
 def _entry(kind: str, key: str) -> str:

@@ -12,9 +12,10 @@ from itertools import chain
 from more_itertools import constrained_batches
 
 from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, cause, counted
-from lesionwise.features.collection import Extracted, PatientFeatures, Vector, collect
+from lesionwise.features.collection import Extracted, PatientFeatures, collect
 from lesionwise.features.lesions import Started, compute, start_patient
-from lesionwise.features.records import FEATURES, PATIENT_RECORD, SEEN, Extraction, Features, PatientRecord, Variant
+from lesionwise.features.records import FEATURES, PATIENT_RECORD, SEEN, Extraction, PatientRecord, Variant
+from lesionwise.features.vectors import Packed, Vector
 from lesionwise.imaging.files import OutOfReach
 from lesionwise.locations import seed_from
 from lesionwise.sources.patient import Listing, Patient, require_match
@@ -201,11 +202,12 @@ class _CohortExtractor:
                 self._monitor.warn(f"{record.patient_id} {record.lesions[index].lesion} is excluded: {failure}")
         return PatientFeatures(record, {key: vectors[key] for key in work}, computed)
 
-    def _keep(self, record: PatientRecord, index: int, variant: Variant, features: Features) -> Vector:
-        self._store.cache("lesions", self._extraction.lesion_key(record.lesions[index], variant), features)
-        return Vector.of(features)
+    def _keep(self, record: PatientRecord, index: int, variant: Variant, features: Packed) -> Vector:
+        key = self._extraction.lesion_key(record.lesions[index], variant)
+        self._store.cache_packed("lesions", key, features.cache_entry)
+        return features.vector
 
-    def _fan_out(self, started: Started, wanted: list[tuple[int, Variant]]) -> Iterator[Callable[[], Features]]:
+    def _fan_out(self, started: Started, wanted: list[tuple[int, Variant]]) -> Iterator[Callable[[], Packed]]:
         extraction = self._extraction
         calls = [
             (started.crops[index], variant, extraction.seed_for(started.record.lesions[index], variant), extraction)

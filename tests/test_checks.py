@@ -15,10 +15,11 @@ from lesionwise.checks.combat import ComBat
 from lesionwise.checks.scanners import scanner_effects
 from lesionwise.errors import FitError
 from lesionwise.features import kernels
-from lesionwise.features.collection import PatientFeatures, Vector, collect
+from lesionwise.features.collection import PatientFeatures, collect
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.parameters import load_parameters
 from lesionwise.features.records import Features, LesionRecord, PatientRecord
+from lesionwise.features.vectors import Vector
 from lesionwise.imaging.geometry import Mask
 from lesionwise.imaging.series import Acquisition
 from lesionwise.prediction import predict

@@ -5,10 +5,11 @@ import SimpleITK as sitk
 
 from lesionwise.cohort import join_cohort
 from lesionwise.errors import Exclusion, InputError
-from lesionwise.features.collection import PatientFeatures, Vector, collect
+from lesionwise.features.collection import PatientFeatures, collect
 from lesionwise.features.lesions import read_patient
 from lesionwise.features.parameters import load_parameters
 from lesionwise.features.records import Extraction
+from lesionwise.features.vectors import Vector
 from lesionwise.imaging.geometry import to_sitk
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.study import Cohort, RoiRules

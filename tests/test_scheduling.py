@@ -1,6 +1,7 @@
 """Which jobs a patient's lesions are computed in. Wherever that is, the values are the same and none is done twice."""
 
 import itertools
+import pickle
 from concurrent.futures import Future
 from copy import deepcopy
 from dataclasses import replace
@@ -12,7 +13,8 @@ import pytest
 
 from lesionwise.features import kernels, lesions
 from lesionwise.features.parameters import load_parameters
-from lesionwise.features.records import Extraction
+from lesionwise.features.records import Extraction, Features
+from lesionwise.features.vectors import Vector
 from lesionwise.sources.folder import list_folder
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
@@ -140,3 +142,10 @@ def test_a_lesion_that_raises_in_the_reader_costs_only_itself(listing, tmp_path,
     found = extract(listing, tmp_path, InThisProcess())
     assert found.lesions["lesion"].tolist() == ["a", "c"]
     assert [(e.lesion, "planted" in e.reason, e.transient) for e in found.exclusions] == [("b", True, True)]
+
+
+def test_vectors_from_different_jobs_share_their_names_and_line_up_by_name():
+    sent = pickle.dumps(Vector.of(Features({"mean": 1.0, "range": 2.0})))
+    first, second = pickle.loads(sent), pickle.loads(sent)
+    assert first.names is second.names
+    np.testing.assert_array_equal(first.under(("range", "absent", "mean")), [2, np.nan, 1])

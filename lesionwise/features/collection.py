@@ -1,38 +1,16 @@
 """Gathering patients' extracted features into a cohort's lesion table."""
 
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from lesionwise.arrays import Floats
 from lesionwise.errors import Exclusion
-from lesionwise.features.records import Audit, Features, PatientRecord, Variant
+from lesionwise.features.records import Audit, PatientRecord, Variant
+from lesionwise.features.vectors import Vector
 from lesionwise.locations import digest
 from lesionwise.study import Engine
-
-
-@dataclass(frozen=True)
-class Vector:
-    """Features in an eighth of the memory that a dictionary takes."""
-
-    names: tuple[str, ...] = ()
-    values: Floats = field(default_factory=lambda: np.empty(0))
-    failure: str = ""
-    transient: bool = False
-
-    @classmethod
-    def of(cls, features: Features) -> "Vector":
-        return cls(_shared(tuple(features.values)), np.array(list(features.values.values())), features.failure)
-
-    def under(self, names: tuple[str, ...]) -> Floats:
-        return self.values if names == self.names else pd.Series(self.values, self.names).reindex(names).to_numpy(float)
-
-
-@lru_cache(maxsize=16)
-def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
-    return names
 
 
 @dataclass(frozen=True)

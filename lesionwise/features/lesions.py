@@ -12,6 +12,7 @@ from lesionwise.features import kernels, reference
 from lesionwise.features.audit import audit_lesion
 from lesionwise.features.cropping import Crop, Cropper
 from lesionwise.features.records import Extraction, Features, LesionRecord, PatientRecord, Variant
+from lesionwise.features.vectors import Packed
 from lesionwise.imaging.picture import draw_lesion
 from lesionwise.imaging.scan import Lesion, Scan
 from lesionwise.locations import digest, seed_from
@@ -23,7 +24,7 @@ class Started:
     """A patient who has been read: the features known so far, and the crops of lesions that still lack some."""
 
     record: PatientRecord
-    features: dict[tuple[int, Variant], Features]
+    features: dict[tuple[int, Variant], Packed]
     crops: dict[int, Crop]
 
 
@@ -68,14 +69,15 @@ def read_patient(patient: Patient, extraction: Extraction, audit: bool = False) 
     return record, crops
 
 
-def compute(crop: Crop, variant: Variant, seed: int, extraction: Extraction) -> Features:
+def compute(crop: Crop, variant: Variant, seed: int, extraction: Extraction) -> Packed:
     """A lesion that can have no features gives the reason, which is as worth caching as values are."""
     engine = kernels if extraction.engine == "kernels" else reference
     try:
         crop = altered(crop, variant, seed, extraction.parameters)
-        return Features(engine.extract(crop.voxels, crop.mask, crop.spacing, extraction.parameters))
+        features = Features(engine.extract(crop.voxels, crop.mask, crop.spacing, extraction.parameters))
     except Unusable as error:
-        return Features({}, str(error))
+        features = Features({}, str(error))
+    return Packed.of(features)
 
 
 def _describe(patient_id: str, scan: Scan, lesion: Lesion, crop: Crop) -> LesionRecord:
