@@ -22,12 +22,12 @@ RULES = RoiRules(rois=".*")
 LAYOUTS = COPIES = LESIONS = 10
 
 
-def write_cohort(folder):
-    """Full-size CTs, each with the LUNG1-002 tumour, four balls of 3 cm and five of 1 cm. Returns their bin starts."""
+def write_cohort(folder, large=4, small=5):
+    """Full-size CTs, each with the LUNG1-002 tumour and balls of 3 cm and of 1 cm. Returns their bin starts."""
     image, tumour = full_size_ct()
     starts = {}
     for layout in range(LAYOUTS):
-        masks = [tumour, *balls(image, 30, 4, seed=layout), *balls(image, 10, 5, seed=10 + layout)]
+        masks = [tumour, *balls(image, 30, large, seed=layout), *balls(image, 10, small, seed=10 + layout)]
         contours = outlines(image, masks)
         own = {f"L{number}": peers.bin_starts(image, mask) for number, mask in enumerate(masks)}
         for copy in range(COPIES):
@@ -61,15 +61,11 @@ def main(folder):
 
     command("extract", cohorts[few], "--rois", "L9", out=folder / "warm")  # so that the kernels are compiled
     row("tool", "workers", "patients", "in all, s", "of which extraction, s", "worker, GB")
-    for engine, workers, count in (
-        ("kernels", 2, few),
-        ("pyradiomics", 2, few),
-        *[("kernels", 1, many), ("kernels", 2, many)] * 5,  # in turn, since a shared machine's speed drifts
-    ):
-        options = "--rois", ".*", "--workers", workers, "--engine", engine
+    for engine, count in (("kernels", few), ("pyradiomics", few), *[("kernels", many)] * 5):
+        options = "--rois", ".*", "--workers", 2, "--engine", engine
         run = command("extract", cohorts[count], *options, out=tempfile.mkdtemp(dir=folder))
         assert run.provenance["lesions_computed"] == LESIONS * count
-        row(engine, workers, count, run.seconds, run.provenance["timings"]["Extract lesions"], run.worker_gb)
+        row(engine, 2, count, run.seconds, run.provenance["timings"]["Extract lesions"], run.worker_gb)
 
     threads = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS")
     os.environ.update(dict.fromkeys(threads, "1"))

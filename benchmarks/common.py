@@ -48,13 +48,14 @@ class Measured:
     seconds: float
     command_gb: float  # peak resident memory
     worker_gb: float
+    workers_cpu_seconds: float
     folder: Path
     provenance: dict
 
 
 def command(*arguments, out, each_tick=lambda workers: None):
     """Run `lesionwise`, with its own Prefect server and cluster, start-up included."""
-    started, peaks = time.monotonic(), {"command": 0, "worker": 0}
+    started, peaks, cpu = time.monotonic(), {"command": 0, "worker": 0}, {}
     line = [Path(sys.executable).parent / "lesionwise", *map(str, arguments), "--out", out]
     process = psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
@@ -63,13 +64,13 @@ def command(*arguments, out, each_tick=lambda workers: None):
             for role, member in [("command", process), *(("worker", worker) for worker in workers)]:
                 peak = Path(f"/proc/{member.pid}/status").read_text().split("VmHWM:")[1].split()[0]
                 peaks[role] = max(peaks[role], int(peak) * 1024 / 1e9)
+            cpu |= {worker.pid: sum(worker.cpu_times()[:2]) for worker in workers}
             each_tick(workers)
         time.sleep(0.25)
     assert process.returncode == 0, line
     folder = Path(out, "runs", json.loads(Path(out, "latest.json").read_text())["run"])
-    return Measured(
-        time.monotonic() - started, *peaks.values(), folder, json.loads((folder / "provenance.json").read_text())
-    )
+    provenance = json.loads((folder / "provenance.json").read_text())
+    return Measured(time.monotonic() - started, *peaks.values(), sum(cpu.values()), folder, provenance)
 
 
 def row(*cells):
