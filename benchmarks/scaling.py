@@ -12,7 +12,7 @@ from benchmarks.cohort import write_cohort
 from benchmarks.common import command, row
 
 PAIRS = 5
-BALLS = [(18, 23), (4, 5)]  # of 3 cm and of 1 cm; with the tumour, the first is the 42 lesions a patient of Geady 2024
+BALLS = [(18, 23), (4, 5)]  # of 3 cm and of 1 cm, beside the tumour
 
 
 def timed(folder, workers, lesions):
