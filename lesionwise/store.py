@@ -74,6 +74,9 @@ class Store:
     def has_cached(self, kind: str, key: str) -> bool:
         return self._patiently("read from", lambda: bool(self._fs.isfile(f"{self._root}/{_entry(kind, key)}")))
 
+    def has_any_cached(self, kind: str) -> bool:
+        return self._patiently("read from", lambda: bool(self._fs.exists(f"{self._root}/{_CACHE}/{kind}")))
+
     def cache(self, kind: str, key: str, value: object) -> None:
         self.cache_packed(kind, key, pack(value))
 

@@ -14,7 +14,7 @@ from more_itertools import constrained_batches
 from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, cause, counted
 from lesionwise.features.collection import Extracted, PatientFeatures, collect
 from lesionwise.features.lesions import Started, compute, start_patient
-from lesionwise.features.records import FEATURES, PATIENT_RECORD, SEEN, Extraction, PatientRecord, Variant
+from lesionwise.features.records import FEATURES, PATIENT_RECORD, Extraction, PatientRecord, Variant
 from lesionwise.features.vectors import Packed, Vector
 from lesionwise.imaging.files import OutOfReach
 from lesionwise.locations import seed_from
@@ -90,7 +90,10 @@ class _CohortExtractor:
     def _readers_should_compute(self, patients: int) -> bool:
         """Not at PyRadiomics' pace, nor while holding one of a few places to download, nor while workers stand idle."""
         suits = self._extraction.engine == "kernels" and not self._listing.most_at_once
-        return suits and patients > 0 and patients >= self._workers.slots  # asking for slots can start a connection
+        # Workers cannot see the cache, so they would compute again any lesion that it holds.
+        if not (suits and patients) or self._store.has_any_cached("lesions"):
+            return False
+        return patients >= self._workers.slots
 
     def _a_few_at_a_time(self, tasks: Sequence[Callable[[], PatientFeatures]]) -> Iterator[PatientFeatures]:
         """Enough patients in hand to keep the workers busy, and no more, so that memory stays flat."""
@@ -132,11 +135,8 @@ class _CohortExtractor:
         }
 
     def _extract(self, patient: Patient, readers_compute: bool) -> PatientFeatures:
-        history = self._extraction.history_key(patient)
-        # Workers cannot see the cache, so only a patient with nothing in it may be computed as soon as they are read.
-        is_new = not self._store.cached("seen", history, SEEN)
         try:
-            started = self._start(patient, compute_too=is_new and readers_compute)
+            started = self._start(patient, compute_too=readers_compute)
         except RunError:
             raise
         except Exception as error:  # one bad scan never stops a cohort
@@ -144,8 +144,6 @@ class _CohortExtractor:
             lost = Exclusion(patient.patient_id, "", stage, cause(error), True)
             started = Started(PatientRecord(patient.patient_id, exclusions=[lost]), {}, {})
         else:
-            if is_new:
-                self._store.cache("seen", history, True)
             self._store.cache("patients", self._extraction.patient_key(patient), started.record)
         for exclusion in started.record.exclusions:
             self._monitor.warn(f"{patient.patient_id} {exclusion.lesion} is excluded: {exclusion.reason}")

@@ -61,7 +61,7 @@ class Features:
     failure: str = ""
 
 
-PATIENT_RECORD, FEATURES, SEEN = TypeAdapter(PatientRecord), TypeAdapter(Features), TypeAdapter(bool)
+PATIENT_RECORD, FEATURES = TypeAdapter(PatientRecord), TypeAdapter(Features)
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,6 @@ class Extraction:
         return digest(
             self._settings, self.rules.model_dump(exclude={"labels"}), patient.patient_id, patient.fingerprint
         )
-
-    def history_key(self, patient: Patient) -> str:
-        """The same for all of a patient's data, past and present, that could share a lesion's key."""
-        return digest(self._settings, patient.patient_id)
 
     def lesion_key(self, lesion: LesionRecord, variant: Variant) -> str:
         return digest(self._settings, lesion.content, "real" if variant == "real" else (variant, self.seed))
