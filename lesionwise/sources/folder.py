@@ -75,7 +75,7 @@ class DicomPatient:
         series_uid = slices[0].series_uid
         try:
             with _as_unusable():
-                image, acquisition, notes = read_series(opener.read_each([header.file for header in slices]))
+                image, acquisition, notes = read_series(opener.read_once([header.file for header in slices]))
         except Unusable as error:
             return [Exclusion(self.patient_id, "", "image", f"{error} (series {series_uid})")]
         lesions: list[Lesion] = []
