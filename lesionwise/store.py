@@ -72,10 +72,10 @@ class Store:
         return None
 
     def has_cached(self, kind: str, key: str) -> bool:
-        return self._patiently("read from", lambda: bool(self._fs.isfile(f"{self._root}/{_entry(kind, key)}")))
+        return self._exists(_entry(kind, key))
 
     def has_any_cached(self, kind: str) -> bool:
-        return self._patiently("read from", lambda: bool(self._fs.exists(f"{self._root}/{_CACHE}/{kind}")))
+        return self._exists(f"{_CACHE}/{kind}")
 
     def cache(self, kind: str, key: str, value: object) -> None:
         self.cache_packed(kind, key, pack(value))
@@ -104,6 +104,10 @@ class Store:
     def provenance(self, run: str) -> dict[str, Any] | None:
         content = self.read(f"runs/{run}/provenance.json")
         return dict(json.loads(content)) if content else None
+
+    def _exists(self, name: str) -> bool:
+        """Not `isfile`, which on S3 takes any error for a no."""
+        return self._patiently("read from", lambda: bool(self._fs.exists(f"{self._root}/{name}")))
 
     def _put(self, name: str, content: bytes) -> None:
         if is_url(self.url):

@@ -191,6 +191,16 @@ def test_a_disk_that_is_full_for_a_while(tmp_path, monkeypatch):
     assert not list(tmp_path.rglob("*.partial"))
 
 
+def test_a_bucket_that_fails_is_not_taken_for_an_empty_cache(monkeypatch):
+    monkeypatch.setenv("LESIONWISE_STORE_PATIENCE_SECONDS", "0")
+    monkeypatch.setattr("s3fs.S3FileSystem._call_s3", mock.AsyncMock(side_effect=ConnectionError("down")))
+    store = Store("s3://results/x")
+    with pytest.raises(RunError, match="cannot read from"):
+        store.has_cached("patients", "abc")
+    with pytest.raises(RunError, match="cannot read from"):
+        store.has_any_cached("lesions")
+
+
 def test_an_unreachable_bucket_is_a_clear_failure(lesionwise, study):
     env = {"LESIONWISE_STORE_PATIENCE_SECONDS": "0", "AWS_MAX_ATTEMPTS": "1"}
     said = lesionwise("run", study, "--out", "s3://results/x", status=1, env=env).stderr
