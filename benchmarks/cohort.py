@@ -36,6 +36,12 @@ def write_cohort(folder, large=4, small=5):
     return starts
 
 
+def warm_up(folder):
+    """Compiles the kernels, and starts an empty Prefect history, since a long one slows its server."""
+    os.environ["PREFECT_HOME"] = str(folder / "prefect")
+    command("extract", folder / "dicom" / "0", "--rois", "L1", out=folder / "warm")
+
+
 def extract_with(peer, patient, starts):
     """Both peers are given lesionwise's reader, so that they have the same images and masks."""
     (scan,) = patient.read(RULES, set())
@@ -59,21 +65,21 @@ def main(folder):
     cohorts = {LAYOUTS: folder / "dicom" / "0", LAYOUTS * COPIES: folder / "dicom"}
     few, many = cohorts
 
-    command("extract", cohorts[few], "--rois", "L9", out=folder / "warm")  # so that the kernels are compiled
-    row("tool", "workers", "patients", "in all, s", "of which extraction, s", "worker, GB")
+    warm_up(folder)
+    row("tool", "patients", "in all, s", "of which extraction, s", "worker, GB")
     for engine, count in (("kernels", few), ("pyradiomics", few), *[("kernels", many)] * 5):
         options = "--rois", ".*", "--workers", 2, "--engine", engine
         run = command("extract", cohorts[count], *options, out=tempfile.mkdtemp(dir=folder))
         assert run.provenance["lesions_computed"] == LESIONS * count
-        row(engine, 2, count, run.seconds, run.provenance["timings"]["Extract lesions"], run.worker_gb)
+        row(engine, count, run.seconds, run.provenance["timings"]["Extract lesions"], run.worker_gb)
 
     threads = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS")
     os.environ.update(dict.fromkeys(threads, "1"))
     if find_spec("pictologics"):
         peer_seconds(peers.pictologics, cohorts[few], starts)  # so that it has compiled, as the kernels have
         for count in cohorts:
-            row("pictologics", 2, count, peer_seconds(peers.pictologics, cohorts[count], starts), "", "")
-    row("plain PyRadiomics", 2, few, peer_seconds(peers.plain, cohorts[few], starts), "", "")
+            row("pictologics", count, peer_seconds(peers.pictologics, cohorts[count], starts), "", "")
+    row("plain PyRadiomics", few, peer_seconds(peers.plain, cohorts[few], starts), "", "")
 
 
 if __name__ == "__main__":

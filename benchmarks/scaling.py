@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.cohort import write_cohort
+from benchmarks.cohort import warm_up, write_cohort
 from benchmarks.common import command, row
 
 PAIRS = 5
-BALLS = [(18, 23), (4, 5)]  # of 3 cm and of 1 cm, beside the tumour
+BALLS = [(4, 5), (1, 2), (18, 23)]  # of 3 cm and of 1 cm, beside the tumour
 
 
 def timed(folder, workers, lesions):
@@ -23,7 +23,7 @@ def timed(folder, workers, lesions):
 
 def compare(folder, large, small):
     patients, each = len(write_cohort(folder / "dicom", large, small)), 1 + large + small
-    command("extract", folder / "dicom" / "0", "--rois", "L1", out=folder / "warm")  # so that the kernels are compiled
+    warm_up(folder)
     pairs = []
     for _ in range(PAIRS):
         (one, peak), (two, other_peak) = (timed(folder, workers, patients * each) for workers in (1, 2))
