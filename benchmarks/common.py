@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from lesionwise.imaging.exam import Exam
 from lesionwise.imaging.geometry import Mask
-from lesionwise.imaging.scan import Scan
 from lesionwise.sources.folder import list_folder
 from lesionwise.study import RoiRules
 from lesionwise.synthetic.cohort import ellipsoid
@@ -27,7 +27,7 @@ def real_scans(case, inside="dicom"):
     with tempfile.TemporaryDirectory() as folder, tarfile.open(ARCHIVES / f"{case}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
         patients = list_folder(f"{folder}/{case}/{inside}", rules).patients
-        return [found for patient in patients for found in patient.read(rules, set()) if isinstance(found, Scan)]
+        return [found for patient in patients for found in patient.read(rules, set()) if isinstance(found, Exam)]
 
 
 def balls(image, diameter, count, seed=0):

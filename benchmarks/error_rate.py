@@ -16,11 +16,11 @@ from threadpoolctl import threadpool_limits
 from lesionwise.aggregation.design import TESTED, VOLUME, design_subgroup
 from lesionwise.aggregation.evaluation import evaluate
 from lesionwise.aggregation.folds import FOLDS, Data, fit_all, one_by_one
-from lesionwise.aggregation.patients import Patients
 from lesionwise.aggregation.pipeline import Recipe, score
 from lesionwise.errors import FitError
-from lesionwise.survival.concordance import concordance_index
-from lesionwise.survival.outcomes import Outcomes
+from lesionwise.pooling.patients import Patients
+from lesionwise.stats.concordance import concordance_index
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.synthetic.tables import make_tables
 
 # With no signal at all, every method truly equals volume: the hardest case for the verdict.

@@ -98,8 +98,8 @@ def plan(
 @app.command()
 def inspect(dicom_dir: Folder) -> None:
     """List a folder's patients, series, ROI names and problems."""
-    from lesionwise.locations import resolve
     from lesionwise.sources.inspection import inspect_folder
+    from lesionwise.support.locations import resolve
     from lesionwise.tasks.cores import header_readers
 
     print(inspect_folder(resolve(dicom_dir), header_readers()))
@@ -157,7 +157,7 @@ def main() -> None:
     try:
         app()
     except (InputError, RunError) as error:
-        from lesionwise.progress import printable
+        from lesionwise.support.progress import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from lesionwise.errors import InputError
 from lesionwise.flows.server import prefect_server
-from lesionwise.locations import is_url, resolve
-from lesionwise.progress import printable
 from lesionwise.store import Store
 from lesionwise.study import Study, load_study
+from lesionwise.support.locations import is_url, resolve
+from lesionwise.support.progress import printable
 
 
 def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> None:
-    from lesionwise.plan import make_plan
+    from lesionwise.pipeline.plan import make_plan
     from lesionwise.tasks.cores import header_readers
 
     store = Store(out)
@@ -45,7 +45,7 @@ def demo(out: str, workers: int | None) -> None:
 def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str | None, port: int) -> None:
     from prefect.client.schemas.schedules import CronSchedule
 
-    from lesionwise.plan import make_plan
+    from lesionwise.pipeline.plan import make_plan
     from lesionwise.tasks.cores import header_readers
 
     try:
@@ -60,7 +60,7 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
         from slugify import slugify
 
         from lesionwise.flows.study import run_study
-        from lesionwise.locations import digest
+        from lesionwise.support.hashing import digest
 
         print(
             f"Serving {printable(settings.name)} on '{cron}' (UTC) until Ctrl-C. Watch it at {page}",

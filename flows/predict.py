@@ -10,13 +10,13 @@ import pandas as pd
 from lesionwise.errors import InputError, RunError, counted
 from lesionwise.features.collection import Extracted
 from lesionwise.features.records import Extraction
-from lesionwise.locations import filesystem, parent, resolve
 from lesionwise.prediction import predict_extracted, read_lesions
-from lesionwise.progress import printable
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.store import Store
 from lesionwise.study import Study, TableFormat, parse_rules
+from lesionwise.support.locations import filesystem, parent, resolve
+from lesionwise.support.progress import printable
 from lesionwise.survival.model import ModelFile, load_model
 from lesionwise.tables.writing import to_csv
 

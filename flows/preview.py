@@ -4,10 +4,10 @@ import json
 from typing import Any
 
 from lesionwise.errors import counted
-from lesionwise.plan import CohortPlan, make_plan
-from lesionwise.progress import printable
+from lesionwise.pipeline.plan import CohortPlan, make_plan
 from lesionwise.store import Store
 from lesionwise.study import load_study
+from lesionwise.support.progress import printable
 from lesionwise.tasks.cores import header_readers
 
 

@@ -10,10 +10,10 @@ from prefect import flow
 
 from lesionwise.aggregation.comparison import compare
 from lesionwise.checks.cohort import check_cohort
-from lesionwise.cohort import CohortData, join_cohort
+from lesionwise.cohorts.join import CohortData, join_cohort
 from lesionwise.errors import RunError, counted, some
-from lesionwise.plan import Plan, make_plan
-from lesionwise.provenance import Provenance, changes, describe_inputs, is_up_to_date
+from lesionwise.pipeline.plan import Plan, make_plan
+from lesionwise.pipeline.provenance import Provenance, changes, describe_inputs, is_up_to_date
 from lesionwise.report.answers import answers
 from lesionwise.report.page import data_uri, report_files
 from lesionwise.results import Results

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pandas as pd
 
-from lesionwise.aggregation.patients import Patients
-from lesionwise.checks.combat import batch_names
+from lesionwise.cohorts.feature_table import lesions_in
 from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.features.collection import Extracted
 from lesionwise.features.kinds import scan_kinds
-from lesionwise.locations import resolve
-from lesionwise.sources.patient import patient_key
+from lesionwise.pooling.patients import Patients
 from lesionwise.study import TableFormat
+from lesionwise.support.locations import resolve
+from lesionwise.survival.combat import batch_names
 from lesionwise.survival.model import ModelFile
 from lesionwise.survival.scoring import COLUMNS, score_patients
-from lesionwise.tables.features import lesions_in
+from lesionwise.tables.ids import patient_key
 from lesionwise.tables.reading import read_table
 
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from lesionwise.aggregation.comparison import Comparison
 from lesionwise.checks.cohort import CohortChecks
-from lesionwise.cohort import CohortData
+from lesionwise.cohorts.join import CohortData
 from lesionwise.features.kinds import known_kinds
 from lesionwise.features.names import feature_columns
-from lesionwise.plan import Plan
+from lesionwise.pipeline.plan import Plan
 from lesionwise.signature.analysis import SignatureResult
 from lesionwise.study import FeatureSource
 from lesionwise.survival.model import CoxModel, ModelFile

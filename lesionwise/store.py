@@ -16,10 +16,12 @@ from pydantic_core import to_json
 from tenacity import Retrying, retry_if_not_exception_type, stop_after_delay, wait_exponential
 
 from lesionwise.errors import InputError, RunError, cause
-from lesionwise.locations import filesystem, is_url, resolve
+from lesionwise.support.locations import filesystem, is_url, resolve
 
 FORMAT_VERSION = 1
-# Raise this with any change to how headers are read, to which voxels a lesion has, or to a feature's value.
+# Raise this with any change to how headers are read, or to which voxels a lesion has. Scans are then read again.
+READER_VERSION = 2
+# Raise this with any change to the features of the same voxels. Every lesion is then extracted again.
 EXTRACTOR_VERSION = 1
 _CACHE = f"cache/v{FORMAT_VERSION}"
 _LASTING = (FileNotFoundError, PermissionError, NotADirectoryError, FileExistsError)

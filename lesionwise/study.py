@@ -21,9 +21,9 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from lesionwise import limits
 from lesionwise.errors import InputError, some
-from lesionwise.locations import parent, read_input, resolve
+from lesionwise.support import limits
+from lesionwise.support.locations import parent, read_input, resolve
 
 PRESETS = ("geady", "aerts")
 MANIFEST_SUFFIXES = (".tcia", ".csv", ".tsv", ".xlsx")

@@ -17,9 +17,9 @@ from lesionwise.features.lesions import Started, compute, start_patient
 from lesionwise.features.records import FEATURES, PATIENT_RECORD, Extraction, PatientRecord, Variant
 from lesionwise.features.vectors import Packed, Vector
 from lesionwise.imaging.files import OutOfReach
-from lesionwise.locations import seed_from
 from lesionwise.sources.patient import Listing, Patient, require_match
 from lesionwise.store import Store
+from lesionwise.support.hashing import seed_from
 from lesionwise.tasks.guard import Sealed, WorkerLost
 from lesionwise.tasks.monitor import Monitor
 from lesionwise.tasks.workers import ATTEMPTS, Workers

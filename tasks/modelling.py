@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 import lesionwise
 from lesionwise.aggregation.folds import Data
 from lesionwise.errors import RunError
-from lesionwise.locations import digest
 from lesionwise.results import versions
 from lesionwise.store import Store
+from lesionwise.support.hashing import digest
 from lesionwise.tasks.guard import WorkerLost
 from lesionwise.tasks.monitor import Monitor
 from lesionwise.tasks.workers import Workers
@@ -78,6 +78,8 @@ def _code_digest() -> str:
     """Fits are cheap beside extraction, so any change to the code that makes them starts afresh."""
     root = Path(lesionwise.__file__).parent
     sources = [
-        path for package in ("aggregation", "checks", "survival") for path in sorted((root / package).glob("*.py"))
+        path
+        for package in ("aggregation", "checks", "evaluation", "pooling", "stats", "survival")
+        for path in sorted((root / package).glob("*.py"))
     ]
-    return digest(versions(), *(path.read_bytes() for path in [*sources, root / "locations.py"]))
+    return digest(versions(), *(path.read_bytes() for path in [*sources, root / "support" / "hashing.py"]))

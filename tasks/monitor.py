@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment, task_run
 from tqdm import tqdm
 
-from lesionwise.progress import track
+from lesionwise.support.progress import track
 
 Item = TypeVar("Item")
 _ARTIFACT_ROWS = 500

@@ -69,4 +69,4 @@ class Read:
         return only.reason
 
     def notes(self, name="GTV"):
-        return "; ".join(self.lesions[name].notes)
+        return "; ".join(note.text for note in self.lesions[name].notes)

@@ -5,12 +5,12 @@ from contextlib import suppress
 import numpy as np
 
 from lesionwise.aggregation.folds import FOLDS, assign_folds
-from lesionwise.aggregation.patients import Patients
 from lesionwise.aggregation.pipeline import Recipe, fit_method, score
 from lesionwise.errors import FitError
-from lesionwise.survival.cox import fit_cox
+from lesionwise.pooling.patients import Patients
+from lesionwise.stats.cox import fit_cox
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.survival.model import central_range
-from lesionwise.survival.outcomes import Outcomes
 
 
 def log_hazard_per_sd(method: str, patients: Patients, outcomes: Outcomes, recipe: Recipe) -> float:

@@ -11,21 +11,21 @@ from lesionwise.aggregation.design import TESTED, check_methods, design_subgroup
 from lesionwise.aggregation.evaluation import evaluate, evaluate_holdout
 from lesionwise.aggregation.folds import SMALLEST_BATCH, Data, Runner, Split, Subgroup, fit_all
 from lesionwise.aggregation.frames import covariate_arrays
-from lesionwise.aggregation.methods import METHODS
-from lesionwise.aggregation.patients import Patients
 from lesionwise.aggregation.pipeline import Recipe
 from lesionwise.aggregation.published import published_protocol
-from lesionwise.arrays import Array, Bools, Ints
-from lesionwise.checks.combat import batch_names
 from lesionwise.checks.influence import lesion_influence
-from lesionwise.cohort import CohortData
+from lesionwise.cohorts.clinical import columns_of
+from lesionwise.cohorts.join import CohortData
 from lesionwise.errors import Exclusion, FitError
+from lesionwise.pooling.methods import METHODS
+from lesionwise.pooling.patients import Patients
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Aggregation
+from lesionwise.support.arrays import Array, Bools, Ints
+from lesionwise.survival.combat import batch_names
 from lesionwise.survival.learners import LinearLearner
 from lesionwise.survival.model import CoxModel, central_range
-from lesionwise.survival.outcomes import Outcomes
 from lesionwise.survival.scoring import out_of_scope, score_patients
-from lesionwise.tables.clinical import columns_of
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from lesionwise.aggregation.folds import BEST, COMBINED, Subgroup
-from lesionwise.aggregation.methods import METHODS, RADIOMIC, Family
-from lesionwise.aggregation.patients import Patients
 from lesionwise.errors import InputError, some
-from lesionwise.survival.outcomes import Outcomes
+from lesionwise.pooling.methods import METHODS, RADIOMIC, Family
+from lesionwise.pooling.patients import Patients
+from lesionwise.stats.outcomes import Outcomes
 
 MIN_PATIENTS, MIN_EVENTS = 20, 10
 VOLUME, CLINICAL = "total_volume", "clinical_plus_volume"

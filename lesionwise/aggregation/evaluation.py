@@ -23,12 +23,12 @@ from lesionwise.aggregation.folds import (
     assign_folds,
     score_split,
 )
-from lesionwise.aggregation.methods import METHODS
-from lesionwise.arrays import Bools, Ints
 from lesionwise.errors import FitError
-from lesionwise.locations import seed_from
-from lesionwise.survival.concordance import Pairs, count_pairs
-from lesionwise.survival.intervals import CROSS_VALIDATION_WIDENING, Estimate, above_zero
+from lesionwise.pooling.methods import METHODS
+from lesionwise.stats.concordance import Pairs, count_pairs
+from lesionwise.stats.intervals import CROSS_VALIDATION_WIDENING, Estimate, above_zero
+from lesionwise.support.arrays import Bools, Ints
+from lesionwise.support.hashing import seed_from
 
 COLUMNS = [
     *("min_lesions", "method", "n_patients", "n_events", "c_index", "ci_low", "ci_high"),

@@ -7,13 +7,13 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from lesionwise.aggregation.methods import METHODS
-from lesionwise.aggregation.patients import Patients
 from lesionwise.aggregation.pipeline import Recipe, fit_method, score
-from lesionwise.arrays import Bools, Floats, Ints
 from lesionwise.errors import FitError
-from lesionwise.survival.concordance import count_pairs
-from lesionwise.survival.outcomes import Outcomes, stratified_folds
+from lesionwise.pooling.methods import METHODS
+from lesionwise.pooling.patients import Patients
+from lesionwise.stats.concordance import count_pairs
+from lesionwise.stats.outcomes import Outcomes, stratified_folds
+from lesionwise.support.arrays import Bools, Floats, Ints
 
 BEST = "best_by_cv"
 COMBINED = "clinical_plus_radiomics"

@@ -9,13 +9,13 @@ import pandas as pd
 from lesionwise.aggregation.design import check_methods, design_subgroup
 from lesionwise.aggregation.evaluation import evaluate
 from lesionwise.aggregation.folds import Data, one_by_one
-from lesionwise.aggregation.methods import METHODS, RADIOMIC, Aggregator, LesionScaler
-from lesionwise.aggregation.patients import Patients
 from lesionwise.aggregation.pipeline import Recipe
-from lesionwise.arrays import Array
 from lesionwise.errors import InputError, some
+from lesionwise.pooling.methods import METHODS, RADIOMIC, Aggregator, LesionScaler
+from lesionwise.pooling.patients import Patients
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Learner
-from lesionwise.survival.outcomes import Outcomes
+from lesionwise.support.arrays import Array
 
 
 def aggregate(

@@ -6,16 +6,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from lesionwise.aggregation.methods import METHODS, Aggregator, LesionScaler
-from lesionwise.aggregation.patients import Patients
-from lesionwise.arrays import Floats
-from lesionwise.checks.agreement import intraclass_correlation
-from lesionwise.checks.combat import ComBat
 from lesionwise.errors import FitError
+from lesionwise.pooling.methods import METHODS, Aggregator, LesionScaler
+from lesionwise.pooling.patients import Patients
+from lesionwise.stats.agreement import intraclass_correlation
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Learner
+from lesionwise.support.arrays import Floats
 from lesionwise.survival import selection
+from lesionwise.survival.combat import ComBat
 from lesionwise.survival.learners import LEARNERS, LargerIsWorse
-from lesionwise.survival.outcomes import Outcomes
 
 
 @dataclass(frozen=True)

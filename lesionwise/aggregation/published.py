@@ -10,14 +10,14 @@ from scipy.stats import ks_2samp
 
 from lesionwise.aggregation.design import too_few
 from lesionwise.aggregation.folds import Data, Runner, Subgroup
-from lesionwise.aggregation.methods import METHODS, RADIOMIC
 from lesionwise.aggregation.pipeline import fit_method
-from lesionwise.arrays import Bools, Floats
 from lesionwise.errors import FitError
-from lesionwise.locations import seed_from
-from lesionwise.survival.concordance import concordance_index
-from lesionwise.survival.cox import fit_cox, linear_risk
-from lesionwise.survival.outcomes import Outcomes, stratified_folds
+from lesionwise.pooling.methods import METHODS, RADIOMIC
+from lesionwise.stats.concordance import concordance_index
+from lesionwise.stats.cox import fit_cox, linear_risk
+from lesionwise.stats.outcomes import Outcomes, stratified_folds
+from lesionwise.support.arrays import Bools, Floats
+from lesionwise.support.hashing import seed_from
 
 BOOTSTRAPS = 100
 COLUMNS = [

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lesionwise.checks.agreement import agreement_table
 from lesionwise.checks.scanners import FACTORS, scanner_effects, tabulate_scanners
-from lesionwise.cohort import CohortData
+from lesionwise.cohorts.join import CohortData
 from lesionwise.features.names import VOLUMES, feature_columns
+from lesionwise.stats.agreement import agreement_table
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from lesionwise.aggregation.patients import Patients
+from lesionwise.pooling.patients import Patients
 from lesionwise.survival.model import CoxModel
 from lesionwise.survival.scoring import risks
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from lesionwise.arrays import Floats
+from lesionwise.support.arrays import Floats
 from lesionwise.survival.selection import spearman, varies
 
 FACTORS = ("manufacturer", "scanner", "kernel", "slice_thickness", "pixel_spacing", "site")

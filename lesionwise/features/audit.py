@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from lesionwise.arrays import Array
 from lesionwise.errors import Unusable
 from lesionwise.features import kernels, reference
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import Audit
+from lesionwise.imaging.exam import Lesion
 from lesionwise.imaging.geometry import Image, Mask
-from lesionwise.imaging.scan import Lesion
+from lesionwise.support.arrays import Array
 
 RELATIVE_TOLERANCE = 1e-6
 ABSOLUTE_FLOOR = 1e-9

@@ -5,12 +5,13 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 import pandas as pd
 
-from lesionwise.arrays import Floats
 from lesionwise.errors import Exclusion
 from lesionwise.features.records import Audit, PatientRecord, Variant
 from lesionwise.features.vectors import Vector
-from lesionwise.locations import digest
+from lesionwise.imaging.notes import Note
 from lesionwise.study import Engine
+from lesionwise.support.arrays import Floats
+from lesionwise.support.hashing import digest
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Extracted:
     shuffled: pd.DataFrame | None = None  # the negative control's features, on the same index
     perturbed: dict[str, Floats] = field(default_factory=dict)  # by patient: perturbation x feature
     pictures: dict[tuple[str, str], str] = field(default_factory=dict)
+    notes: dict[tuple[str, str], list[Note]] = field(default_factory=dict)  # by patient and lesion, as pictures are
     contents: dict[str, str] = field(default_factory=dict)  # by patient: a digest that changes with their lesions
     computed: int = 0
     cached: int = 0
@@ -62,7 +64,7 @@ def collect(patients: list[PatientFeatures], engine: Engine) -> Extracted:
                     **described,
                     **centroid,
                     **asdict(lesion.acquisition),
-                    "notes": "; ".join(lesion.notes),
+                    "notes": "; ".join(note.text for note in lesion.notes),
                 }
             )
             real.append(vector.under(names))
@@ -81,6 +83,7 @@ def collect(patients: list[PatientFeatures], engine: Engine) -> Extracted:
         pd.DataFrame(np.array(shuffled), columns=list(names), copy=False) if shuffled else None,
         perturbed,
         pictures,
+        {(p.record.patient_id, own.lesion): own.notes for p in patients for own in p.record.lesions},
         {
             p.record.patient_id: digest([(own.lesion, own.content) for own in p.record.lesions])[:16]
             for p in patients

@@ -8,11 +8,11 @@ import numpy as np
 import pywt
 import SimpleITK as sitk
 
-from lesionwise.arrays import Array, Bools, Floats, Ints
 from lesionwise.features import reference
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.resampling import Resampler, target_spacing
 from lesionwise.imaging.geometry import Image, Mask, to_sitk
+from lesionwise.support.arrays import Array, Bools, Floats, Ints
 
 _SCALED_BY_PEAK = {"Square", "SquareRoot", "Logarithm", "Exponential"}
 _LOCAL = {"Original", "Wavelet", "Gradient", *_SCALED_BY_PEAK}

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lesionwise.checks.controls import altered
 from lesionwise.errors import Exclusion, Unusable
 from lesionwise.features import kernels, reference
+from lesionwise.features.altered import altered
 from lesionwise.features.audit import audit_lesion
 from lesionwise.features.cropping import Crop, Cropper
 from lesionwise.features.records import Extraction, Features, LesionRecord, PatientRecord, Variant
 from lesionwise.features.vectors import Packed
+from lesionwise.imaging.exam import Lesion, Scan
+from lesionwise.imaging.notes import Note
 from lesionwise.imaging.picture import draw_lesion
-from lesionwise.imaging.scan import Lesion, Scan
-from lesionwise.locations import digest, seed_from
 from lesionwise.sources.patient import Patient
+from lesionwise.support.hashing import digest, seed_from
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def read_patient(patient: Patient, extraction: Extraction, audit: bool = False) 
             except Unusable as error:
                 record.exclusions.append(Exclusion(patient.patient_id, lesion.name, "extraction", str(error)))
                 continue
-            record.lesions.append(_describe(patient.patient_id, found, lesion, crop))
+            record.lesions.append(_describe(patient.patient_id, found.outlined, lesion, crop))
             crops.append(crop)
             usable.append(lesion)
         if audit and usable and not record.audits:
@@ -86,9 +87,9 @@ def _describe(patient_id: str, scan: Scan, lesion: Lesion, crop: Crop) -> Lesion
     centre = mask.start + [np.average(np.arange(len(profile)), weights=profile) for profile in profiles]
     notes = list(lesion.notes)
     if len(profiles[0]) == 1:
-        notes.append("on a single slice")
+        notes.append(Note("single_slice", "on a single slice"))
     if skipped := int(np.count_nonzero(profiles[0] == 0)):
-        notes.append(f"not outlined on {skipped} slices between its first and last")
+        notes.append(Note("skipped_slices", f"not outlined on {skipped} slices between its first and last"))
     return LesionRecord(
         lesion.name,
         lesion.roi,

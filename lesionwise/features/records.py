@@ -9,11 +9,12 @@ from pydantic import TypeAdapter
 
 from lesionwise.errors import Exclusion
 from lesionwise.features.parameters import Parameters
+from lesionwise.imaging.notes import Note
 from lesionwise.imaging.series import Acquisition
-from lesionwise.locations import digest, seed_from
 from lesionwise.sources.patient import Patient
-from lesionwise.store import EXTRACTOR_VERSION
+from lesionwise.store import EXTRACTOR_VERSION, READER_VERSION
 from lesionwise.study import Engine, RoiRules
+from lesionwise.support.hashing import digest, seed_from
 
 Variant = Literal["real", "shuffled"] | int  # a number is that perturbation
 
@@ -28,7 +29,7 @@ class LesionRecord:
     volume_mm3: float
     mean_intensity: float
     centroid: tuple[float, ...]
-    notes: list[str]
+    notes: list[Note]
     acquisition: Acquisition
     picture: str  # a data: URI
     content: str  # the digest of its crop
@@ -77,7 +78,11 @@ class Extraction:
 
     def patient_key(self, patient: Patient) -> str:
         return digest(
-            self._settings, self.rules.model_dump(exclude={"labels"}), patient.patient_id, patient.fingerprint
+            READER_VERSION,
+            self._settings,
+            self.rules.model_dump(exclude={"labels"}),
+            patient.patient_id,
+            patient.fingerprint,
         )
 
     def lesion_key(self, lesion: LesionRecord, variant: Variant) -> str:

@@ -13,11 +13,11 @@ import SimpleITK as sitk
 from radiomics import imageoperations
 from radiomics.featureextractor import RadiomicsFeatureExtractor
 
-from lesionwise import limits
-from lesionwise.arrays import Array, Bools, Floats
 from lesionwise.errors import InputError, Unusable, some
 from lesionwise.features.parameters import Parameters
 from lesionwise.imaging.geometry import bounding_box, to_sitk
+from lesionwise.support import limits
+from lesionwise.support.arrays import Array, Bools, Floats
 
 for _name in ("radiomics", "pykwalify"):
     logging.getLogger(_name).handlers = [logging.NullHandler()]

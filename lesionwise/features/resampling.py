@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from lesionwise import limits
-from lesionwise.arrays import Array, Bools, Floats
 from lesionwise.errors import Unusable
 from lesionwise.features.kernels import spline
 from lesionwise.imaging.geometry import Grid, Image, Mask, bounding_box, to_sitk
+from lesionwise.support import limits
+from lesionwise.support.arrays import Array, Bools, Floats
 
 
 def target_spacing(mask: Mask, spacing: Floats, settings: dict[str, Any]) -> Floats:

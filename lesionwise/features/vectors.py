@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lesionwise.arrays import Floats
 from lesionwise.features.records import Features
 from lesionwise.store import pack
+from lesionwise.support.arrays import Floats
 
 
 @dataclass(frozen=True)

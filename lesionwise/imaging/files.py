@@ -16,9 +16,9 @@ from typing import IO, Any, Self
 
 from more_itertools import constrained_batches
 
-from lesionwise import limits
 from lesionwise.errors import InputError, Transient, Unusable, cause
-from lesionwise.locations import filesystem, is_url
+from lesionwise.support import limits
+from lesionwise.support.locations import filesystem, is_url
 
 AT_ONCE = 16  # requests to object storage
 _AHEAD_BYTES = 2**26

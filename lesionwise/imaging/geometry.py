@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lesionwise import limits
-from lesionwise.arrays import Array, Bools, Floats, Ints
 from lesionwise.errors import Unusable
+from lesionwise.support import limits
+from lesionwise.support.arrays import Array, Bools, Floats, Ints
 
 SLICE_TOLERANCE = 0.1  # of the slice step: real scanners jitter by a few per cent
 SHEAR_TOLERANCE = 0.25  # of a pixel, over the whole stack

@@ -11,7 +11,7 @@ from lesionwise.errors import Unusable, safe_cause
 from lesionwise.imaging.dicom import is_localizer, is_whole, nested, planes_of, text
 from lesionwise.imaging.files import File, Opener
 from lesionwise.imaging.geometry import Plane
-from lesionwise.locations import digest
+from lesionwise.support.hashing import digest
 
 IMAGE_MODALITIES = ("CT", "MR", "PT")
 MASK_MODALITIES = ("RTSTRUCT", "SEG")

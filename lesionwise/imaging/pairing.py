@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from lesionwise.errors import Exclusion, Unusable, some
 from lesionwise.imaging.headers import Header, Roi
+from lesionwise.imaging.notes import Note
 from lesionwise.study import RoiRules, Selection, matches
 
-WEAK_LINK = "paired by frame of reference alone"
-MISSING_SLICES = "some slices that it was drawn on are missing"
-STALE = "its slice references are stale, so it was placed by position"
+WEAK_LINK = Note("weak_link", "paired by frame of reference alone")
+MISSING_SLICES = Note("missing_slices", "some slices that it was drawn on are missing")
+STALE = Note("stale_references", "its slice references are stale, so it was placed by position")
 
 Item = TypeVar("Item")
 
@@ -24,7 +25,7 @@ class Outline:
     roi: Roi
     name: str
     image: Header  # any slice of the series
-    note: str = ""
+    note: Note | None = None
 
 
 def wanted_name(roi: Roi, pattern: str) -> str | None:
@@ -58,7 +59,7 @@ class Images:
         for header in slices:
             self._owners[header.instance_uid].add(header.series_uid)
 
-    def under(self, mask: Header, roi: Roi) -> tuple[Header, str]:
+    def under(self, mask: Header, roi: Roi) -> tuple[Header, Note | None]:
         """The series that an ROI was drawn on, and a note if only a weak link says so."""
         owners = {series for uid in roi.slice_uids for series in self._owners.get(uid, ())}
         named = [self._series[uid] for uid in mask.referenced_series if uid in self._series]
@@ -66,8 +67,8 @@ class Images:
             if len(owners) > 1 and len(mask.referenced_series) == 1:
                 owners &= set(mask.referenced_series)
             whole = all(uid in self._owners for uid in roi.slice_uids)
-            return _only([self._series[uid] for uid in sorted(owners)]), "" if whole else MISSING_SLICES
-        stale = STALE if roi.slice_uids else ""
+            return _only([self._series[uid] for uid in sorted(owners)]), None if whole else MISSING_SLICES
+        stale = STALE if roi.slice_uids else None
         if named and len(mask.referenced_series) == 1:
             return named[0], stale
         candidates = [

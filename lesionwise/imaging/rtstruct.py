@@ -5,24 +5,25 @@ from collections import defaultdict
 import numpy as np
 from pydicom import Dataset
 
-from lesionwise import limits
-from lesionwise.arrays import Bools, Floats, Ints
 from lesionwise.errors import Unusable
 from lesionwise.imaging.dicom import is_whole, nested
 from lesionwise.imaging.geometry import Grid, Mask
+from lesionwise.imaging.notes import Note
+from lesionwise.support import limits
+from lesionwise.support.arrays import Bools, Floats, Ints
 
-CLIPPED = "clipped by the edge of the image"
+CLIPPED = Note("clipped", "clipped by the edge of the image")
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 _OPEN = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 _SAME_PLANE = 0.1  # of the slice step
 
 
-def contour_mask(dataset: Dataset, number: int, grid: Grid) -> tuple[Mask, list[str]]:
+def contour_mask(dataset: Dataset, number: int, grid: Grid) -> tuple[Mask, list[Note]]:
     """One ROI's mask, with notes on anything that a user should look at."""
     contours, skipped = _contours(dataset, number)
     if not contours:
         raise Unusable("the ROI is empty: it has no closed contour")
-    notes = [f"{skipped} open, repeated or degenerate contours skipped"] if skipped else []
+    notes = [Note("contours_skipped", f"{skipped} open, repeated or degenerate contours skipped")] if skipped else []
     polygons = [grid.to_index(points) for points in contours]
     if not all(np.isfinite(polygon).all() for polygon in polygons):
         raise Unusable("a contour point is not a number")
@@ -42,7 +43,9 @@ def contour_mask(dataset: Dataset, number: int, grid: Grid) -> tuple[Mask, list[
     if CLIPPED in notes and not voxels.any():
         raise Unusable("the ROI lies outside the image")
     if sum(map(len, by_slice.values())) < len(polygons):
-        notes.append("contours lie closer together than the slices; each slice took the nearest")
+        notes.append(
+            Note("close_contours", "contours lie closer together than the slices; each slice took the nearest")
+        )
     return Mask.trimmed(voxels, low[::-1]), notes
 
 

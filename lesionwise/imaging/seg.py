@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from pydicom import Dataset
 
-from lesionwise.arrays import Bools, Floats
 from lesionwise.errors import Unusable
 from lesionwise.imaging.dicom import frame_value, nested, planes_of
 from lesionwise.imaging.geometry import (
@@ -19,8 +18,10 @@ from lesionwise.imaging.geometry import (
     direction_of,
     sort_planes,
 )
+from lesionwise.imaging.notes import Note
 from lesionwise.imaging.rtstruct import CLIPPED
 from lesionwise.imaging.series import decode
+from lesionwise.support.arrays import Bools, Floats
 
 # Settles a voxel centre that falls exactly between two mask voxels the same way everywhere.
 _TIE = 1e-4
@@ -89,7 +90,7 @@ def _frame_depths(dataset: Dataset, planes: list[Plane], grid: Grid) -> tuple[Fl
     return np.where(np.abs(drift) <= SLICE_TOLERANCE * step, drift, 0), step
 
 
-def place(slabs: list[Slab], grid: Grid) -> tuple[Mask, list[str]]:
+def place(slabs: list[Slab], grid: Grid) -> tuple[Mask, list[Note]]:
     """The image voxels whose centres fall in a filled voxel of any slab."""
     if not slabs:
         raise Unusable("the ROI is empty: it has no filled voxel")
@@ -121,7 +122,7 @@ def place(slabs: list[Slab], grid: Grid) -> tuple[Mask, list[str]]:
         raise Unusable("the ROI lies outside the image")
     notes = [CLIPPED] if clipped else []
     if not _same_lattice(slabs[0].grid, grid):
-        notes.append("the mask was on another grid; each voxel took the value at its centre")
+        notes.append(Note("another_grid", "the mask was on another grid; each voxel took the value at its centre"))
     return Mask.trimmed(voxels, start[::-1]), notes
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import iter_pixels  # type: ignore[attr-defined]
 
-from lesionwise.arrays import Array
 from lesionwise.errors import Unusable, cause
 from lesionwise.imaging.dicom import frame_value, parse, planes_of, text
 from lesionwise.imaging.geometry import Image, Plane, check_voxel_count, regular_grid, sort_planes
+from lesionwise.imaging.notes import Note
+from lesionwise.support.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class _Slice:
         return (self.stored * self.slope + self.intercept).astype(dtype, copy=False)
 
 
-def read_series(files: Iterable[bytes]) -> tuple[Image, Acquisition, list[str]]:
+def read_series(files: Iterable[bytes]) -> tuple[Image, Acquisition, list[Note]]:
     """The image, how it was made, and notes on anything that was corrected."""
     slices: list[_Slice] = []
     for content in files:
@@ -69,7 +70,11 @@ def read_series(files: Iterable[bytes]) -> tuple[Image, Acquisition, list[str]]:
         round(float(grid.spacing[2]), 4),
         text(dataset, "Units"),
     )
-    return Image(voxels, grid), acquisition, [f"{dropped} duplicate slices dropped"] if dropped else []
+    return (
+        Image(voxels, grid),
+        acquisition,
+        [Note("duplicate_slices", f"{dropped} duplicate slices dropped")] if dropped else [],
+    )
 
 
 def decode(dataset: Dataset) -> Iterable[Array]:

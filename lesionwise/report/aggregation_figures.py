@@ -9,7 +9,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from lesionwise.aggregation.design import TESTED, VOLUME, family_of
-from lesionwise.arrays import Ints
 from lesionwise.report.drawing import (
     BLUE,
     GREEN,
@@ -21,6 +20,7 @@ from lesionwise.report.drawing import (
     short,
     subgroup_name,
 )
+from lesionwise.support.arrays import Ints
 
 _FAMILIES = {
     "one lesion": (BLUE, "o"),

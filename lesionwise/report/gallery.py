@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from lesionwise.results import Results
 
 SHOWN = 48
-_HARMLESS = ("stale", "counted once", "duplicate slices", "contours skipped")
 _FEW_VOXELS = 30
 _FAR = 5  # robust standard deviations
 
@@ -35,7 +34,7 @@ def gallery(results: Results) -> tuple[list[Card], int]:
             .sort_values("rank", kind="stable")
             .itertuples()
         ):
-            doubts = [note for note in row.notes.split("; ") if note and not any(word in note for word in _HARMLESS)]
+            doubts = [note.text for note in cohort.extracted.notes[row.patient_id, row.lesion] if note.is_doubt]
             doubts += [f"only {row.voxel_count} voxels"] * (row.voxel_count < _FEW_VOXELS)
             doubts += ["mean intensity far from the cohort's"] * row.far
             cards.append(

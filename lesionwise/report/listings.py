@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohort import CohortData
+from lesionwise.cohorts.clinical import columns_of, stage_name
+from lesionwise.cohorts.join import CohortData
 from lesionwise.features.names import VOLUMES
 from lesionwise.report.answers import c_index, difference
 from lesionwise.results import Results
 from lesionwise.signature.statistics import kaplan_meier
-from lesionwise.survival.outcomes import Outcomes
-from lesionwise.tables.clinical import columns_of, stage_name
+from lesionwise.stats.outcomes import Outcomes
 
 Column = str | Callable[[Any], object]
 

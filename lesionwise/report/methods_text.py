@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from lesionwise.aggregation.design import TESTED
 from lesionwise.aggregation.folds import BEST, FOLDS
-from lesionwise.aggregation.methods import METHODS, SELECTED_FEATURES
-from lesionwise.checks import controls
 from lesionwise.errors import counted
+from lesionwise.features import altered
 from lesionwise.features.names import feature_columns
+from lesionwise.pooling.methods import METHODS, SELECTED_FEATURES
 from lesionwise.results import Results, versions
 from lesionwise.study import TciaSource
 from lesionwise.survival.selection import MOST_COMMON_SHARE, VOLUME_CORRELATION
@@ -103,8 +103,8 @@ def _extraction(results: Results) -> Iterator[str]:
         yield (
             f"Stability was the ICC(2,1) over {results.plan.study.checks.perturbations} perturbations of each "
             "patient's largest lesion "
-            f"(shifts up to {controls.SHIFT_VOXELS} voxel, rotations up to {controls.ROTATION_DEGREES}°, "
-            f"volume changes up to {controls.VOLUME_CHANGE:.0%}, and noise at the image's own level)."
+            f"(shifts up to {altered.SHIFT_VOXELS} voxel, rotations up to {altered.ROTATION_DEGREES}°, "
+            f"volume changes up to {altered.VOLUME_CHANGE:.0%}, and noise at the image's own level)."
         )
 
 

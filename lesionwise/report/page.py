@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from lesionwise import __version__
 from lesionwise.aggregation.design import TESTED
 from lesionwise.aggregation.folds import BEST
-from lesionwise.aggregation.methods import METHODS
+from lesionwise.pooling.methods import METHODS
 from lesionwise.report import aggregation_figures, signature_figures
 from lesionwise.report.answers import answers
 from lesionwise.report.drawing import render, subgroup_name

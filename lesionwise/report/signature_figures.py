@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from lesionwise.arrays import Floats
 from lesionwise.features.names import group_of
 from lesionwise.report.drawing import BLUE, GREY, PALETTE, VERMILION, panels, short
 from lesionwise.signature.clustering import Clustering
 from lesionwise.signature.statistics import kaplan_meier
-from lesionwise.survival.outcomes import Outcomes
+from lesionwise.stats.outcomes import Outcomes
+from lesionwise.support.arrays import Floats
 
 
 def _title(cohort: str, training: str) -> str:

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.aggregation.design import too_few
-from lesionwise.arrays import Floats
 from lesionwise.checks.cohort import perturbation_agreement
-from lesionwise.cohort import CohortData
+from lesionwise.cohorts.clinical import columns_of, stage_name
+from lesionwise.cohorts.join import CohortData
 from lesionwise.errors import Exclusion, FitError, InputError, some
 from lesionwise.features.kinds import known_kinds
 from lesionwise.features.names import feature_columns, group_of
@@ -16,12 +16,12 @@ from lesionwise.signature import stability, statistics, validation
 from lesionwise.signature.clustering import Clustering, cluster_patients
 from lesionwise.signature.genes import Genes, enrichment
 from lesionwise.signature.training import GROUPS, Sample, best_of_each_group, fit_signature
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Signature
+from lesionwise.support.arrays import Floats
 from lesionwise.survival.model import CoxModel
-from lesionwise.survival.outcomes import Outcomes
 from lesionwise.survival.scoring import obstacles, risks
 from lesionwise.survival.selection import spearman
-from lesionwise.tables.clinical import columns_of, stage_name
 
 
 @dataclass

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lesionwise import limits
 from lesionwise.errors import InputError, some
-from lesionwise.locations import digest, read_input
 from lesionwise.study import Expression
+from lesionwise.support import limits
+from lesionwise.support.hashing import digest
+from lesionwise.support.locations import read_input
 from lesionwise.survival.selection import spearman
-from lesionwise.tables.clinical import match_ids
+from lesionwise.tables.ids import match_ids
 from lesionwise.tables.reading import Table, decode, fold, read_table
 from lesionwise.tables.values import numbers
 

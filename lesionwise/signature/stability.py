@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from lesionwise.arrays import Floats
-from lesionwise.checks.agreement import agreement_table, friedman
-from lesionwise.cohort import CohortData
+from lesionwise.cohorts.join import CohortData
 from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.features.names import feature_columns
+from lesionwise.stats.agreement import agreement_table, friedman
 from lesionwise.study import matches
+from lesionwise.support.arrays import Floats
 
 
 def replicate_array(cohort: CohortData) -> tuple[Floats, list[Exclusion]]:

@@ -8,9 +8,9 @@ from scipy import stats
 from sksurv.metrics import cumulative_dynamic_auc, integrated_brier_score
 from sksurv.nonparametric import kaplan_meier_estimator
 
-from lesionwise.arrays import Bools, Floats
+from lesionwise.stats.outcomes import Outcomes
+from lesionwise.support.arrays import Bools, Floats
 from lesionwise.survival.model import HORIZON_YEARS, CoxModel
-from lesionwise.survival.outcomes import Outcomes
 
 _FEWEST = 5  # events before a time, and patients followed past it
 _CALIBRATION_GROUPS = 4

@@ -7,17 +7,17 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from lesionwise.aggregation.design import too_few
-from lesionwise.aggregation.methods import METHODS, Aggregator
-from lesionwise.aggregation.patients import Patients
-from lesionwise.arrays import Floats
-from lesionwise.cohort import CohortData
+from lesionwise.cohorts.join import CohortData
 from lesionwise.errors import FitError
 from lesionwise.features.names import group_of
-from lesionwise.survival.concordance import feature_concordance
-from lesionwise.survival.cox import fit_cox
+from lesionwise.pooling.methods import METHODS, Aggregator
+from lesionwise.pooling.patients import Patients
+from lesionwise.stats.concordance import feature_concordance
+from lesionwise.stats.cox import fit_cox
+from lesionwise.stats.outcomes import Outcomes
+from lesionwise.support.arrays import Floats
 from lesionwise.survival.learners import UnpenalisedCox, direction_of_risk
 from lesionwise.survival.model import CoxModel
-from lesionwise.survival.outcomes import Outcomes
 from lesionwise.survival.selection import KeepNamed, Standardise, varies
 
 _SLIGHT_PENALTY = 0.001  # so that one patient with a rare stage cannot send a weight to infinity

@@ -7,15 +7,15 @@ import pandas as pd
 from scipy import stats
 
 from lesionwise.aggregation.design import too_few
-from lesionwise.arrays import Bools, Floats
+from lesionwise.cohorts.clinical import columns_of
 from lesionwise.errors import FitError
 from lesionwise.signature.statistics import log_rank
 from lesionwise.signature.training import Sample, cox_weights, rival_weights
-from lesionwise.survival.concordance import count_pairs
-from lesionwise.survival.cox import linear_risk
-from lesionwise.survival.intervals import Estimate
-from lesionwise.survival.outcomes import Outcomes
-from lesionwise.tables.clinical import columns_of
+from lesionwise.stats.concordance import count_pairs
+from lesionwise.stats.cox import linear_risk
+from lesionwise.stats.intervals import Estimate
+from lesionwise.stats.outcomes import Outcomes
+from lesionwise.support.arrays import Bools, Floats
 
 COLUMNS = [
     *("cohort", "model", "n_patients", "n_events", "c_index", "ci_low", "ci_high", "in_sample"),

@@ -8,21 +8,23 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from lesionwise.errors import Exclusion, InputError, Transient, Unusable
-from lesionwise.grouping import group
 from lesionwise.imaging.dicom import parse
+from lesionwise.imaging.exam import Exam, Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.files import Opener, with_content
 from lesionwise.imaging.geometry import Grid, Mask
 from lesionwise.imaging.headers import Header, in_full
+from lesionwise.imaging.notes import Note
 from lesionwise.imaging.pairing import MISSING_SLICES, STALE, WEAK_LINK, Outline, choose_outlines, has_rival, roi_names
 from lesionwise.imaging.rtstruct import CLIPPED, contour_mask
-from lesionwise.imaging.scan import Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.seg import place, read_segments
 from lesionwise.imaging.series import read_series
-from lesionwise.locations import digest
 from lesionwise.sources.index import index_folder
-from lesionwise.sources.patient import Listing, patient_key, require_match
+from lesionwise.sources.patient import Listing, require_match
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
+from lesionwise.support.grouping import group
+from lesionwise.support.hashing import digest
+from lesionwise.tables.ids import patient_key
 
 _SEE_INSPECT = "`lesionwise inspect` names the file"  # results never do: a path can hold a patient's name
 
@@ -43,7 +45,7 @@ class DicomPatient:
         carried = [replace(h, file=f) for h, f in zip(readable, with_content([h.file for h in readable]), strict=True)]
         return replace(self, headers=carried + [header for header in self.headers if header.kind == "unreadable"])
 
-    def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Scan | Exclusion]:
+    def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         names_seen.update(roi_names(self.headers))
         # A damaged file may have been a slice or another lesion's mask. One that cannot be opened at all may be a
         # stray, and matters only where the study chooses among what is there.
@@ -71,7 +73,7 @@ class DicomPatient:
 
     def _read_scan(
         self, opener: Opener, slices: list[Header], outlines: list[Outline], rules: RoiRules
-    ) -> list[Scan | Exclusion]:
+    ) -> list[Exam | Exclusion]:
         series_uid = slices[0].series_uid
         try:
             with _as_unusable():
@@ -89,7 +91,7 @@ class DicomPatient:
         except Unusable as error:
             return [Exclusion(self.patient_id, "", "mask", str(error))]
         return [
-            Scan(image, [lesion.noted(*notes) for lesion in lesions], series_uid, acquisition),
+            Exam.of(Scan(image, series_uid, acquisition), [lesion.noted(*notes) for lesion in lesions]),
             *exclusions,
         ]
 
@@ -125,7 +127,7 @@ def _read_masks(
             )
 
 
-def _check_link(outline: Outline, mask: Mask, notes: list[str], grid: Grid) -> None:
+def _check_link(outline: Outline, mask: Mask, notes: list[Note], grid: Grid) -> None:
     """A doubt about the image and a doubt about the mask, together, mean that part of the lesion is lost."""
     link = outline.note
     # A contour is always drawn on a slice, whereas a SEG's own grid may go on past the image.

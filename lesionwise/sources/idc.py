@@ -10,11 +10,11 @@ import idc_index_data
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lesionwise import limits
 from lesionwise.errors import Transient, cause
-from lesionwise.locations import read_input
 from lesionwise.sources.remote import Series, slug
 from lesionwise.study import TciaSource
+from lesionwise.support import limits
+from lesionwise.support.locations import read_input
 
 _FILES_AT_ONCE = 8
 

@@ -8,10 +8,11 @@ from pydantic import TypeAdapter
 
 from lesionwise.imaging.files import AT_ONCE, File, list_files
 from lesionwise.imaging.headers import Header, read_headers
-from lesionwise.locations import digest, is_url
-from lesionwise.progress import track
 from lesionwise.sources.readers import read_in_processes
-from lesionwise.store import EXTRACTOR_VERSION, Store
+from lesionwise.store import READER_VERSION, Store
+from lesionwise.support.hashing import digest
+from lesionwise.support.locations import is_url
+from lesionwise.support.progress import track
 
 _HEADERS = TypeAdapter(dict[str, list[Header]])
 _WORTH_A_PROCESS = 2**30  # bytes of DICOM, zipped or not; the headers of less take no longer than its start
@@ -21,7 +22,7 @@ def index_folder(
     location: str, store: Store | None = None, *, remember: bool = True, processes: int = 1
 ) -> list[Header]:
     """Every file's header. With a store, only new and changed files are opened."""
-    files, entry = {digest(file)[:32]: file for file in list_files(location)}, digest(EXTRACTOR_VERSION, location)
+    files, entry = {digest(file)[:32]: file for file in list_files(location)}, digest(READER_VERSION, location)
     known = (store.cached("headers", entry, _HEADERS) if store else None) or {}
     new = {key: file for key, file in files.items() if key not in known}
     found = _read_all(list(new.values()), processes, remote=is_url(location))

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lesionwise.errors import InputError, Unusable, counted, some
-from lesionwise.grouping import group
 from lesionwise.imaging.geometry import regular_grid, sort_planes
 from lesionwise.imaging.headers import Header
 from lesionwise.imaging.pairing import Images
-from lesionwise.progress import printable
 from lesionwise.sources.folder import DicomPatient, sort_into_patients
 from lesionwise.sources.index import index_folder
+from lesionwise.support.grouping import group
+from lesionwise.support.progress import printable
 
 
 def inspect_folder(location: str, processes: int = 1) -> str:

@@ -1,9 +1,9 @@
 """TCIA's manifests: the legacy .tcia file, and spreadsheets."""
 
-from lesionwise import limits
 from lesionwise.errors import InputError
-from lesionwise.locations import read_input
 from lesionwise.sources.remote import CONTROLLED_ACCESS
+from lesionwise.support import limits
+from lesionwise.support.locations import read_input
 from lesionwise.tables.reading import decode, read_table
 
 _MARKER = "ListOfSeriesToDownload="

@@ -13,10 +13,10 @@ from typing import Any
 
 import httpx
 
-from lesionwise import limits
 from lesionwise.errors import Transient, cause
 from lesionwise.sources.remote import CONTROLLED_ACCESS, Busy, Refused, Series, with_retries
 from lesionwise.study import TciaSource
+from lesionwise.support import limits
 
 _HASHES = "md5hashes.csv"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, Self
 
 from lesionwise.errors import Exclusion, InputError, some
-from lesionwise.imaging.scan import Scan
+from lesionwise.imaging.exam import Exam
 from lesionwise.study import RoiRules, matches
 
 
@@ -22,7 +22,7 @@ class Patient(Protocol):
     def portable(self) -> Self:
         """The same patient, for a worker that cannot see this machine's disk."""
 
-    def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Scan | Exclusion]:
+    def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         """The patient's scans and what was left out. Adds every ROI name met to `names_seen`."""
 
 
@@ -37,11 +37,6 @@ class Listing:
     credits: list[dict[str, str]] = field(default_factory=list)  # licence and DOI
     notices: list[str] = field(default_factory=list)
     most_at_once: int | None = None  # how many patients may be fetched at one time
-
-
-def patient_key(patient_id: str) -> str:
-    """IDs that differ only in letter case or stray spaces are the same patient."""
-    return " ".join(patient_id.split()).casefold()
 
 
 def require_match(pattern: str, names: set[str], where: str) -> None:

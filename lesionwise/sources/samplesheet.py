@@ -10,15 +10,17 @@ from typing import Self
 import numpy as np
 
 from lesionwise.errors import Exclusion, InputError, Unusable, some
-from lesionwise.grouping import group
+from lesionwise.imaging.exam import Exam, Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.files import File, Opener, find_file, scratch_folder, with_content
 from lesionwise.imaging.geometry import Grid, Image, bounding_box
-from lesionwise.imaging.scan import Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.seg import Slab, place
 from lesionwise.imaging.series import Acquisition
-from lesionwise.locations import digest, parent, resolve
-from lesionwise.sources.patient import Listing, patient_key, require_match
+from lesionwise.sources.patient import Listing, require_match
 from lesionwise.study import RoiRules, matches
+from lesionwise.support.grouping import group
+from lesionwise.support.hashing import digest
+from lesionwise.support.locations import parent, resolve
+from lesionwise.tables.ids import patient_key
 from lesionwise.tables.reading import read_table
 
 _SUFFIX = re.compile(r"\.(nii|nii\.gz|nrrd)$", re.IGNORECASE)
@@ -49,7 +51,7 @@ class SheetPatient:
         carried = dict(zip(files, with_content(files), strict=True))
         return replace(self, rows=[replace(r, image=carried[r.image], mask=carried[r.mask]) for r in self.rows])
 
-    def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Scan | Exclusion]:
+    def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         scans = group(self.rows, lambda row: row.image)
         if len(scans) > 1 and not rules.replicates:
             reason = f"ambiguous: the samplesheet gives {len(scans)} images; keep the rows of one"
@@ -69,7 +71,8 @@ class SheetPatient:
             x, _, z = image.grid.spacing.round(4).tolist()
             acquisition = Acquisition(rows[0].modality, pixel_spacing=x, slice_spacing=z, units=rows[0].units)
             # These files have no UID, and one scan under two IDs must still be caught.
-            yield Scan(image, lesions, f"voxels-{digest(np.ascontiguousarray(image.voxels).data)[:32]}", acquisition)
+            uid = f"voxels-{digest(np.ascontiguousarray(image.voxels).data)[:32]}"
+            yield Exam.of(Scan(image, uid, acquisition), lesions)
             yield from exclusions
 
 

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Self
 
 from lesionwise.errors import DownloadFailed, Exclusion, InputError, RunError, Transient, some
-from lesionwise.grouping import group
+from lesionwise.imaging.exam import Exam
 from lesionwise.imaging.files import list_files, scratch_folder
 from lesionwise.imaging.headers import IMAGE_MODALITIES, MASK_MODALITIES, Header, read_headers
 from lesionwise.imaging.pairing import wanted_masks
-from lesionwise.imaging.scan import Scan
-from lesionwise.locations import digest
 from lesionwise.sources import idc, nbia
 from lesionwise.sources.folder import DicomPatient
 from lesionwise.sources.manifest import read_manifest
-from lesionwise.sources.patient import Listing, patient_key
+from lesionwise.sources.patient import Listing
 from lesionwise.sources.remote import CONTROLLED_ACCESS, Series, slug, with_retries
 from lesionwise.study import RoiRules, TciaSource
+from lesionwise.support.grouping import group
+from lesionwise.support.hashing import digest
+from lesionwise.tables.ids import patient_key
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class TciaPatient:
     def portable(self) -> Self:
         return self
 
-    def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Scan | Exclusion]:
+    def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         """Masks first, since only they say which images are needed."""
         with scratch_folder() as scratch:
             kinds = [rules.select.mask_type] if rules.select.mask_type else MASK_MODALITIES

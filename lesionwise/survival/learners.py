@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from lesionwise.arrays import Floats
 from lesionwise.errors import FitError
-from lesionwise.survival.concordance import count_pairs
-from lesionwise.survival.cox import SEARCH_FOLDS, fit_cox, linear_risk, search_penalty
-from lesionwise.survival.intervals import Estimate
-from lesionwise.survival.outcomes import Outcomes, stratified_folds
+from lesionwise.stats.concordance import count_pairs
+from lesionwise.stats.cox import SEARCH_FOLDS, fit_cox, linear_risk, search_penalty
+from lesionwise.stats.intervals import Estimate
+from lesionwise.stats.outcomes import Outcomes, stratified_folds
+from lesionwise.support.arrays import Floats
 from lesionwise.survival.selection import Rows, Step
 
 

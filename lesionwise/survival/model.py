@@ -8,17 +8,18 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from lesionwise import limits
-from lesionwise.aggregation.methods import METHODS, Aggregator, LesionScaler
-from lesionwise.aggregation.patients import Patients
-from lesionwise.arrays import Floats
-from lesionwise.checks.combat import ComBat
 from lesionwise.errors import InputError, some
 from lesionwise.features.parameters import Parameters
-from lesionwise.locations import digest, filesystem, parent, read_input, resolve
+from lesionwise.pooling.methods import METHODS, Aggregator, LesionScaler
+from lesionwise.pooling.patients import Patients
+from lesionwise.stats.cox import baseline_hazard, linear_risk
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Engine, RoiRules, explain
-from lesionwise.survival.cox import baseline_hazard, linear_risk
-from lesionwise.survival.outcomes import Outcomes
+from lesionwise.support import limits
+from lesionwise.support.arrays import Floats
+from lesionwise.support.hashing import digest
+from lesionwise.support.locations import filesystem, parent, read_input, resolve
+from lesionwise.survival.combat import ComBat
 
 MODEL_FORMAT = 1
 HORIZON_YEARS = (1, 2, 3, 5)

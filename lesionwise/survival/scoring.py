@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from lesionwise.aggregation.methods import METHODS
-from lesionwise.aggregation.patients import Patients
-from lesionwise.arrays import Array, Floats
-from lesionwise.checks.combat import unseen_batch
 from lesionwise.errors import some
+from lesionwise.pooling.methods import METHODS
+from lesionwise.pooling.patients import Patients
+from lesionwise.support.arrays import Array, Floats
+from lesionwise.survival.combat import unseen_batch
 from lesionwise.survival.model import HORIZON_YEARS, CoxModel
 
 SURVIVAL_COLUMNS = [f"survival_{years}y" for years in HORIZON_YEARS]

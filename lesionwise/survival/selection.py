@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from lesionwise.arrays import Array, Bools, Floats, Ints
-from lesionwise.compiled import compiled
 from lesionwise.errors import FitError
-from lesionwise.survival.concordance import feature_concordance
-from lesionwise.survival.outcomes import Outcomes
+from lesionwise.stats.concordance import feature_concordance
+from lesionwise.stats.outcomes import Outcomes
+from lesionwise.support.arrays import Array, Bools, Floats, Ints
+from lesionwise.support.compiling import compiled
 
 MOST_COMMON_SHARE = 0.95
 VOLUME_CORRELATION = 0.1

@@ -10,9 +10,9 @@ import pandas as pd
 from pydicom import Dataset
 from scipy import ndimage
 
-from lesionwise.arrays import Bools, Floats
 from lesionwise.imaging.geometry import Grid, Image
-from lesionwise.progress import track
+from lesionwise.support.arrays import Bools, Floats
+from lesionwise.support.progress import track
 from lesionwise.synthetic import dicom
 
 GRID = Grid((72, 72, 36), np.array([0.98, 0.98, 2.0]), np.array([-35.0, -35.0, -36.0]), np.eye(3))

@@ -8,8 +8,8 @@ from contourpy import contour_generator
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.sr.codedict import codes
 
-from lesionwise.arrays import Bools, Floats
 from lesionwise.imaging.geometry import Grid, Image
+from lesionwise.support.arrays import Bools, Floats
 
 
 def make_uid(*parts: object) -> uid.UID:

@@ -14,10 +14,11 @@ import chardet
 import clevercsv
 import pandas as pd
 
-from lesionwise import limits
 from lesionwise.errors import InputError, cause, some
-from lesionwise.locations import digest, read_input
 from lesionwise.study import TableFormat
+from lesionwise.support import limits
+from lesionwise.support.hashing import digest
+from lesionwise.support.locations import read_input
 
 _TITLE_ROWS = 50  # the header may be this far down
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from dateutil import parser
 
-from lesionwise.arrays import Floats
+from lesionwise.support.arrays import Floats
 from lesionwise.tables.reading import Table, as_text
 
 _DAY_AND_MONTH = r"(\d{1,2})[-./ ]+(\d{1,2})[-./ ]"

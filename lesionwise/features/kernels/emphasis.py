@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lesionwise.arrays import Floats, Ints
-from lesionwise.compiled import compiled
+from lesionwise.support.arrays import Floats, Ints
+from lesionwise.support.compiling import compiled
 
 _COUNT_LOG_COUNT = np.arange(4096) * np.log2(np.arange(4096).clip(1))
 

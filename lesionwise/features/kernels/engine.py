@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from lesionwise.arrays import Array, Bools, Floats
 from lesionwise.features import reference
 from lesionwise.features.kernels import filters, intensity, neighbourhoods, pairs, shape, zones
 from lesionwise.features.kernels.region import Region
 from lesionwise.features.parameters import Parameters
+from lesionwise.support.arrays import Array, Bools, Floats
 
 Values = dict[str, float]
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pywt
 
-from lesionwise.arrays import Array, Bools, Floats
-from lesionwise.compiled import compiled
 from lesionwise.features import reference
 from lesionwise.features.kernels.region import Region
+from lesionwise.support.arrays import Array, Bools, Floats
+from lesionwise.support.compiling import compiled
 
 _POINTWISE = {
     "Square": lambda values, peak: (values * (1 / np.sqrt(peak))) ** 2,

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from lesionwise.arrays import Array, Floats, Ints
-from lesionwise.compiled import compiled
 from lesionwise.features.kernels.region import Region
+from lesionwise.support.arrays import Array, Floats, Ints
+from lesionwise.support.compiling import compiled
 
 EPSILON = float(np.spacing(1))
 _NAMES = (

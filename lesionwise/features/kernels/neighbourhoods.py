@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from lesionwise.arrays import Array, Floats, Ints
-from lesionwise.compiled import compiled
 from lesionwise.features.kernels import emphasis
 from lesionwise.features.kernels.intensity import Levels
 from lesionwise.features.kernels.region import Region
+from lesionwise.support.arrays import Array, Floats, Ints
+from lesionwise.support.compiling import compiled
 
 _GLDM = emphasis.names("SmallDependence", "LargeDependence", "Dependence", "", "Dependence")
 _RETIRED = ("GrayLevelNonUniformityNormalized", "DependencePercentage")  # PyRadiomics never returns these

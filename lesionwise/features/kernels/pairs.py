@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from lesionwise.arrays import Array, Bools, Floats, Ints
-from lesionwise.compiled import compiled
 from lesionwise.features.kernels import emphasis
 from lesionwise.features.kernels.emphasis import count_log_count, statistics
 from lesionwise.features.kernels.intensity import EPSILON, Levels
 from lesionwise.features.kernels.region import Region
+from lesionwise.support.arrays import Array, Bools, Floats, Ints
+from lesionwise.support.compiling import compiled
 
 _GLCM = (
     *("Autocorrelation", "JointAverage", "SumAverage", "SumSquares", "Correlation", "ClusterTendency", "ClusterShade"),

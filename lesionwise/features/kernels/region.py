@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from lesionwise.arrays import Bools
 from lesionwise.imaging.geometry import bounding_box
+from lesionwise.support.arrays import Bools
 
 # One of each opposite pair of the 26 neighbours, as z, y, x steps.
 DIRECTIONS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])

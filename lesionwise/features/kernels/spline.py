@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from lesionwise.arrays import Array, Bools, Floats
-from lesionwise.compiled import compiled
+from lesionwise.support.arrays import Array, Bools, Floats
+from lesionwise.support.compiling import compiled
 
 _POLE = np.sqrt(3) - 2
 _MARGIN = 24  # a voxel's pull falls by the pole at each step, so here it is 2e-14

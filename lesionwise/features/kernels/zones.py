@@ -4,11 +4,11 @@ from functools import cache
 
 import numpy as np
 
-from lesionwise.arrays import Array, Ints
-from lesionwise.compiled import compiled
 from lesionwise.features.kernels import emphasis
 from lesionwise.features.kernels.intensity import Levels
 from lesionwise.features.kernels.region import DIRECTIONS, Region
+from lesionwise.support.arrays import Array, Ints
+from lesionwise.support.compiling import compiled
 
 _NAMES = emphasis.names("SmallArea", "LargeArea", "SizeZone", "Zone", "Zone")
 

@@ -1,0 +1,1 @@
+"""The lesion table, endpoints, and their join."""

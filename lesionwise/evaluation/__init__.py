@@ -1,0 +1,1 @@
+"""Scoring models on patients they never saw, and the verdicts that follow."""

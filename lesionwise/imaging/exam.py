@@ -1,0 +1,176 @@
+"""One visit's images with their lesions, each counted once."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from lesionwise.errors import Exclusion, Unusable
+from lesionwise.imaging.geometry import Image, Mask
+from lesionwise.imaging.notes import Note
+from lesionwise.imaging.series import Acquisition
+from lesionwise.study import RoiRules
+from lesionwise.support import limits
+
+_SAME_TUMOUR_DICE = 0.5  # in an RTSTRUCT and a SEG
+_COPY_DICE = 0.9  # anywhere else
+
+
+@dataclass(frozen=True)
+class Lesion:
+    name: str  # unique within the patient, once the scan is assembled
+    roi: str  # the name that the study's patterns are matched against
+    number: int
+    mask: Mask
+    mask_set: tuple[str, str] = ("", "")  # the modality and digest of the file that it came from
+    mask_series_uid: str = ""
+    notes: tuple[Note, ...] = ()
+
+    def noted(self, *notes: Note | None) -> "Lesion":
+        return replace(self, notes=(*self.notes, *filter(None, notes)))
+
+
+@dataclass(frozen=True)
+class Scan:
+    image: Image
+    series_uid: str = ""
+    acquisition: Acquisition = field(default_factory=Acquisition)
+
+
+@dataclass(frozen=True)
+class Exam:
+    """One visit's scans by name, and its lesions. The first scan is the one that was outlined."""
+
+    scans: dict[str, Scan]
+    lesions: list[Lesion]
+
+    @classmethod
+    def of(cls, scan: Scan, lesions: list[Lesion]) -> "Exam":
+        """A lone scan has no name, so its features have no prefix."""
+        return cls({"": scan}, lesions)
+
+    @property
+    def outlined(self) -> Scan:
+        return next(iter(self.scans.values()))
+
+    @property
+    def image(self) -> Image:
+        return self.outlined.image
+
+
+def distinct_names(names: list[str], numbers: list[int]) -> list[str]:
+    """Names as they are, with the ROI number added to any that repeat."""
+    counts = Counter(name.casefold() for name in names)
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name, number in zip(names, numbers, strict=True):
+        numbered = f"{name} #{number}" if counts[name.casefold()] > 1 else name
+        seen[numbered.casefold()] += 1
+        repeat = seen[numbered.casefold()]
+        distinct.append(numbered if repeat == 1 else f"{numbered}.{repeat}")
+    return distinct
+
+
+def count_once(
+    patient_id: str, lesions: list[Lesion], failed: list[tuple[str, int, str]], rules: RoiRules
+) -> tuple[list[Lesion], list[Exclusion]]:
+    """Final lesions, and exclusions for the (name, number, reason) of each ROI that gave no mask."""
+    check_lesion_count(len(lesions))
+    lesions = _across_mask_sets(lesions, rules)
+    names = distinct_names(
+        [lesion.name for lesion in lesions] + [name for name, _, _ in failed],
+        [lesion.number for lesion in lesions] + [number for _, number, _ in failed],
+    )
+    exclusions = [
+        Exclusion(patient_id, name, "mask", reason)
+        for name, (_, _, reason) in zip(names[len(lesions) :], failed, strict=True)
+    ]
+    lesions = [replace(lesion, name=name) for lesion, name in zip(lesions, names, strict=False)]
+    if rules.split_components:
+        lesions = [part for lesion in lesions for part in _components(lesion)]
+        check_lesion_count(len(lesions))
+    if rules.replicates:  # outlines of one tumour by several readers are meant to overlap
+        return lesions, exclusions
+    kept = []
+    for index, (lesion, others) in enumerate(zip(lesions, _overlapping(lesions), strict=True)):
+        twins = [lesions[i] for i in others if i < index and _dice(lesion, lesions[i]) >= _COPY_DICE]
+        if twins:
+            exclusions.append(
+                Exclusion(
+                    patient_id, lesion.name, "mask", f"a copy of {twins[0].name} (Dice {_dice(lesion, twins[0]):.2f})"
+                )
+            )
+        else:
+            kept.append(lesion.noted(*(Note("overlaps", f"overlaps {lesions[i].name}") for i in others[:3])))
+    return kept, exclusions
+
+
+def check_lesion_count(count: int) -> None:
+    if count > limits.LESIONS_A_SCAN:
+        raise Unusable(f"{count:,} lesions in one scan is past the limit of {limits.LESIONS_A_SCAN:,}")
+
+
+def _across_mask_sets(lesions: list[Lesion], rules: RoiRules) -> list[Lesion]:
+    """A tumour outlined in two mask sets is kept from the first, which is the RTSTRUCT."""
+    kept: dict[int, Lesion] = {}
+    for index, (lesion, others) in enumerate(zip(lesions, _overlapping(lesions), strict=True)):
+        earlier = [i for i, other in kept.items() if other.mask_set != lesion.mask_set]
+        namesakes = [i for i in earlier if kept[i].roi.casefold() == lesion.roi.casefold()]
+        touching = [i for i in others if i in (namesakes if rules.replicates else earlier)]
+        twin = max(touching, key=lambda i: _dice(lesion, kept[i]), default=None)
+        if twin is not None and _is_same_tumour(kept[twin], lesion, [kept[i] for i in touching]):
+            dice = _dice(lesion, kept[twin])
+            kept[twin] = kept[twin].noted(
+                Note("counted_once", f"also outlined in {lesion.mask_series_uid} (Dice {dice:.2f}), counted once")
+            )
+        elif (twin is not None and _dice(lesion, kept[twin]) >= _SAME_TUMOUR_DICE) or (
+            rules.select.mask_sets != "all" and (touching or namesakes)
+        ):
+            raise Unusable(
+                f"ambiguous: two mask sets disagree about {lesion.name}; "
+                "choose with select.mask_type or select.mask_description"
+            )
+        else:
+            kept[index] = lesion
+    return list(kept.values())
+
+
+def _is_same_tumour(kept: Lesion, other: Lesion, touching: list[Lesion]) -> bool:
+    """Alike, and with no separate part, beyond a speck, that dropping `other` would lose."""
+    if _dice(kept, other) < (_COPY_DICE if kept.mask_set[0] == other.mask_set[0] else _SAME_TUMOUR_DICE):
+        return False
+    parts = [part.mask for part in _components(other) if part.mask.count > 0.05 * other.mask.count]
+    return all(any(part.overlap(lesion.mask) for lesion in touching) for part in parts)
+
+
+def _overlapping(lesions: list[Lesion]) -> list[list[int]]:
+    starts = np.array([lesion.mask.start for lesion in lesions])
+    stops = np.array([lesion.mask.stop for lesion in lesions])
+    return [
+        [
+            other
+            for other in np.flatnonzero(((starts < stops[i]) & (stops > starts[i])).all(axis=1)).tolist()
+            if other != i and lesion.mask.overlap(lesions[other].mask)
+        ]
+        for i, lesion in enumerate(lesions)
+    ]
+
+
+def _dice(first: Lesion, second: Lesion) -> float:
+    return 2 * first.mask.overlap(second.mask) / (first.mask.count + second.mask.count)
+
+
+def _components(lesion: Lesion) -> list[Lesion]:
+    """The ROI's 26-connected parts, largest first."""
+    from scipy import ndimage  # slow to import, and seldom needed
+
+    labelled, count = ndimage.label(lesion.mask.voxels, np.ones((3, 3, 3)))
+    if count == 1:
+        return [lesion]
+    check_lesion_count(count)
+    parts = [
+        Mask(labelled[box] == label, lesion.mask.start + [side.start for side in box])
+        for label, box in enumerate(ndimage.find_objects(labelled), 1)
+    ]
+    parts.sort(key=lambda part: -part.count)
+    return [replace(lesion, name=f"{lesion.name} [{rank}]", mask=part) for rank, part in enumerate(parts, 1)]

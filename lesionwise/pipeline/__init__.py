@@ -1,0 +1,1 @@
+"""What a run does, in order, on any executor."""

@@ -1,0 +1,183 @@
+"""Everything about a study that can be checked before any server starts or any pixel is read."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from lesionwise import __version__
+from lesionwise.cohorts.clinical import read_clinical
+from lesionwise.cohorts.feature_table import read_features
+from lesionwise.errors import InputError, some
+from lesionwise.features.collection import Extracted
+from lesionwise.features.names import canonical, feature_columns, volume_column
+from lesionwise.features.parameters import Parameters, feature_names, load_parameters
+from lesionwise.features.records import Extraction
+from lesionwise.sources.folder import list_folder
+from lesionwise.sources.patient import Listing
+from lesionwise.sources.samplesheet import list_samplesheet
+from lesionwise.sources.tcia import list_tcia
+from lesionwise.store import EXTRACTOR_VERSION, READER_VERSION, Store
+from lesionwise.study import Cohort, DicomSource, FeatureSource, SamplesheetSource, Study, TciaSource
+from lesionwise.support.hashing import digest
+from lesionwise.tables.ids import match_ids, same_patients
+
+if TYPE_CHECKING:
+    from lesionwise.signature.genes import Genes
+
+
+@dataclass(frozen=True)
+class CohortPlan:
+    """A cohort of images has an `extraction` to do; one from a table is `extracted` already."""
+
+    listing: Listing
+    extraction: Extraction | None
+    extracted: Extracted | None
+    clinical: pd.DataFrame | None
+    patient_ids: list[str]
+    features: list[str]
+    hashes: dict[str, str]
+    listed_as: dict[str, str] = field(default_factory=dict)  # each patient's ID in the clinical table
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    parameters: Parameters | None
+    cohorts: dict[str, CohortPlan] = field(default_factory=dict)
+    genes: "Genes | None" = None
+
+    @property
+    def input_hashes(self) -> dict[str, str]:
+        hashes = {
+            f"{name}/{part}": value for name, cohort in self.cohorts.items() for part, value in cohort.hashes.items()
+        }
+        hashes |= {"expression": self.genes.sha256} if self.genes else {}
+        return hashes | {
+            "settings": digest(__version__, READER_VERSION, EXTRACTOR_VERSION, self.study, self.parameters)
+        }
+
+
+def make_plan(study: Study, store: Store | None = None, *, remember: bool = True, processes: int = 1) -> Plan:
+    """Raises InputError for any mistake that can be known now. With `remember`, headers are cached."""
+    if study.aggregation:
+        from lesionwise.aggregation.design import check_methods
+
+        check_methods(study.aggregation.methods)
+        labels = study.cohorts[study.aggregation.cohort].labels
+        if unlabelled := {"primary", "lung"} & set(study.aggregation.methods or ()) - labels.keys():
+            raise InputError(
+                f"aggregation.methods: {some(sorted(unlabelled))} needs a pattern of that name under `labels`"
+            )
+    parameters = load_parameters(study.extraction) if any(c.has_images for c in study.cohorts.values()) else None
+    names = feature_names(parameters, study.extraction) if parameters else []
+    holdouts = {study.aggregation.cohort: study.aggregation.holdout} if study.aggregation else {}
+    # Tables first, since a wrong column should not wait for a folder of headers.
+    tables = {name: read_clinical(c.clinical, holdouts.get(name)) for name, c in study.cohorts.items() if c.clinical}
+    cohorts = {}
+    for name, spec in study.cohorts.items():
+        if isinstance(spec.source, FeatureSource):
+            cohort = _from_table(spec, spec.source)
+        else:
+            assert parameters
+            listing = list_source(spec.source, spec, store, remember=remember, processes=processes)
+            ids = sorted(
+                {*(p.patient_id for p in listing.patients), *(e.patient_id for e in listing.exclusions)} - {""}
+            )
+            hashes = {"images": digest([(p.patient_id, p.fingerprint) for p in listing.patients], listing.exclusions)}
+            cohort = CohortPlan(listing, _extraction(study, name, parameters), None, None, ids, names, hashes)
+        if name in tables:
+            clinical, table = tables[name]
+            listed_as = match_ids(cohort.patient_ids, clinical.index.tolist(), table.location)
+            outcomes = clinical.loc[list(listed_as.values())]
+            if name in study.modelled_cohorts and not (outcomes["time"].notna() & (outcomes["event"] == 1)).any():
+                raise InputError(
+                    f"{table.location}: of cohort {name!r}'s {len(outcomes)} listed patients, "
+                    f"{outcomes['time'].count()} have a follow-up time, and none of those has an event"
+                )
+            cohort = replace(
+                cohort,
+                clinical=clinical,
+                listed_as=listed_as,
+                hashes=cohort.hashes | {"clinical": table.sha256},
+            )
+        if name in study.modelled_cohorts:
+            volume_column(cohort.features, f"the extraction for cohort {name!r}")
+        cohorts[name] = cohort
+    return _with_signature(Plan(study, parameters, cohorts)) if study.signature else Plan(study, parameters, cohorts)
+
+
+def list_source(
+    source: DicomSource | SamplesheetSource | TciaSource,
+    spec: Cohort,
+    store: Store | None,
+    *,
+    remember: bool,
+    processes: int,
+) -> Listing:
+    if isinstance(source, DicomSource):
+        return list_folder(source.dicom, spec.rules, store, remember=remember, processes=processes)
+    return list_tcia(source) if isinstance(source, TciaSource) else list_samplesheet(source.samplesheet, spec.rules)
+
+
+def _from_table(spec: Cohort, source: FeatureSource) -> CohortPlan:
+    lesions, exclusions, table = read_features(source, spec.rules)
+    rows = pd.util.hash_pandas_object(lesions, index=False).groupby(lesions["patient_id"])
+    extracted = Extracted(lesions, exclusions, contents={patient: digest(sorted(own))[:16] for patient, own in rows})
+    ids = sorted({*lesions["patient_id"], *(exclusion.patient_id for exclusion in exclusions)})
+    return CohortPlan(
+        Listing([], 0),
+        None,
+        extracted,
+        None,
+        ids,
+        feature_columns(lesions.columns),
+        {"features": table.sha256},
+    )
+
+
+def _extraction(study: Study, name: str, parameters: Parameters) -> Extraction:
+    """Controls are extracted only for cohorts that a model will use them on."""
+    shuffles = study.checks.negative_control and name in study.modelled_cohorts
+    perturbations = study.checks.perturbations if name in study.training_cohorts else 0
+    return Extraction(study.cohorts[name].rules, parameters, study.engine, study.seed, shuffles, perturbations)
+
+
+def _with_signature(plan: Plan) -> Plan:
+    spec = plan.study.signature
+    assert spec
+    _refuse_shared_patients(plan)
+    features = spec.features and list(dict.fromkeys(canonical(name) or name for name in spec.features))
+    scored = [spec.train, *spec.validation, *([spec.expression.cohort] if spec.expression else [])]
+    for name in scored:
+        cohort = plan.study.cohorts[name]
+        if absent := [feature for feature in features or () if feature not in plan.cohorts[name].features]:
+            raise InputError(f"signature.features: cohort {name!r} does not have {some(absent)}")
+        volume = volume_column(plan.cohorts[spec.train].features, spec.train)
+        if name in spec.validation and volume not in plan.cohorts[name].features:
+            raise InputError(f"cohort {name!r} lacks {volume}, by which the training cohort's lesions are sized")
+        if spec.method in ("primary", "lung") and spec.method not in cohort.labels:
+            raise InputError(f"signature.method: cohort {name!r} needs a `{spec.method}` pattern under `labels`")
+    stages = {len(clinical.stage) for name in scored if (clinical := plan.study.cohorts[name].clinical)}
+    if len(stages - {0}) > 1:
+        raise InputError("every cohort that has `clinical.stage` must list as many columns, in the same order")
+    genes = None
+    if spec.expression:
+        from lesionwise.signature.genes import read_genes
+
+        genes = read_genes(spec.expression, plan.cohorts[spec.expression.cohort].patient_ids)
+    study = plan.study.model_copy(update={"signature": spec.model_copy(update={"features": features})})
+    return replace(plan, study=study, genes=genes)
+
+
+def _refuse_shared_patients(plan: Plan) -> None:
+    """Stability cohorts choose features, so they are training data too."""
+    spec = plan.study.signature
+    assert spec
+    for teacher in filter(None, (spec.train, spec.stability.test_retest, spec.stability.delineation)):
+        for name in spec.validation:
+            if shared := list(same_patients(plan.cohorts[name].patient_ids, plan.cohorts[teacher].patient_ids)):
+                raise InputError(
+                    f"{some(shared, 5)} are in both {teacher!r} and the validation cohort {name!r}. "
+                    "Remove them from one, or if they are different people give them different IDs"
+                )

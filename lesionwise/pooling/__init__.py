@@ -1,0 +1,1 @@
+"""From a patient's lesions to one row."""

@@ -1,0 +1,241 @@
+"""Cross-validation: no leak, honest verdicts, and reasons where there is no number."""
+
+from dataclasses import replace
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.error_rate import SCENARIOS, simulate
+from lesionwise.aggregation.design import TESTED, design_subgroup
+from lesionwise.aggregation.folds import Data, Split, fit_all, score_split
+from lesionwise.aggregation.frames import compare_methods
+from lesionwise.aggregation.pipeline import Recipe, fit_method
+from lesionwise.errors import InputError
+from lesionwise.pooling.patients import Patients
+from lesionwise.report.answers import answers
+from lesionwise.report.page import report_files
+from lesionwise.signature.statistics import calibration
+from lesionwise.stats.outcomes import Outcomes
+from lesionwise.survival.scoring import risks
+from lesionwise.synthetic.tables import make_tables
+from tests.tabular import analyse, cohort, tables
+
+LABELS = {"primary": "T1", "lung": "T3"}
+
+
+def everything_fitted(data, split):
+    """A digest of every learned attribute of every step of every method."""
+    return {
+        method: joblib.hash(
+            [
+                (name, {key: value for key, value in vars(step).items() if key.endswith("_")})
+                for name, step in pipeline.steps
+            ]
+        )
+        for method, pipeline in fit_all(data, split).items()
+    }
+
+
+def altered(data, patients, seed=1):
+    """With new features, outcomes, covariates, sites and perturbations for these patients."""
+    rng, old = np.random.default_rng(seed), data.patients
+    chosen = np.isin(np.arange(len(old)), patients)
+    values, volumes = old.lesions.values.copy(), old.lesions.volumes.copy()
+    values[chosen[old.owners]] *= rng.uniform(2, 50, values[chosen[old.owners]].shape)
+    volumes[chosen[old.owners]] *= 3
+    covariates = {
+        "age": np.where(chosen, 999, old.covariates["age"]),
+        "sex": np.where(chosen, "other", old.covariates["sex"]),
+    }
+    new = replace(
+        old,
+        lesions=replace(old.lesions, values=values, volumes=volumes),
+        covariates=covariates,
+        batches=np.where(chosen, "a", old.batches),
+    )
+    outcomes = Outcomes(np.where(chosen, 1.0, data.outcomes.time), data.outcomes.event ^ chosen)
+    perturbed = {
+        name: rng.normal(0, 99, own.shape) if name in old.ids[chosen] else own
+        for name, own in data.recipe.perturbed.items()
+    }
+    return Data(new, outcomes, replace(data.recipe, perturbed=perturbed))
+
+
+@pytest.mark.parametrize("learner", ["ridge_cox", "elastic_net_cox"])
+def test_held_out_patients_change_nothing_that_is_fitted(learner):
+    lesions, outcomes = make_tables(110, texture_effect=1)
+    rng = np.random.default_rng(0)
+    lesions.iloc[::7, 5] = np.nan
+    covariates = {
+        "age": np.where(rng.random(110) < 0.1, np.nan, rng.normal(60, 9, 110)),
+        "sex": rng.choice(["f", "m"], 110).astype(object),
+    }
+    patients = replace(
+        Patients.of(lesions, LABELS), covariates=covariates, batches=rng.choice(["a", "b"], 110).astype(object)
+    )
+    perturbed = {name: rng.normal(size=41) + rng.normal(0, np.linspace(0.1, 1, 41), (3, 41)) for name in patients.ids}
+    data = Data(patients, Outcomes.of(outcomes), Recipe(learner=learner, min_icc=0.6, perturbed=perturbed))
+    members = np.flatnonzero(patients.counts >= 2).tolist()
+    split = Split(design_subgroup(2, TESTED, patients[np.array(members)])[0], members[20:], members[:20])
+
+    fitted = everything_fitted(data, split)
+    assert set(fitted) == {
+        *TESTED,
+        "total_volume",
+        "lesion_count",
+        *(f"clinical{more}" for more in ("", "_plus_volume", "_plus_radiomics")),
+    }
+    assert everything_fitted(altered(data, split.test), split) == fitted
+    # The same change to training patients is seen by every method, so the comparison can fail.
+    unmoved = set(everything_fitted(altered(data, split.train[:10]), split).items()) & set(fitted.items())
+    assert dict(unmoved).keys() <= {"lesion_count"}  # no count was changed
+    # Nor does one held-out patient affect another's score.
+    before, after = score_split(data, split), score_split(altered(data, split.test[1:]), split)
+    assert all(before[method].risks[0] == after[method].risks[0] for method in fitted)
+
+
+def test_the_verdict_is_rarely_wrong_and_finds_a_planted_effect():
+    quick = {"methods": ["largest", "uwa", "vwa", "cosine"], "min_lesions": (1, 2), "repeats": 2}
+    null = pd.concat(simulate(SCENARIOS["nothing predicts"], seed, **quick) for seed in range(40))
+    planted = pd.concat(simulate(SCENARIOS["strong texture planted"], seed, **quick) for seed in (2, 5, 8, 11, 14))
+    assert null.groupby("study")["beats_volume"].any().sum() <= 2
+    assert null["delta_covered"].mean() >= 0.93
+    assert planted.groupby("study")["beats_volume"].any().sum() >= 4
+
+
+def test_small_subgroups_and_failed_fits_give_reasons_not_numbers():
+    lesions, outcomes = make_tables(45, features=0, most_lesions=3)
+    table = compare_methods(lesions, outcomes, methods=["largest", "cosine"], repeats=1).set_index(
+        ["min_lesions", "method"]
+    )
+    assert "failed in 5 of 5 fits" in table.loc[(2, "cosine"), "reason"]
+    assert "an estimate needs 20 and 10" in table.loc[(3, "largest"), "reason"]
+    assert table["c_index"].isna().equals(table["reason"] != "")
+    assert (1, "cosine") not in table.index
+
+
+def test_a_labelled_method_is_paired_with_volume_on_its_own_patients():
+    lesions, outcomes = make_tables(120, features=0, volume_effect=1)
+    tiny = lesions["lesion"] != "T3"  # so that T3, where there is one, is all but the total
+    has_lung = lesions["patient_id"].isin(lesions.loc[~tiny, "patient_id"])
+    lesions.loc[tiny & has_lung, "original_shape_VoxelVolume"] = 1e-6
+    outcomes["time"] = (
+        1 / lesions.groupby("patient_id")["original_shape_VoxelVolume"].sum().to_numpy() * outcomes["time"] ** 0.3
+    )
+    table = compare_methods(lesions, outcomes, methods=["lung"], labels=LABELS, min_lesions=[1], repeats=1).set_index(
+        "method"
+    )
+    assert table.loc["lung", "n_patients"] == (~tiny).sum() < table.loc["total_volume", "n_patients"]
+    assert table.loc["lung", "delta_volume"] == 0
+    assert table.loc["lung", "c_index"] != table.loc["total_volume", "c_index"]
+
+
+@pytest.mark.parametrize("learner", ["elastic_net_cox", "random_survival_forest"])
+def test_other_learners_find_a_planted_effect(learner):
+    table = compare_methods(
+        *make_tables(400, texture_effect=1.5, seed=1), methods=["uwa"], min_lesions=[1], repeats=1, learner=learner
+    )
+    assert table.loc[0, "c_index"] > 0.7
+    assert table.loc[0, "beats_volume"]
+
+
+def test_outcomes_that_cannot_be_used_are_named():
+    lesions, outcomes = make_tables(30)
+    with pytest.raises(InputError, match="SYN-00000"):
+        compare_methods(lesions, outcomes[1:])
+
+
+def test_a_site_held_out_from_a_sarcoma_shaped_study(tmp_path):
+    lesions, outcomes = tables(240, texture_effect=1.5, seed=1)
+    outcomes = outcomes.assign(centre=np.resize(["A", "B", "C"], 240), age=np.arange(240) % 37)
+
+    def run(outcomes):
+        spec = cohort(tmp_path, "c", lesions, outcomes, {"labels": LABELS}, covariates=["age"])
+        holdout = {"column": "centre", "values": "c"}
+        return analyse(
+            tmp_path,
+            cohorts={"c": spec},
+            aggregation={"cohort": "c", "methods": ["lung", "vwa"], "repeats": 1, "min_lesions": 1, "holdout": holdout},
+        )
+
+    results = run(outcomes)
+    held_out = results.comparison.holdout.set_index("method")
+    assert (held_out.loc["vwa", "n_patients"], results.comparison.table["n_patients"].max()) == (80, 160)
+    assert held_out.loc["vwa", "beats_volume"]
+    assert [answer.verdict for answer in answers(results)] == ["Yes", "Not tested", "Yes", "Yes"]
+    assert b"Held-out set" in report_files(results)["report.html"]
+
+    elsewhere = outcomes["centre"] == "C"
+    scrambled = run(
+        outcomes.assign(time=outcomes["time"].mask(elsewhere, np.arange(240.0)), event=outcomes["event"] | elsewhere)
+    )
+    assert scrambled.comparison.models == results.comparison.models
+    pd.testing.assert_frame_equal(scrambled.comparison.table, results.comparison.table)
+    assert answers(scrambled)[0].verdict == "In part"
+
+
+def test_the_published_protocol_flatters_noise(tmp_path):
+    spec = cohort(tmp_path, "c", *tables(110))
+    results = analyse(
+        tmp_path,
+        cohorts={"c": spec},
+        aggregation={"cohort": "c", "methods": ["largest", "vwa"], "repeats": 1, "published_protocol": True},
+    )
+    published = results.comparison.published
+    assert set(zip(published["outcomes"], published["scoring"], strict=True)) == {
+        ("real", "in-sample"),
+        ("shuffled", "in-sample"),
+    }
+    assert published["bootstrap_median"].min() > 0.62 > results.comparison.table["c_index"].max()
+    assert published["ks_p_previous_subgroup"].notna().equals(published["min_lesions"] > 1)
+    assert b"The published protocol (in-sample)" in report_files(results)["report.html"]
+
+
+def test_counting_lesions_alone_does_not_earn_radiomics_a_yes(tmp_path):
+    lesions, outcomes = tables(300)
+    counts = lesions.groupby("patient_id").size().to_numpy()
+    lesions["original_shape_VoxelVolume"] /= np.repeat(counts, counts)
+    spec = cohort(tmp_path, "c", lesions, outcomes.assign(time=outcomes["time"] / 2.0**counts))
+    aggregation = {"cohort": "c", "methods": "largest_plus_count", "repeats": 1, "min_lesions": 1}
+    answer = answers(analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation))[0]
+    assert (answer.verdict, "counting lesions" in answer.text) == ("In part", True)
+
+
+@pytest.mark.parametrize(("effect", "flipped"), [(-0.1, False), (-1.5, True)])
+def test_volume_keeps_its_direction_unless_clearly_protective(effect, flipped):
+    lesions, outcomes = make_tables(100, volume_effect=effect, seed=1)
+    patients = Patients.of(lesions)
+    risk = fit_method("total_volume", patients, Outcomes.of(outcomes), Recipe()).predict(patients)
+    assert np.corrcoef(risk, np.log(patients.total_volumes))[0, 1] == pytest.approx(-1 if flipped else 1)
+
+
+@pytest.mark.parametrize("effect", [0, 1.5])
+def test_predicted_survival_spreads_as_far_as_new_patients_really_do(tmp_path, effect):
+    spec = cohort(tmp_path, "c", *tables(400, texture_effect=effect, seed=1))
+    aggregation = {"cohort": "c", "methods": "uwa", "repeats": 1, "min_lesions": 1}
+    model = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation).comparison.models["uwa"]
+    lesions, outcomes = tables(4000, texture_effect=effect, seed=2)
+    quarters = pd.DataFrame(calibration(model, risks(model, Patients.of(lesions)), Outcomes.of(outcomes)))
+    assert (quarters["predicted"] - quarters["observed"]).abs().mean() < 0.04
+
+
+def test_a_held_out_score_needs_enough_training_patients_with_the_label(tmp_path):
+    lesions, outcomes = tables(120, most_lesions=1, texture_effect=1)
+    lesions["lesion"] = np.where(np.arange(120) < 65, "lung", "liver")
+    outcomes["part"] = np.where(np.arange(120) < 50, "test", "train")
+    spec = cohort(tmp_path, "c", lesions, outcomes, {"labels": {"lung": "lung"}})
+    aggregation = {"cohort": "c", "methods": ["lung", "vwa"], "repeats": 1, "min_lesions": 1}
+    holdout = {"holdout": {"column": "part", "values": "test"}}
+    table = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation | holdout).comparison.holdout
+    assert table["reason"].tolist() == ["too few training patients or events", "", ""]
+
+
+def test_a_patient_whom_a_model_file_cannot_score_is_listed(tmp_path):
+    lesions, outcomes = tables(60, most_lesions=1, texture_effect=1)
+    lesions.iloc[0, 3:] = np.nan
+    aggregation = {"cohort": "c", "methods": "largest", "repeats": 1, "min_lesions": 1}
+    results = analyse(tmp_path, cohorts={"c": cohort(tmp_path, "c", lesions, outcomes)}, aggregation=aggregation)
+    assert results.exclusions[["patient_id", "stage"]].to_numpy().tolist() == [["PSYN-00000", "model"]]
+    assert sorted(results.comparison.risks["patient_id"]) == outcomes["patient_id"][1:].tolist()

@@ -1,0 +1,100 @@
+"""Each method against a case worked by hand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.distance import pdist
+
+from lesionwise.aggregation.frames import aggregate
+from lesionwise.errors import InputError
+from lesionwise.pooling.methods import METHODS, RADIOMIC, LesionScaler
+from lesionwise.pooling.patients import Patients
+from lesionwise.synthetic.tables import make_tables
+
+LESIONS = pd.DataFrame(
+    [
+        ("A", "lung 1", 2, 20, 10),
+        ("A", "primary", 3, 30, 20),
+        ("A", "liver", 4, 45, 40),
+        ("A", "lung 2", 1, 5, 100),
+        ("B", "liver", 6, 50, 1),
+        ("B", "primary", 2, 10, 5),
+        ("C", "lung", 7, 70, 9),
+    ],
+    columns=[
+        "patient_id",
+        "lesion",
+        "original_shape_VoxelVolume",
+        "original_shape_SurfaceArea",
+        "original_firstorder_Mean",
+    ],
+)
+LABELS = {"primary": "primary", "lung": "lung.*"}
+
+
+@pytest.mark.parametrize(
+    ("method", "min_lesions", "expected"),
+    [
+        ("largest", 1, {"A": [4, 45, 40], "B": [6, 50, 1], "C": [7, 70, 9]}),
+        ("largest_plus_count", 2, {"A": [4, 45, 40, 4], "B": [6, 50, 1, 2]}),
+        ("smallest", 2, {"A": [1, 5, 100], "B": [2, 10, 5]}),
+        ("primary", 1, {"A": [3, 30, 20], "B": [2, 10, 5]}),
+        ("lung", 1, {"A": [2, 20, 10], "C": [7, 70, 9]}),
+        ("vwa_n_largest", 2, {"A": [7, 75, (160 + 60) / 7], "B": [8, 60, 2]}),
+        ("vwa_top3", 1, {"A": [9, 95, (160 + 60 + 20) / 9], "B": [8, 60, 2], "C": [7, 70, 9]}),
+        ("concatenation", 2, {"A": [4, 45, 40, 3, 30, 20, 7], "B": [6, 50, 1, 2, 10, 5, 8]}),
+        ("uwa", 2, {"A": [10, 100, 42.5], "B": [8, 60, 3]}),
+        ("vwa", 3, {"A": [10, 100, 34]}),
+    ],
+)
+def test_by_hand(method, min_lesions, expected):
+    found = aggregate(LESIONS, method, min_lesions=min_lesions, labels=LABELS)
+    assert found.index.tolist() == list(expected)
+    np.testing.assert_allclose(found, list(expected.values()))
+
+
+def test_cosine_by_hand():
+    patients = Patients.of(LESIONS[LESIONS["patient_id"] != "C"])
+    # A's lesions point east, north, west and north-east, so that its six pairs add to 7 - 1 / sqrt(2).
+    patients = patients.with_values(np.array([[1.0, 0], [0, 2], [-3, 0], [1, 1], [3, 4], [4, 3]]), np.array([1, 2]))
+    np.testing.assert_allclose(
+        METHODS["cosine_all"].combine(patients, 2).values, [[(7 - 0.5**0.5) / 6, 2], [1 / 25, 1 / 25]]
+    )
+    drawn = METHODS["cosine"].combine(patients, 2).values
+    assert np.isclose(drawn[0, 0], [1, 2, 1 - 0.5**0.5, 1 + 0.5**0.5]).any()
+    np.testing.assert_allclose(drawn[1], 1 / 25)
+
+
+def test_cosine_is_scaled_over_all_lesions_so_two_lesion_patients_differ():
+    lesions, _ = make_tables(60, most_lesions=2)
+    found = aggregate(lesions, "cosine", min_lesions=2)["mean_dissimilarity"]
+    pairs = lesions[lesions["patient_id"].isin(found.index)]
+    kept = pairs[LesionScaler().fit(Patients.of(pairs)).features_]
+    expected = (
+        ((kept - kept.mean()) / kept.std()).groupby(pairs["patient_id"]).apply(lambda own: pdist(own, "cosine")[0])
+    )
+    np.testing.assert_allclose(found, expected)
+    assert found.nunique() == len(found) > 20
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6))
+def test_row_order_changes_nothing_even_with_equal_volumes(seed):
+    lesions, _ = make_tables(30, seed=seed)
+    lesions["original_shape_VoxelVolume"] = lesions["original_shape_VoxelVolume"].round(-3) + 1
+    for method in RADIOMIC:
+        first, second = (
+            aggregate(table, method, min_lesions=2, labels={"primary": "T1", "lung": "T[23]"})
+            for table in (lesions, lesions.sample(frac=1, random_state=seed))
+        )
+        pd.testing.assert_frame_equal(first, second, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("method", "message"), [("cosine", "two lesions"), ("lung", "does not set labels.lung"), ("mean", "unknown method")]
+)
+def test_a_method_that_does_not_apply_says_why(method, message):
+    with pytest.raises(InputError, match=message):
+        aggregate(LESIONS, method)

@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+import SimpleITK as sitk
+
+from lesionwise.cohorts.join import join_cohort
+from lesionwise.errors import Exclusion, InputError
+from lesionwise.features.collection import PatientFeatures, collect
+from lesionwise.features.lesions import read_patient
+from lesionwise.features.parameters import load_parameters
+from lesionwise.features.records import Extraction
+from lesionwise.features.vectors import Vector
+from lesionwise.imaging.geometry import to_sitk
+from lesionwise.sources.samplesheet import list_samplesheet
+from lesionwise.study import Cohort, RoiRules
+from tests.phantoms import GRID, box, image, whole
+
+LABELS = (box() + 3 * box(z=(7, 9))).astype(np.uint8)
+
+
+def write(path, voxels, orientation=None):
+    volume = to_sitk(voxels, GRID.spacing, GRID.origin, GRID.direction)
+    sitk.WriteImage(sitk.DICOMOrient(volume, orientation) if orientation else volume, path)
+
+
+def read(folder, sheet, **rules):
+    (folder / "sheet.csv").write_text(sheet)
+    listing = list_samplesheet(str(folder / "sheet.csv"), RoiRules(**rules))
+    found = listing.exclusions + [
+        item for patient in listing.patients for item in patient.read(RoiRules(**rules), set())
+    ]
+    masks = {
+        lesion.name: whole(lesion.mask) for scan in found if not isinstance(scan, Exclusion) for lesion in scan.lesions
+    }
+    return masks, [item.reason for item in found if isinstance(item, Exclusion)]
+
+
+@pytest.mark.parametrize(("suffix", "orientation"), [("nii", None), ("nii.gz", "RAS"), ("nrrd", "SLA")])
+def test_each_label_is_a_lesion_whatever_the_masks_orientation(tmp_path, suffix, orientation):
+    write(tmp_path / f"ct.{suffix}", image().voxels)
+    write(tmp_path / f"mask.{suffix}", LABELS, orientation)
+    masks, reasons = read(tmp_path, f"Patient,Image,Mask\n007,ct.{suffix},mask.{suffix}\n")
+    assert (list(masks), reasons) == (["1", "3"], [])
+    np.testing.assert_array_equal(masks["1"], box())
+    np.testing.assert_array_equal(masks["3"], box(z=(7, 9)))
+
+
+def test_named_labels_and_rows_that_cannot_be_used(tmp_path):
+    for name, voxels in {"ct": image().voxels, "mask": LABELS, "soft": LABELS / 2, "cut": image().voxels}.items():
+        write(tmp_path / f"{name}.nii", voxels)
+    (tmp_path / "cut.nii").write_bytes((tmp_path / "cut.nii").read_bytes()[:-50])
+    rows = [
+        "A,ct.nii,mask.nii,node,3", "A,ct.nii,mask.nii,absent,2", "B,gone.nii,mask.nii,x,", "C,ct.nii,soft.nii,x,",
+        "D,cut.nii,mask.nii,x,", "E,ct.nii,mask.nii,x,1", "E,soft.nii,mask.nii,x,3",
+    ]  # fmt: skip
+    masks, reasons = read(tmp_path, "\n".join(["patient,image,mask,lesion,label", *rows]))
+    assert list(masks) == ["node"]
+    for reason, expected in zip(
+        reasons, ["cannot be opened", "empty", "fractions", "truncated", "ambiguous"], strict=True
+    ):
+        assert expected in reason
+
+
+def test_a_copied_scan_or_another_modality_stays_out_of_the_model(tmp_path):
+    for name, seed in {"a.nii": 0, "copy.nrrd": 0, "c.nii": 1, "d.nii": 2}.items():
+        write(tmp_path / name, image(seed=seed).voxels)
+    write(tmp_path / "mask.nii", LABELS)
+    rows = ["A,a.nii,CT", "B,copy.nrrd,CT", "C,c.nii,ct", "D,d.nii,PET"]
+    (tmp_path / "sheet.csv").write_text("patient,image,modality,mask\n" + "".join(f"{row},mask.nii\n" for row in rows))
+    extraction = Extraction(RoiRules(rois="1"), load_parameters("aerts"))
+    patients = list_samplesheet(str(tmp_path / "sheet.csv"), extraction.rules).patients
+    found = [PatientFeatures(read_patient(patient, extraction)[0], {(0, "real"): Vector()}) for patient in patients]
+    columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
+    spec = Cohort(source={"samplesheet": "sheet.csv"}, clinical=columns)
+    cohort = join_cohort("c", spec, collect(found, "kernels"), pd.DataFrame({"time": 1, "event": 1}, list("ABCD")), [])
+    assert cohort.clinical.index.tolist() == ["A", "C"]
+    copy, other = (exclusion.reason for exclusion in cohort.exclusions)
+    assert "patient A's" in copy and "is PT and most of the cohort's are CT" in other
+
+
+def test_a_modality_is_given_for_every_image_or_none(tmp_path):
+    with pytest.raises(InputError, match=r"'modality'.*row 3"):
+        read(tmp_path, "patient,image,mask,modality\nA,a.nii,m.nii,CT\nB,b.nii,m.nii,\n")
+
+
+def test_a_path_of_another_kind_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"row 2 \('scan.png'\)"):
+        read(tmp_path, "patient,image,mask\nA,scan.png,mask.nii\n")
