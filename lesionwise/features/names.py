@@ -1,4 +1,4 @@
-"""PyRadiomics' feature names, as image_class_Feature, and the ways that tables spell them."""
+"""PyRadiomics' feature names, as [image_]filter_class_Feature, and the ways that tables spell them."""
 
 import re
 from collections.abc import Iterable
@@ -11,11 +11,13 @@ Group = Literal["intensity", "shape", "texture", "wavelet"]
 VOLUMES = ("original_shape_VoxelVolume", "original_shape_MeshVolume")
 # "texture" stands in for the class of a bare name that several classes share, such as Contrast.
 _CLASSES = "shape2D|shape|firstorder|glcm|glrlm|glszm|gldm|ngtdm|texture"
-_CANONICAL = re.compile(rf"(?!diagnostics_)(?P<image>[^_]+)_(?P<kind>{_CLASSES})_(?P<feature>\w+)")
+_CANONICAL = re.compile(rf"(?!diagnostics_)(?:(?P<image>.+)_)?(?P<filter>[^_]+)_(?P<kind>{_CLASSES})_\w+")
 _SPELT = re.compile(
-    r"(?:(?P<image>original|wavelet\d*[-._][LH]{2,3}|log[-._]sigma[-._\d]+mm[-._]3D|square|squareroot"
-    r"|logarithm|exponential|gradient|lbp[-._][23]D(?:[-._](?:k|m\d+))?)[_ ])?"
-    rf"(?:(?P<kind>{_CLASSES})[_ ])?(?:X(?=\d))?(?P<feature>[a-z\d]+)(?P<repeat>[._]\d+)?",
+    r"(?:(?P<prefix>.+?)[-._ ]+)??"
+    r"(?:(?P<filter>original|wavelet\d*[-._][LH]{1,3}|log[-._]sigma[-._\d]+mm[-._][23]D|square|squareroot"
+    r"|logarithm|exponential|gradient|lbp[-._][23]D(?:[-._](?:k|m\d+))?)[-._ ])?"
+    rf"(?:(?P<kind>{_CLASSES})[-._ ]|(?(prefix)(?!)))"  # without a class, `dose_Mean` would be a feature
+    r"(?:X(?=\d))?(?P<feature>[a-z\d]+)(?P<repeat>[._]\d+)?(?(kind)(?:[-._ ]+(?P<suffix>.+))?)",
     re.IGNORECASE,
 )
 
@@ -24,40 +26,59 @@ def feature_columns(columns: Iterable[object]) -> list[str]:
     return [column for column in columns if isinstance(column, str) and _CANONICAL.fullmatch(column)]
 
 
-@cache
+def image_of(name: str) -> str:
+    """The image that a feature was measured on: `pet` for pet_original_firstorder_Mean, or "" if it names none."""
+    return _part(name, "image")
+
+
 def is_shape(name: str) -> bool:
-    return "_shape_" in name or "_shape2D_" in name
+    return _part(name, "kind").startswith("shape")
 
 
 def group_of(name: str) -> Group:
     """The four groups of Aerts et al. Other filters' features go by their class."""
-    if name.startswith("wavelet"):
+    if _part(name, "filter").startswith("wavelet"):
         return "wavelet"
-    return "shape" if is_shape(name) else "intensity" if "_firstorder_" in name else "texture"
+    if is_shape(name):
+        return "shape"
+    return "intensity" if _part(name, "kind") == "firstorder" else "texture"
+
+
+@cache
+def _part(name: str, part: str) -> str:
+    found = _CANONICAL.match(name)
+    return (found[part] or "") if found else ""
 
 
 def volume_column(columns: Iterable[str], where: str) -> str:
-    present = set(columns)
-    for name in VOLUMES:
-        if name in present:
-            return name
-    raise InputError(f"{where} has neither VoxelVolume nor MeshVolume, so lesion size is unknown")
+    """VoxelVolume, or else MeshVolume. Of several images', the one with no name or else the first by name."""
+    volumes = [name for name in feature_columns(columns) if name.endswith(VOLUMES)]
+    if not volumes:
+        raise InputError(f"{where} has neither VoxelVolume nor MeshVolume, so lesion size is unknown")
+    return min(volumes, key=lambda name: (image_of(name).casefold(), not name.endswith(VOLUMES[0])))
 
 
 def canonical(spelling: str) -> str | None:
-    """A column's standard name, or None if it is not a feature. Prefixes are optional; R's dots are understood."""
+    """A column's standard name, or None if it is not a feature.
+
+    Filter and class are optional, and R's dots are understood. Other text, before or after, names the image.
+    """
     found = _SPELT.fullmatch(spelling.strip())
-    owners = _owners().get(found["feature"].casefold(), []) if found else []
-    if found and found["kind"] and found["kind"].casefold() != "texture":
+    if not found:
+        return None
+    owners = _owners().get(found["feature"].casefold(), [])
+    if found["kind"] and found["kind"].casefold() != "texture":
         owners = [(kind, name) for kind, name in owners if kind.casefold() == found["kind"].casefold()]
     elif len(owners) > 1:
         owners = [owner for owner in owners if owner[0] != "shape2D"]
-    if not (found and owners):
+    if not owners:
         return None
-    image = re.sub("[._]", "-", (found["image"] or "original").lower())
-    image = re.sub(r"-([lh]{2,3}|[23]d)\b", lambda part: part[0].upper(), image)
+    image = re.sub(r"\W+", "-", "_".join(filter(None, found.group("prefix", "suffix")))).strip("-_")
+    filtered = re.sub("[._]", "-", (found["filter"] or "original").lower())
+    filtered = re.sub(r"-([lh]{1,3}|[23]d)\b", lambda part: part[0].upper(), filtered)
     kind, name = owners[0] if len(owners) == 1 else ("texture", owners[0][1])
-    return f"{image}_{kind}_{name}{(found['repeat'] or '').replace('.', '_')}"
+    repeat = (found["repeat"] or "").lstrip("._")
+    return "_".join(filter(None, (image, filtered, kind, name, repeat)))
 
 
 def canonical_columns(spellings: list[str], where: str) -> dict[int, str]:

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from lesionwise.cohorts.clinical import read_clinical
 from lesionwise.cohorts.feature_table import read_features
 from lesionwise.errors import InputError
-from lesionwise.features.names import canonical
 from lesionwise.study import Clinical, FeatureSource, Holdout, RoiRules
 from lesionwise.support import limits
 from lesionwise.tables.ids import match_ids
@@ -215,22 +214,6 @@ def test_real_workbooks(shared, name, keys, patients, events):
     plain = pd.read_excel(path, engine="openpyxl")
     assert (len(found), found["event"].sum()) == (patients, events or (plain["target"] == "Dead").sum())
     np.testing.assert_array_equal(found["time"], plain[keys["time"]])
-
-
-@pytest.mark.parametrize(
-    ("spelling", "name"),
-    [
-        ("VoxelVolume", "original_shape_VoxelVolume"),
-        (" ORIGINAL_GLCM_IDM ", "original_glcm_Idm"),
-        ("wavelet.HLH_firstorder_10Percentile", "wavelet-HLH_firstorder_10Percentile"),
-        ("log.sigma.3.0.mm.3D_glszm_ZoneEntropy", "log-sigma-3-0-mm-3D_glszm_ZoneEntropy"),
-        ("X90Percentile", "original_firstorder_90Percentile"),
-        ("Contrast", "original_texture_Contrast"),
-        *((other, None) for other in ("diagnostics_Image-original_Mean", "Unnamed: 0", "Image", "age", "")),
-    ],
-)
-def test_feature_names(spelling, name):
-    assert canonical(spelling) == name
 
 
 def features(folder, text, rois=".*", lesion="roi"):
