@@ -13,6 +13,11 @@ from lesionwise.support.arrays import Array, Bools, Floats, Ints
 SLICE_TOLERANCE = 0.1  # of the slice step: real scanners jitter by a few per cent
 SHEAR_TOLERANCE = 0.25  # of a pixel, over the whole stack
 SAME_POSITION_MM = 1e-3
+TIE = 1e-4  # settles a voxel centre that falls exactly between two others the same way everywhere
+
+
+class EmptyRoi(Unusable):
+    """An ROI with nothing in it. Unlike one that cannot be placed, it is no lost lesion."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Mask:
     @classmethod
     def trimmed(cls, voxels: Bools, start: Sequence[int] | Array = (0, 0, 0)) -> "Mask":
         if not voxels.any():
-            raise Unusable("the ROI holds no voxel of the image")
+            raise EmptyRoi("the ROI holds no voxel of the image")
         box = bounding_box(voxels)
         return cls(voxels[box].copy(), np.asarray(start, np.int64) + [side.start for side in box])
 

@@ -7,18 +7,31 @@ Code = Literal[
     "another_grid",
     "clipped",
     "close_contours",
+    "contours_interpolated",
     "contours_skipped",
     "counted_once",
     "duplicate_slices",
+    "lost_file",
     "missing_slices",
     "overlaps",
+    "padding",
     "single_slice",
     "skipped_slices",
+    "slices_chosen",
     "stale_references",
+    "tilt_corrected",
+    "uneven_slices",
     "weak_link",
 ]
 # These record a correction that needs no look. Every other code is a doubt.
-_HARMLESS: set[Code] = {"contours_skipped", "counted_once", "duplicate_slices", "stale_references"}
+_HARMLESS: set[Code] = {
+    "slices_chosen",
+    "tilt_corrected",
+    "contours_skipped",
+    "counted_once",
+    "duplicate_slices",
+    "stale_references",
+}
 
 
 @dataclass(frozen=True)
