@@ -1,5 +1,6 @@
 """Extraction settings: a preset, or the user's PyRadiomics parameter file."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from lesionwise.errors import InputError, cause
+from lesionwise.imaging.labelmaps import LabelChoice
 from lesionwise.study import PRESETS, read_yaml
+from lesionwise.support.arrays import Bools, Floats
+
+# Each lesion reaches PyRadiomics as a binary mask on its image's grid.
+_FOR_A_CROP = {"label": 1, "additionalInfo": False, "correctMask": False, "geometryTolerance": None}
+_MASK_LABEL = "mask_label"  # where `setting` keeps the file's own `label`, if it has one
+_OPTIONAL_FILTERS = {"LBP2D": "scikit-image", "LBP3D": "trimesh and a SciPy older than 1.17"}
+_MARGIN = 10  # voxels round the made-up lesion
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,23 +35,59 @@ class Parameters:
     def resamples(self) -> bool:
         return self.setting["resampledPixelSpacing"] is not None and self.setting["interpolator"] is not None
 
+    @property
+    def label_choice(self) -> LabelChoice:
+        return LabelChoice(self.setting.get(_MASK_LABEL), self.setting.get("label_channel"))
+
+    def without_label(self) -> "Parameters":
+        """All that decides a crop's features. The label only says which voxels are cropped."""
+        return replace(self, setting={key: value for key, value in self.setting.items() if key != _MASK_LABEL})
+
 
 def load_parameters(name: str) -> Parameters:
-    from lesionwise.features.reference import validated
-
+    """A preset by name, or a PyRadiomics parameter file. Raises InputError if PyRadiomics refuses it."""
     location = str(Path(__file__).parent / "presets" / f"{name}.yaml") if name in PRESETS else name
-    return validated(read_yaml(location, "parameter file", "safe"), name)
+    return parse_parameters(read_yaml(location, "parameter file", "safe"), name)
+
+
+def parse_parameters(content: dict[str, Any], origin: str) -> Parameters:
+    from lesionwise.features import reference  # slow to import, and a model file is read without it
+
+    extractor = reference.validated(content, origin)
+    if len(extractor.settings["resampledPixelSpacing"] or range(3)) != 3:
+        raise InputError(f"{origin}: resampledPixelSpacing needs three numbers; a zero leaves that axis as it is")
+    setting = extractor.settings | _FOR_A_CROP
+    if label := content.get("setting", {}).get("label"):
+        setting[_MASK_LABEL] = label
+    image_types = {kind: dict(custom or {}) for kind, custom in extractor.enabledImagetypes.items()}
+    for kind, needs in _OPTIONAL_FILTERS.items():
+        if kind in image_types and not any(reference.filtered(kind, *_made_up_lesion(3), setting)):
+            _log.warning("%s: image type %s is left out, as PyRadiomics leaves it out without %s", origin, kind, needs)
+            del image_types[kind]
+    features = {
+        kind: list(chosen or (feature for feature, retired in reference.catalogue()[kind].items() if not retired))
+        for kind, chosen in extractor.enabledFeatures.items()
+    }
+    return Parameters(setting, image_types, features)
 
 
 def feature_names(parameters: Parameters, origin: str) -> list[str]:
     """Found by extracting a made-up lesion, which also shows that the settings can work at all."""
     from lesionwise.features.reference import extract
 
-    # Neither changes a name, and either could refuse the made-up lesion.
-    trial = replace(parameters, setting=parameters.setting | {"resegmentRange": None, "minimumROISize": None})
-    voxels, mask = np.random.default_rng(0).uniform(2, 3, (24, 24, 24)), np.zeros((24, 24, 24), bool)
-    mask[10:13, 10:14, 10:15] = True
+    # None of these changes a name, and each could refuse the made-up lesion.
+    lenient = {"resegmentRange": None, "minimumROISize": None, "minimumROIDimensions": 1, "binCount": 4}
+    trial = replace(parameters, setting=parameters.setting | lenient)
+    every = [parameters.setting, *parameters.image_types.values()]
+    voxels, mask, spacing = _made_up_lesion(2 + max(far for own in every for far in own.get("distances") or [1]))
+    if parameters.setting["force2D"] and "shape2D" in parameters.features:
+        np.moveaxis(mask, parameters.setting["force2Ddimension"], 0)[_MARGIN + 1 :] = False
     try:
-        return list(extract(voxels, mask, np.ones(3), trial))
+        return list(extract(voxels, mask, spacing, trial))
     except Exception as error:  # whatever a filter raises for settings that the schema lets through
         raise InputError(f"PyRadiomics cannot extract with {origin}: {cause(error)}") from error
+
+
+def _made_up_lesion(width: int) -> tuple[Floats, Bools, Floats]:
+    mask = np.pad(np.ones((width, width + 1, width + 2), bool), _MARGIN)
+    return np.random.default_rng(0).uniform(2, 3, mask.shape), mask, np.ones(3)

@@ -4,8 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from functools import cache
-from importlib.util import find_spec
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import radiomics
@@ -14,7 +13,6 @@ from radiomics import imageoperations
 from radiomics.featureextractor import RadiomicsFeatureExtractor
 
 from lesionwise.errors import InputError, Unusable, some
-from lesionwise.features.parameters import Parameters
 from lesionwise.imaging.geometry import bounding_box, to_sitk
 from lesionwise.support import limits
 from lesionwise.support.arrays import Array, Bools, Floats
@@ -24,31 +22,27 @@ for _name in ("radiomics", "pykwalify"):
     logging.getLogger(_name).propagate = False
 logging.getLogger("pykwalify.core").addHandler(logging.NullHandler())
 
-# Without these, PyRadiomics leaves the image type out and only logs that it did.
-_NEEDS = {"LBP2D": ("skimage", "scikit-image"), "LBP3D": ("trimesh", "trimesh")}
+
+class Choices(Protocol):
+    """The three parts of a parameter file."""
+
+    @property
+    def setting(self) -> dict[str, Any]: ...
+
+    @property
+    def image_types(self) -> dict[str, dict[str, Any]]: ...
+
+    @property
+    def features(self) -> dict[str, list[str]]: ...
 
 
-def validated(content: dict[str, Any], origin: str) -> Parameters:
+def validated(content: dict[str, Any], origin: str) -> Any:
+    """PyRadiomics' extractor for a parameter file's content."""
     try:
-        extractor = RadiomicsFeatureExtractor(content)
+        return RadiomicsFeatureExtractor(content)
     except Exception as error:  # pykwalify's own errors, and whatever the schema's functions raise
         detail = " ".join(str(getattr(error, "msg", error)).split())
         raise InputError(f"PyRadiomics refuses the parameter file {origin}: {detail}") from None
-    for image_type, (module, package) in _NEEDS.items():
-        if image_type in extractor.enabledImagetypes and not find_spec(module):
-            raise InputError(f"{origin}: image type {image_type} needs `pip install {package}`")
-    if len(extractor.settings["resampledPixelSpacing"] or range(3)) != 3:
-        raise InputError(f"{origin}: resampledPixelSpacing needs three numbers")
-    # Each lesion arrives as a binary mask on its image's grid, so these must not apply.
-    fixed = {"label": 1, "additionalInfo": False, "correctMask": False, "geometryTolerance": None}
-    return Parameters(
-        extractor.settings | fixed,
-        {name: dict(custom or {}) for name, custom in extractor.enabledImagetypes.items()},
-        {
-            name: list(chosen or (feature for feature, retired in catalogue()[name].items() if not retired))
-            for name, chosen in extractor.enabledFeatures.items()
-        },
-    )
 
 
 @cache
@@ -57,14 +51,14 @@ def catalogue() -> dict[str, dict[str, bool]]:
     return {name: kind.getFeatureNames() for name, kind in radiomics.getFeatureClasses().items()}
 
 
-def plain_extractor(parameters: Parameters, **changes: Any) -> Any:
+def plain_extractor(parameters: Choices, **changes: Any) -> Any:
     extractor = RadiomicsFeatureExtractor()
     extractor.settings = parameters.setting | changes
     extractor.enabledImagetypes, extractor.enabledFeatures = parameters.image_types, parameters.features
     return extractor
 
 
-def normalized(image: Any, parameters: Parameters) -> Any:
+def normalized(image: Any, parameters: Choices) -> Any:
     return imageoperations.normalizeImage(image, **parameters.setting)
 
 
@@ -108,10 +102,13 @@ def mesh_area_and_volume(mask: Bools, spacing: Floats) -> tuple[float, float]:
     return area, volume
 
 
-def extract(voxels: Array, mask: Bools, spacing: Floats, parameters: Parameters) -> dict[str, float]:
+def extract(voxels: Array, mask: Bools, spacing: Floats, parameters: Choices) -> dict[str, float]:
     """Every feature of a crop, on which resampling and normalising have already been done."""
     extractor = plain_extractor(parameters, resampledPixelSpacing=None, normalize=False, preCrop=False)
     compute = extractor.computeFeatures
+    if "shape2D" in parameters.features and not _is_flat(voxels, mask, parameters.setting):
+        # PyRadiomics means to pass over the class here, but looks along the wrong axis and stops.
+        extractor.enabledFeatures = {name: own for name, own in parameters.features.items() if name != "shape2D"}
 
     def within_limits(image: Any, roi: Any, name: str, **settings: Any) -> Any:
         check_grey_levels(name, sitk.GetArrayViewFromImage(image)[sitk.GetArrayViewFromImage(roi) == 1], settings)
@@ -123,7 +120,17 @@ def extract(voxels: Array, mask: Bools, spacing: Floats, parameters: Parameters)
             values = extractor.execute(to_sitk(widened(voxels), spacing), to_sitk(mask, spacing))
     except ValueError as error:
         raise Unusable(str(error)) from error
+    if not values:
+        raise Unusable("the parameter file gives no feature for this lesion; shape2D needs force2D and a single slice")
     return all_finite({name: float(np.real(value)) for name, value in values.items()})
+
+
+def _is_flat(voxels: Array, mask: Bools, settings: dict[str, Any]) -> bool:
+    """Whether the box in which PyRadiomics measures shape is one voxel thick across the plane of `force2D`."""
+    if settings["resegmentRange"] is not None:
+        mask = resegmented(voxels, mask, settings)
+    side: slice = bounding_box(mask)[settings["force2Ddimension"]]
+    return bool(side.stop - side.start == 1)
 
 
 def widened(voxels: Array) -> Array:

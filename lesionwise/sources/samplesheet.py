@@ -1,40 +1,47 @@
-"""Images and masks as NIfTI or NRRD, listed in a table."""
+"""Images and their label maps, listed in a table."""
 
-import gzip
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from lesionwise.errors import Exclusion, InputError, Unusable, some
-from lesionwise.imaging.exam import Exam, Lesion, Scan, check_lesion_count, count_once
-from lesionwise.imaging.files import File, Opener, find_file, scratch_folder, with_content
-from lesionwise.imaging.geometry import Grid, Image, bounding_box
-from lesionwise.imaging.seg import Slab, place
-from lesionwise.imaging.series import Acquisition
+from lesionwise.errors import Exclusion, InputError, Stage, Transient, Unusable, safe_cause
+from lesionwise.imaging.exam import Exam, Lesion, Scan, count_once
+from lesionwise.imaging.files import File, Opener, find_file, list_files, with_content
+from lesionwise.imaging.headers import read_headers
+from lesionwise.imaging.labelmaps import EVERY_LABEL, LabelChoice, Segment, find_segments
+from lesionwise.imaging.notes import Note
+from lesionwise.imaging.overlay import place_segment
+from lesionwise.imaging.series import Acquisition, read_series
+from lesionwise.imaging.volumes import SUFFIXES, Volume, read_volume
 from lesionwise.sources.patient import Listing, require_match
 from lesionwise.study import RoiRules, matches
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
-from lesionwise.support.locations import parent, resolve
+from lesionwise.support.locations import filesystem, parent, resolve
 from lesionwise.tables.ids import patient_key
 from lesionwise.tables.reading import read_table
 
-_SUFFIX = re.compile(r"\.(nii|nii\.gz|nrrd)$", re.IGNORECASE)
+COLUMNS = ("patient", "image", "mask")
+_TABLE = re.compile(r"\.((csv|tsv|txt)(\.gz)?|xlsx|xlsm|xls|parquet)$", re.IGNORECASE)
+_OTHER_FORMAT = re.compile(r"\.(png|jpe?g|tiff?|mhd|nhdr|hdr|img|mgz|npy|npz)$", re.IGNORECASE)
 _DICOM_MODALITY = {"PET": "PT", "MRI": "MR"}
 
 
 @dataclass(frozen=True)
 class Row:
-    image: File
+    image: tuple[File, ...]  # one volume, or the files of a DICOM folder
     mask: File
     lesion: str
-    label: int | None  # None takes every label in the mask
+    choice: LabelChoice
     modality: str
     units: str
+
+    @property
+    def is_dicom(self) -> bool:
+        return len(self.image) > 1 or not _is_volume(self.image[0].name)
 
 
 @dataclass(frozen=True)
@@ -47,9 +54,10 @@ class SheetPatient:
         return digest(self.rows)
 
     def portable(self) -> Self:
-        files = list({file for row in self.rows for file in (row.image, row.mask)})
+        files = list({file for row in self.rows for file in (*row.image, row.mask)})
         carried = dict(zip(files, with_content(files), strict=True))
-        return replace(self, rows=[replace(r, image=carried[r.image], mask=carried[r.mask]) for r in self.rows])
+        rows = [replace(r, image=tuple(carried[file] for file in r.image), mask=carried[r.mask]) for r in self.rows]
+        return replace(self, rows=rows)
 
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         scans = group(self.rows, lambda row: row.image)
@@ -57,100 +65,100 @@ class SheetPatient:
             reason = f"ambiguous: the samplesheet gives {len(scans)} images; keep the rows of one"
             yield Exclusion(self.patient_id, "", "selection", reason)
             return
-        for file, rows in scans.items():
-            try:
-                image = read_volume(file, "image")
-                lesions, failed = _lesions(rows, image.grid, rules, names_seen)
-                lesions, exclusions = count_once(self.patient_id, lesions, failed, rules)
-            except Unusable as error:
-                yield Exclusion(self.patient_id, "", "image", str(error))
-                continue
-            if not (lesions or exclusions):
-                reason = f"no ROI matches '{rules.rois}'; the names are {some(sorted(names_seen), 30)}"
-                yield Exclusion(self.patient_id, "", "selection", reason)
-            x, _, z = image.grid.spacing.round(4).tolist()
-            acquisition = Acquisition(rows[0].modality, pixel_spacing=x, slice_spacing=z, units=rows[0].units)
-            # These files have no UID, and one scan under two IDs must still be caught.
-            uid = f"voxels-{digest(np.ascontiguousarray(image.voxels).data)[:32]}"
-            yield Exam.of(Scan(image, uid, acquisition), lesions)
-            yield from exclusions
+        for rows in scans.values():
+            yield from self._read_scan(rows, rules, names_seen)
+
+    def _read_scan(self, rows: list[Row], rules: RoiRules, names_seen: set[str]) -> list[Exam | Exclusion]:
+        """Any fault in a mask leaves the whole patient out, since it may hide a lesion."""
+        stage: Stage = "image"
+        try:
+            volume, scan, notes = _read_image(rows[0])
+            stage = "mask"
+            lesions, empty = _read_lesions(rows, volume, rules, names_seen)
+            lesions, exclusions = count_once(self.patient_id, lesions, empty, rules)
+        except Unusable as error:
+            return [Exclusion(self.patient_id, "", stage, str(error))]
+        if not (lesions or exclusions):
+            reason = f"no ROI matches '{rules.rois}'; `lesionwise inspect` lists the names"
+            return [Exclusion(self.patient_id, "", "selection", reason)]
+        return [Exam.of(scan, [lesion.noted(*notes) for lesion in lesions]), *exclusions]
 
 
-def _lesions(
-    rows: list[Row], grid: Grid, rules: RoiRules, names_seen: set[str]
+def _read_image(row: Row) -> tuple[Volume, Scan, list[Note]]:
+    if row.is_dicom:
+        scan, notes = _read_dicom(row.image)
+        return Volume.of(scan.image), scan, notes
+    volume = read_volume(row.image[0], "image")
+    x, _, z = volume.image.grid.spacing.round(4).tolist()
+    # These files have no UID, and one scan under two IDs must still be caught.
+    uid = f"voxels-{digest(np.ascontiguousarray(volume.image.voxels).data)[:32]}"
+    acquisition = Acquisition(row.modality, pixel_spacing=x, slice_spacing=z, units=row.units)
+    return volume, Scan(volume.image, uid, acquisition), []
+
+
+def _read_dicom(files: tuple[File, ...]) -> tuple[Scan, list[Note]]:
+    headers = [header for file in files for header in read_headers(file)]
+    if lost := [header for header in headers if header.kind in ("damaged", "unreadable")]:
+        raise Unusable(f"in the image's DICOM folder, {lost[0].problem}")
+    series = group((header for header in headers if header.kind == "image"), lambda header: header.series_uid)
+    if len(series) != 1:
+        raise Unusable(f"the image's folder holds {len(series)} CT, MR or PET series in DICOM; name a folder with one")
+    ((uid, slices),) = series.items()
+    try:
+        with Opener() as opener:
+            image, acquisition, notes = read_series(opener.read_once([header.file for header in slices]))
+    except (Unusable, Transient, MemoryError):
+        raise
+    except Exception as error:  # damaged DICOM fails in every way there is
+        raise Unusable(f"a DICOM file is damaged or truncated ({safe_cause(error)})") from error
+    return Scan(image, uid, acquisition), notes
+
+
+def _read_lesions(
+    rows: list[Row], scan: Volume, rules: RoiRules, names_seen: set[str]
 ) -> tuple[list[Lesion], list[tuple[str, int, str]]]:
-    lesions, failed = [], []
+    """The lesions, and the name, number and reason of each segment that Slicer lists and that is empty."""
+    lesions, empty = [], []
+    names_seen.update(row.lesion for row in rows if row.lesion)
     for file, own in group(rows, lambda row: row.mask).items():
-        labels = read_volume(file, "mask")
-        present = np.unique(labels.voxels[labels.voxels != 0])
-        if (present % 1 != 0).any():
-            raise Unusable("a mask holds fractions; it must hold whole-number labels")
-        check_lesion_count(len(present))
+        volume = read_volume(file, "mask")
         for row in own:
-            wanted = [row.label] if row.label is not None else present.astype(int).tolist() or [1]
-            for label in wanted:
-                name = f"{row.lesion} {label}" if row.lesion and len(wanted) > 1 else row.lesion or str(label)
+            if row.lesion and not matches(rules.rois, row.lesion):
+                continue
+            for name, segment in _named(find_segments(volume, scan, row.choice), row.lesion):
                 roi = row.lesion or name
                 names_seen.add(roi)
                 if not matches(rules.rois, roi):
                     continue
-                try:
-                    mask, notes = place(_slabs(labels, label), grid)
-                except Unusable as error:
-                    failed.append((name, label, str(error)))
-                else:
-                    lesions.append(Lesion(name, roi, label, mask).noted(*notes))
-    return lesions, failed
+                if segment.mask is None:
+                    empty.append((name, segment.label, "the ROI is empty: it has no filled voxel"))
+                    continue
+                lesion = place_segment(segment, volume, scan)
+                if row.is_dicom and any(note.code == "clipped" for note in lesion.notes):
+                    raise Unusable("the series is incomplete: slices that the mask was drawn on are missing")
+                lesions.append(replace(lesion, name=name, roi=roi))
+    return lesions, empty
 
 
-def _slabs(labels: Image, label: int) -> list[Slab]:
-    inside = labels.voxels == label
-    if not inside.any():
-        return []
-    box, grid = bounding_box(inside), labels.grid
-    origin = grid.to_points(np.array([side.start for side in box[::-1]]))
-    return [Slab(inside[box], Grid(inside[box].shape[::-1], grid.spacing, origin, grid.direction))]
+def _named(segments: list[Segment], lesion: str) -> list[tuple[str, Segment]]:
+    """A row's `lesion` picks the Slicer segment of that name if there is one, and otherwise names them all."""
+    if not lesion:
+        return [(segment.name, segment) for segment in segments]
+    namesakes = [s for s in segments if s.name != str(s.label) and s.name.casefold() == lesion.casefold()]
+    if namesakes or len(segments) == 1:
+        return [(lesion, segment) for segment in namesakes or segments]
+    return [(f"{lesion} {segment.label}", segment) for segment in segments]
 
 
-def read_volume(file: File, role: str) -> Image:
-    import SimpleITK as sitk
-
-    with Opener() as opener, scratch_folder() as folder:
-        path = Path(folder, f"volume.{_SUFFIX.findall(file.url)[0].lower()}")
-        path.write_bytes(opener.read(file))
-        reader = sitk.ImageFileReader()
-        reader.SetFileName(str(path))
-        try:
-            reader.ReadImageInformation()
-            if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1:
-                raise Unusable(f"the {role} is not a 3D volume with one value a voxel")
-            direction = np.reshape(reader.GetDirection(), (3, 3))
-            if not np.allclose(direction.T @ direction, np.eye(3), atol=1e-3):
-                raise Unusable(f"the {role}'s axes are sheared")
-            grid = Grid(reader.GetSize(), np.array(reader.GetSpacing()), np.array(reader.GetOrigin()), direction)
-            if ".nii" in path.name:
-                _check_whole(
-                    path,
-                    int(float(reader.GetMetaData("vox_offset")))
-                    + int(np.prod(grid.size)) * int(reader.GetMetaData("bitpix")) // 8,
-                )
-            return Image(sitk.GetArrayFromImage(reader.Execute()), grid)
-        except (RuntimeError, OSError, EOFError, ValueError) as error:
-            detail = error if isinstance(error, Unusable) else "it is damaged, truncated, or not NIfTI or NRRD"
-            raise Unusable(f"the {role} file cannot be used: {detail}") from error
+def is_table(location: str) -> bool:
+    """Whether a command's input is named like a samplesheet, rather than a folder or zip of DICOM."""
+    return bool(_TABLE.search(location))
 
 
-def _check_whole(path: Path, length: int) -> None:
-    """ITK reads a truncated NIfTI without complaint."""
-    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-        stream.seek(length - 1)
-        if not stream.read(2):  # reading past the end also verifies a gzip's checksum
-            raise EOFError
-
-
-def list_samplesheet(location: str, rules: RoiRules) -> Listing:
-    table = read_table(location, ["patient", "image", "mask"])
-    ids = table.text("patient")
+def list_samplesheet(location: str, rules: RoiRules, choice: LabelChoice = EVERY_LABEL) -> Listing:
+    """`choice` is the parameter file's, and holds for each row that has no `label` of its own."""
+    table = read_table(location, COLUMNS)
+    ids, images, masks = map(table.text, COLUMNS)
     lesions, labels, modalities, units = (
         table.values(name).fillna("") if table.has(name) else ids.str[:0]
         for name in ("lesion", "label", "modality", "units")
@@ -159,35 +167,45 @@ def list_samplesheet(location: str, rules: RoiRules) -> Listing:
     table.refuse("modality", (modalities == "") & (modalities != "").any(), "a row has none, and others have")
     table.refuse("patient", ids == "", "a row has no patient")
     table.refuse("label", ~labels.str.fullmatch(r"([1-9]\d{0,8})?"), "not a positive whole number")
-    for column in ("image", "mask"):
-        table.refuse(column, ~table.text(column).map(_SUFFIX.search).astype(bool), "not a .nii, .nii.gz or .nrrd file")
+    kinds = f"a {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file"
+    table.refuse("image", images.map(_OTHER_FORMAT.search).astype(bool), f"not a DICOM folder or {kinds}")
+    table.refuse("mask", ~(table.is_missing(masks) | masks.map(_is_volume).astype(bool)), f"not {kinds}")
     if len(ids) and (lesions != "").all():
         require_match(rules.rois, set(lesions), location)
-    images, masks = table.text("image"), table.text("mask")
     patients, exclusions = [], []
     for _, numbers in sorted(group(ids.index, lambda number: patient_key(ids[number])).items()):
-        patient_id = ids[numbers[0]]
-        try:
-            rows = [
-                Row(
-                    _file(images[n], location),
-                    _file(masks[n], location),
-                    lesions[n],
-                    int(labels[n]) if labels[n] else None,
-                    modalities[n],
-                    units[n],
-                )
-                for n in numbers
-            ]
-        except OSError as error:
-            reason = f"a file in samplesheet row {some(numbers)} cannot be opened ({type(error).__name__})"
-            exclusions.append(Exclusion(patient_id, "", "headers", reason))
+        rows, patient_id = [], ids[numbers[0]]
+        for n in numbers:
+            own = replace(choice, label=int(labels[n])) if labels[n] else choice
+            try:
+                image, (mask,) = _files(images[n], location, "image"), _files(masks[n], location, "mask")
+            except Unusable as error:
+                exclusions.append(Exclusion(patient_id, "", "headers", f"in samplesheet row {n}, {error}"))
+                break
+            rows.append(Row(image, mask, lesions[n], own, modalities[n], units[n]))
         else:
             patients.append(SheetPatient(patient_id, rows))
     if not patients:
-        raise InputError(f"none of the files in {location} exists; their paths are relative to that file")
+        first = f" ({exclusions[0].reason})" if exclusions else ""
+        raise InputError(f"no patient in {location} has all their files{first}; paths are relative to that file")
     return Listing(patients, len({row.image for p in patients for row in p.rows}), exclusions=exclusions)
 
 
-def _file(name: str, sheet: str) -> File:
-    return find_file(resolve(name.replace("\\", "/"), parent(sheet)))
+def _is_volume(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def _files(name: str, sheet: str, role: str) -> tuple[File, ...]:
+    if not name or (role == "mask" and not _is_volume(name)):
+        raise Unusable(f"no {role} is given")
+    location = resolve(name.replace("\\", "/"), parent(sheet))
+    try:
+        if _is_volume(name):
+            return (find_file(location),)
+        fs, path = filesystem(location)
+        fs.info(path)  # `list_files` takes an absent folder for a mistake that stops the run
+    except OSError as error:
+        raise Unusable(f"the {role} is absent or cannot be opened ({type(error).__name__})") from None
+    if not (files := list_files(location)):
+        raise Unusable(f"the {role}'s folder is empty")
+    return tuple(files)

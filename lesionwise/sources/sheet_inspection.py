@@ -1,0 +1,42 @@
+"""What a samplesheet's files hold."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lesionwise.errors import Exclusion, counted, some
+from lesionwise.imaging.exam import Exam
+from lesionwise.sources.samplesheet import SheetPatient, list_samplesheet
+from lesionwise.study import RoiRules
+from lesionwise.support.grouping import group
+from lesionwise.support.progress import printable
+
+
+def inspect_samplesheet(location: str) -> str:
+    """Reads every image and mask. It is for the user's own terminal, so unlike results it shows every name."""
+    rules = RoiRules()
+    listing = list_samplesheet(location, rules)
+    lines, problems, names = [], list(listing.exclusions), set[str]()
+    for patient in listing.patients:
+        lines.append(patient.patient_id)
+        assert isinstance(patient, SheetPatient)
+        scans = group(patient.rows, lambda row: row.image)
+        for found in [item for rows in scans.values() for item in replace(patient, rows=rows).read(rules, names)]:
+            if isinstance(found, Exclusion):
+                problems.append(found)
+            else:
+                lines += _exam_lines(found)
+        if len(scans) > 1:
+            problems.append(Exclusion(patient.patient_id, "", "selection", f"{len(scans)} images; a study takes one"))
+    lines += ["", "Problems" if problems else "No problem shows in the files."]
+    lines += [f"  {f'{problem.patient_id} {problem.lesion}'.strip()}: {problem.reason}" for problem in problems]
+    patients = counted(len(listing.patients) + len(listing.exclusions), "patient")
+    lines += ["", f"{patients}, {counted(len(names), 'ROI name')}: {some(sorted(names), 60)}."]
+    return "\n".join(map(printable, lines))
+
+
+def _exam_lines(exam: Exam) -> Iterator[str]:
+    grid = exam.image.grid
+    yield f"  {' x '.join(map(str, grid.size))} voxels of {' x '.join(f'{mm:.4g}' for mm in grid.spacing)} mm"
+    for lesion in exam.lesions:
+        notes = "".join(f"; {note.text}" for note in lesion.notes)
+        yield f"    {lesion.name!r}: {lesion.mask.count * grid.spacing.prod():,.0f} mm3{notes}"
