@@ -19,7 +19,7 @@ app = typer.Typer(
 
 _RESULTS = "lesionwise-results"
 StudyFile = Annotated[str, Argument(metavar="STUDY", help="The study file: a path or URL.")]
-Folder = Annotated[str, Argument(metavar="DICOM_DIR", help="A folder, zip or URL with images and masks.")]
+Scans = Annotated[str, Argument(metavar="INPUT", help="A folder, zip or URL of DICOM, or a samplesheet.")]
 Out = Annotated[str, Option(metavar="URL", help="Where results and cache go: a folder or s3://bucket/prefix.")]
 Workers = Annotated[int | None, Option(min=1, help="Local worker processes.  [default: one for each core]")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="An existing Dask scheduler to use instead.")]
@@ -63,8 +63,10 @@ def run(
 
 @app.command()
 def extract(
-    dicom_dir: Folder,
-    rois: Annotated[str, Option(metavar="REGEX", help="Matched against whole ROI names, ignoring case.")],
+    source: Scans,
+    rois: Annotated[
+        str | None, Option(metavar="REGEX", help="Matched against whole ROI names, ignoring case. Needed for DICOM.")
+    ] = None,
     params: Annotated[str, Option(help="geady, aerts, or a PyRadiomics parameter file.")] = "geady",
     out: Out = _RESULTS,
     workers: Workers = None,
@@ -73,12 +75,16 @@ def extract(
 ) -> None:
     """Extract each lesion's features, with no model."""
     from lesionwise.flows import commands
+    from lesionwise.sources.samplesheet import is_table
     from lesionwise.study import parse_study
 
+    kind = "samplesheet" if is_table(source) else "dicom"
+    if kind == "dicom" and not rois:
+        raise InputError("--rois is needed for DICOM; `lesionwise inspect` lists the ROI names in a folder")
     study = {
         "name": "extract",
         "extraction": params,
-        "cohorts": {"dicom": {"source": {"dicom": dicom_dir}, "rois": rois}},
+        "cohorts": {kind: {"source": {kind: source}, "rois": rois or ".*"}},
     }
     commands.run(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler)
 
@@ -96,19 +102,22 @@ def plan(
 
 
 @app.command()
-def inspect(dicom_dir: Folder) -> None:
-    """List a folder's patients, series, ROI names and problems."""
+def inspect(source: Scans) -> None:
+    """List the patients, scans, ROI names and problems of a folder or samplesheet."""
     from lesionwise.sources.inspection import inspect_folder
+    from lesionwise.sources.samplesheet import is_table
+    from lesionwise.sources.sheet_inspection import inspect_samplesheet
     from lesionwise.support.locations import resolve
     from lesionwise.tasks.cores import header_readers
 
-    print(inspect_folder(resolve(dicom_dir), header_readers()))
+    location = resolve(source)
+    print(inspect_samplesheet(location) if is_table(location) else inspect_folder(location, header_readers()))
 
 
 @app.command()
 def predict(
     model: Annotated[str, Argument(help="A file from a run's models/ folder.")],
-    source: Annotated[str, Argument(metavar="INPUT", help="A DICOM folder or a feature table.")],
+    source: Annotated[str, Argument(metavar="INPUT", help="A DICOM folder, a samplesheet or a feature table.")],
     out: Annotated[str, Option(metavar="FILE.csv", help="Where the scores go.")],
     rois: Annotated[str | None, Option(metavar="REGEX", help="If ROIs are named otherwise than in training.")] = None,
     patient: Annotated[str | None, Option(metavar="COLUMN", help="The table's patient column.")] = None,
@@ -117,7 +126,7 @@ def predict(
     decimal: Annotated[Literal[".", ","] | None, Option(help="The table's decimal mark, if in doubt.")] = None,
     missing_values: Annotated[list[str] | None, Option(metavar="MARK", help="Means no value; may be repeated.")] = None,
     batch: Annotated[str | None, Option(help="The site or scanner, for a model with ComBat.")] = None,
-    samplesheet: Annotated[bool, Option("--samplesheet", help="INPUT lists NIfTI or NRRD files.")] = False,
+    samplesheet: Annotated[bool, Option("--samplesheet", help="Take INPUT for a samplesheet.")] = False,
     workers: Workers = None,
 ) -> None:
     """Score new patients with a model."""

@@ -9,15 +9,17 @@ import pandas as pd
 
 from lesionwise.errors import InputError, RunError, counted
 from lesionwise.features.collection import Extracted
+from lesionwise.features.names import canonical
 from lesionwise.features.records import Extraction
 from lesionwise.prediction import predict_extracted, read_lesions
 from lesionwise.sources.folder import list_folder
-from lesionwise.sources.samplesheet import list_samplesheet
+from lesionwise.sources.samplesheet import COLUMNS, is_table, list_samplesheet
 from lesionwise.store import Store
 from lesionwise.study import Study, TableFormat, parse_rules
 from lesionwise.support.locations import filesystem, parent, resolve
 from lesionwise.support.progress import printable
 from lesionwise.survival.model import ModelFile, load_model
+from lesionwise.tables.reading import read_table
 from lesionwise.tables.writing import to_csv
 
 
@@ -39,6 +41,8 @@ def score_input(model: str, request: Request, out: str) -> None:
         raise InputError("--out must name a .csv file, other than the input")
     if request.rois:
         file = file.model_copy(update={"rules": parse_rules(file.rules.model_dump() | {"rois": request.rois})})
+    if file.extraction and is_table(source) and _lists_images(source):
+        request = replace(request, samplesheet=True)
     fs, path = filesystem(source)
     images = request.samplesheet or source.lower().endswith(".zip") or fs.isdir(path)
     extracted = (
@@ -68,6 +72,14 @@ def score_input(model: str, request: Request, out: str) -> None:
     print(f"Scored {counted(len(scores), 'patient')}; far outside the training range: {unusual:,}. Scores: {out}")
 
 
+def _lists_images(table: str) -> bool:
+    """PyRadiomics' own output has a samplesheet's columns too, beside its features."""
+    try:
+        return not any(map(canonical, read_table(table, COLUMNS).header))
+    except InputError:
+        return False
+
+
 def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
     if not (file.extraction and file.engine):
         raise InputError(
@@ -77,7 +89,7 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
     from lesionwise.tasks.cores import header_readers
 
     if request.samplesheet:
-        listing = list_samplesheet(source, file.rules)
+        listing = list_samplesheet(source, file.rules, file.extraction.label_choice)
     else:
         listing = list_folder(source, file.rules, processes=header_readers(request.workers))
     from lesionwise.tasks.extraction import extract_cohorts

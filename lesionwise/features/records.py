@@ -101,4 +101,4 @@ class Extraction:
 
     @cached_property
     def _settings(self) -> str:
-        return digest(EXTRACTOR_VERSION, version("pyradiomics-bhklab"), self.engine, self.parameters)
+        return digest(EXTRACTOR_VERSION, version("pyradiomics-bhklab"), self.engine, self.parameters.without_label())

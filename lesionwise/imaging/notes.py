@@ -13,6 +13,7 @@ Code = Literal[
     "duplicate_slices",
     "lost_file",
     "missing_slices",
+    "near_nan",
     "overlaps",
     "padding",
     "single_slice",
@@ -20,6 +21,7 @@ Code = Literal[
     "slices_chosen",
     "stale_references",
     "tilt_corrected",
+    "two_forms",
     "uneven_slices",
     "weak_link",
 ]

@@ -28,7 +28,7 @@ def place_segment(segment: Segment, volume: Volume, scan: Volume) -> Lesion:
     mask, notes = place([Slab(plane[np.newaxis], grid) for plane, grid in planes if plane.any()], scan.image.grid)
     if scan.is_sheared:
         notes = [note for note in notes if note.code != "another_grid"]
-        notes.append(Note("sheared", "the slices were sheared, as from gantry tilt; each was moved by whole pixels"))
+        notes.append(Note("tilt_corrected", "the slices were sheared; each was moved by whole pixels"))
     elif len(scan.grids) > 1:
         notes.append(Note("two_forms", "the image's qform and sform differ"))
     return Lesion(segment.name, segment.name, segment.label, mask).noted(*notes, _check_blanks(mask, scan))

@@ -80,7 +80,7 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
             cohort = _from_table(spec, spec.source)
         else:
             assert parameters
-            listing = list_source(spec.source, spec, store, remember=remember, processes=processes)
+            listing = list_source(spec.source, spec, parameters, store, remember=remember, processes=processes)
             ids = sorted(
                 {*(p.patient_id for p in listing.patients), *(e.patient_id for e in listing.exclusions)} - {""}
             )
@@ -110,6 +110,7 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
 def list_source(
     source: DicomSource | SamplesheetSource | TciaSource,
     spec: Cohort,
+    parameters: Parameters,
     store: Store | None,
     *,
     remember: bool,
@@ -117,7 +118,9 @@ def list_source(
 ) -> Listing:
     if isinstance(source, DicomSource):
         return list_folder(source.dicom, spec.rules, store, remember=remember, processes=processes)
-    return list_tcia(source) if isinstance(source, TciaSource) else list_samplesheet(source.samplesheet, spec.rules)
+    if isinstance(source, TciaSource):
+        return list_tcia(source)
+    return list_samplesheet(source.samplesheet, spec.rules, parameters.label_choice)
 
 
 def _from_table(spec: Cohort, source: FeatureSource) -> CohortPlan:

@@ -6,7 +6,7 @@ import pytest
 import SimpleITK as sitk
 
 from lesionwise.features import kernels, reference
-from lesionwise.features.parameters import load_parameters
+from lesionwise.features.parameters import load_parameters, parse_parameters
 from lesionwise.imaging.geometry import Grid, Image, bounding_box
 from tests.extraction import assert_equal, on_whole_image, ours
 from tests.paths import PRESETS
@@ -55,7 +55,7 @@ def test_a_real_lesion_that_touches_three_edges(unpack, preset, corner):
 def test_lung1_002_matches_the_features_published_with_it(unpack):
     case = unpack("nsclc_LUNG1-002")
     published = pd.read_csv(case / "reference" / "ORAW_LUNG1-002_GTV-1.csv").filter(regex="^original_").iloc[0]
-    found = ours(kernels, reference.validated({"setting": {"binWidth": 25}}, "defaults"), *only_lesion(case / "dicom"))
+    found = ours(kernels, parse_parameters({"setting": {"binWidth": 25}}, "defaults"), *only_lesion(case / "dicom"))
     assert len(published) == 107
     np.testing.assert_allclose(pd.Series(found)[published.index], published, rtol=1e-9)
 

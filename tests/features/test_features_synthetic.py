@@ -16,7 +16,7 @@ from lesionwise.features import kernels, reference
 from lesionwise.features.audit import audit_lesion
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.kernels import spline, zones
-from lesionwise.features.parameters import load_parameters
+from lesionwise.features.parameters import load_parameters, parse_parameters
 from lesionwise.imaging.exam import Lesion
 from lesionwise.imaging.geometry import Grid, Image, Mask
 from tests import phantoms
@@ -46,7 +46,7 @@ def awkward_mask(rng, shape, kind):
 
 
 def check(params, image, mask):
-    parameters = reference.validated(copy.deepcopy(params), "test")
+    parameters = parse_parameters(copy.deepcopy(params), "test")
     expected = on_whole_image(copy.deepcopy(params), as_volume(image), mask)
     cropper = Cropper(image, parameters)
     for engine in (reference, reference, kernels):  # the second time from ITK's kept spline
@@ -76,7 +76,7 @@ def test_awkward_lesions(seed, params, intensities, kind, dtype, spacing, obliqu
         awkward_mask(rng, grid.shape, kind),
     )
     try:
-        ours(reference, reference.validated(PARAMS[params], "test"), image, mask)
+        ours(reference, parse_parameters(PARAMS[params], "test"), image, mask)
     except Unusable:
         assume(False)
     check(PARAMS[params], image, mask)

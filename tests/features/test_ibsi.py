@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from scipy import ndimage
 
-from lesionwise.features import kernels, reference
-from lesionwise.imaging.files import list_files
+from lesionwise.features import kernels
+from lesionwise.features.parameters import parse_parameters
 from lesionwise.imaging.geometry import Grid, Image
-from lesionwise.sources.samplesheet import read_volume
+from lesionwise.imaging.volumes import read_volume
 from tests.extraction import ours
 from tests.phantoms import Read
 
@@ -60,7 +60,7 @@ RESAMPLED = {"resampledPixelSpacing": [2, 2, 2], "interpolator": "sitkLinear"}
 
 def compare(unpack, sheet, setting, image, mask, axis_scale=1):
     """How many features IBSI has a value for, and those outside its tolerance."""
-    found = pd.Series(ours(kernels, reference.validated({"setting": setting}, "IBSI"), image, mask))
+    found = pd.Series(ours(kernels, parse_parameters({"setting": setting}, "IBSI"), image, mask))
     found["original_firstorder_Kurtosis"] -= 3  # IBSI's is excess kurtosis
     found[found.index.str.endswith("AxisLength")] *= axis_scale
     table = pd.read_csv(unpack("ibsi1_reference_values") / f"ibsi_1_{sheet}.csv", sep=";", index_col="tag")
@@ -73,8 +73,7 @@ def compare(unpack, sheet, setting, image, mask, axis_scale=1):
 
 def test_the_digital_phantom(unpack):
     image, mask = (
-        read_volume(list_files(str(unpack("ibsi1_digital_phantom") / f"{name}.nii.gz"))[0], name)
-        for name in ("image", "mask")
+        read_volume(unpack("ibsi1_digital_phantom") / f"{name}.nii.gz", name).image for name in ("image", "mask")
     )
     phantom = unpack, "dig_phantom", {"binWidth": 1}, image, mask.voxels > 0
     assert compare(*phantom) == (102, ["shape_LeastAxisLength", "shape_MinorAxisLength"])

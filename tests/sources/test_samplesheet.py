@@ -50,13 +50,13 @@ def test_named_labels_and_rows_that_cannot_be_used(tmp_path):
         write(tmp_path / f"{name}.nii", voxels)
     (tmp_path / "cut.nii").write_bytes((tmp_path / "cut.nii").read_bytes()[:-50])
     rows = [
-        "A,ct.nii,mask.nii,node,3", "A,ct.nii,mask.nii,absent,2", "B,gone.nii,mask.nii,x,", "C,ct.nii,soft.nii,x,",
+        "A,ct.nii,mask.nii,node,3", "B,gone.nii,mask.nii,x,", "B2,ct.nii,mask.nii,absent,2", "C,ct.nii,soft.nii,x,",
         "D,cut.nii,mask.nii,x,", "E,ct.nii,mask.nii,x,1", "E,soft.nii,mask.nii,x,3",
     ]  # fmt: skip
     masks, reasons = read(tmp_path, "\n".join(["patient,image,mask,lesion,label", *rows]))
     assert list(masks) == ["node"]
     for reason, expected in zip(
-        reasons, ["cannot be opened", "empty", "fractions", "truncated", "ambiguous"], strict=True
+        reasons, ["cannot be opened", "no label 2", "fractions", "truncated", "ambiguous"], strict=True
     ):
         assert expected in reason
 
