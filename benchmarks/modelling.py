@@ -33,7 +33,7 @@ def main(folder):
         outcomes.to_csv(folder / "outcomes.csv", index=False)
         run = command("run", folder / "study.yaml", out=folder / str(patients))
         seconds, size = (
-            run.provenance["timings"]["Compare ways of combining lesions"],
+            run.provenance["timings"]["Analyse"],
             (run.folder / "report.html").stat().st_size,
         )
         row(patients, len(lesions), seconds, run.seconds, run.worker_gb, run.command_gb, size / 1e6)

@@ -24,11 +24,11 @@ def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> N
     plan = make_plan(study, store, processes=header_readers(workers, scheduler))
     print("The study is sound. Starting Prefect...", file=sys.stderr)
     with prefect_server(preload="lesionwise.flows.study") as page:
-        from lesionwise.flows.study import Cluster, run_planned
+        from lesionwise.flows.study import run_planned
 
         gc.freeze()  # or each full collection walks everything imported, while the workers wait on the scheduler
         print(f"Watch the run at {page}", file=sys.stderr)
-        summary = run_planned(plan, store, Cluster(workers, scheduler))
+        summary = run_planned(plan, store, workers, scheduler)
     print("\n".join(map(printable, summary)))
 
 

@@ -92,8 +92,8 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
         listing = list_samplesheet(source, file.rules, file.extraction.label_choice)
     else:
         listing = list_folder(source, file.rules, processes=header_readers(request.workers))
-    from lesionwise.tasks.extraction import extract_cohorts
-    from lesionwise.tasks.monitor import Monitor
+    from lesionwise.pipeline.extraction import extract_cohorts
+    from lesionwise.pipeline.monitor import Monitor
     from lesionwise.tasks.workers import Workers
 
     monitor, work = Monitor(), {"input": (listing, Extraction(file.rules, file.extraction, file.engine))}

@@ -136,7 +136,7 @@ def _let_settle() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    from lesionwise.tasks.monitor import LAST_TASKS
+    from lesionwise.tasks.study import LAST_TASKS
 
     EventsWorker.drain_all(timeout=_SETTLE_SECONDS)
     APILogWorker.drain_all(timeout=_SETTLE_SECONDS)

@@ -1,5 +1,28 @@
-"""From DICOM scans with tumour outlines to a survival model that can be trusted."""
+"""From DICOM scans with tumour outlines to a survival model that can be trusted.
 
+The short API is imported on first use, so that `lesionwise --help` does not wait for it.
+"""
+
+from importlib import import_module
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 __version__ = version("lesionwise")
+
+# Each name stands twice: here for the interpreter, and below for type checkers and editors.
+_HOMES = {
+    "run": "lesionwise.pipeline.api",
+}
+
+if TYPE_CHECKING:
+    from lesionwise.pipeline.api import run as run
+else:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'lesionwise' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

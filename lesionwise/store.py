@@ -3,13 +3,14 @@
 import gzip
 import json
 import os
+import posixpath
 import uuid
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
@@ -24,6 +25,7 @@ READER_VERSION = 2
 # Raise this with any change to the features of the same voxels. Every lesion is then extracted again.
 EXTRACTOR_VERSION = 1
 _CACHE = f"cache/v{FORMAT_VERSION}"
+_SUFFIX = ".json.gz"
 _LASTING = (FileNotFoundError, PermissionError, NotADirectoryError, FileExistsError)
 
 Value = TypeVar("Value")
@@ -37,8 +39,8 @@ class Store:
         self._fs, self._root = filesystem(self.url)
         self._patience = float(os.environ.get("LESIONWISE_STORE_PATIENCE_SECONDS", "120"))
 
-    def location(self, name: str) -> str:
-        return f"{self.url}/{name}"
+    def run_folder(self, run: str) -> str:
+        return f"{self.url}/runs/{run}"
 
     def check_writable(self) -> None:
         """Fail now, not after hours of work, if results cannot be written."""
@@ -76,14 +78,12 @@ class Store:
     def has_cached(self, kind: str, key: str) -> bool:
         return self._exists(_entry(kind, key))
 
-    def has_any_cached(self, kind: str) -> bool:
-        return self._exists(f"{_CACHE}/{kind}")
+    def cached_keys(self, kind: str) -> frozenset[str]:
+        paths = self._patiently("read from", lambda: self._fs.find(f"{self._root}/{_CACHE}/{kind}"))
+        return frozenset(posixpath.basename(path).removesuffix(_SUFFIX) for path in paths)
 
     def cache(self, kind: str, key: str, value: object) -> None:
-        self.cache_packed(kind, key, pack(value))
-
-    def cache_packed(self, kind: str, key: str, content: bytes) -> None:
-        self.write(_entry(kind, key), content)
+        self.write(_entry(kind, key), gzip.compress(to_json(value), compresslevel=1))
 
     def write_run(self, files: Mapping[str, bytes]) -> str:
         run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
@@ -102,10 +102,6 @@ class Store:
         with suppress(ValueError, KeyError):
             return str(json.loads(pointer)["run"]) if pointer else None
         return None
-
-    def provenance(self, run: str) -> dict[str, Any] | None:
-        content = self.read(f"runs/{run}/provenance.json")
-        return dict(json.loads(content)) if content else None
 
     def _exists(self, name: str) -> bool:
         """Not `isfile`, which on S3 takes any error for a no."""
@@ -139,10 +135,5 @@ class Store:
             ) from error
 
 
-def pack(value: object) -> bytes:
-    """A cache entry's content."""
-    return gzip.compress(to_json(value), compresslevel=1)
-
-
 def _entry(kind: str, key: str) -> str:
-    return f"{_CACHE}/{kind}/{key[:2]}/{key}.json.gz"
+    return f"{_CACHE}/{kind}/{key[:2]}/{key}{_SUFFIX}"

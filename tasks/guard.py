@@ -8,13 +8,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 from distributed import Event, WorkerPlugin, get_worker
 
-from lesionwise.errors import Transient
 from lesionwise.imaging.files import SCRATCH
+from lesionwise.pipeline.executor import WorkerLost
 
 _DEADLINES: dict[str, float] = {}
 _TIMER = threading.Lock()
@@ -22,26 +23,21 @@ _TIMER = threading.Lock()
 Result = TypeVar("Result")
 
 
-class WorkerLost(Transient):
-    """The job took its worker down every time that it ran."""
-
-
-class Opaque:
-    """Dask searches arguments for futures, and rebuilds every dataclass and list that it meets. Not this."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
 class Sealed:
-    """For an argument of many small objects, which the scheduler would be slow to unpickle and pickle again."""
+    """An argument that Dask leaves alone.
+
+    Otherwise it rebuilds every dataclass and list in search of futures, and its scheduler unpickles them all only
+    to pickle them again. Arrays stay outside the pickle, so they are not copied.
+    """
 
     def __init__(self, value: Any) -> None:
-        self._pickled = pickle.dumps(value)
+        buffers: list[pickle.PickleBuffer] = []
+        self._pickled = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        self._arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
 
-    @property
+    @cached_property
     def value(self) -> Any:
-        return pickle.loads(self._pickled)
+        return pickle.loads(self._pickled, buffers=self._arrays)
 
 
 class IgnoreCtrlC(WorkerPlugin):
@@ -51,9 +47,7 @@ class IgnoreCtrlC(WorkerPlugin):
         signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def guarded(
-    job: str, seconds: float, attempts: int, function: Callable[..., Result], *arguments: Opaque | Sealed
-) -> Result:
+def guarded(job: str, seconds: float, attempts: int, function: Callable[..., Result], *arguments: Sealed) -> Result:
     """Dask blames every job that was queued on a worker when it died, so count the real starts here.
 
     Each start leaves a mark on the scheduler that only a normal end removes.
@@ -108,10 +102,6 @@ def installed_version() -> str:
     from lesionwise import __version__
 
     return __version__
-
-
-def call_each(function: Callable[..., Result], calls: list[tuple[Any, ...]]) -> list[Result]:
-    return [function(*arguments) for arguments in calls]
 
 
 def unchanged(value: Result) -> Result:

@@ -1,12 +1,11 @@
-"""A Dask cluster that starts only when there is work, and jobs that outlive its workers."""
+"""The executor on Dask: a cluster that starts only when there is work, and jobs that outlive its workers."""
 
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import dask
@@ -18,20 +17,13 @@ from tenacity import Retrying, stop_after_attempt
 
 from lesionwise import __version__
 from lesionwise.errors import RunError, cause
-from lesionwise.tasks.guard import (
-    IgnoreCtrlC,
-    Opaque,
-    Sealed,
-    WorkerLost,
-    call_each,
-    guarded,
-    installed_version,
-    unchanged,
-)
+from lesionwise.pipeline.executor import ATTEMPTS, WorkerLost
+from lesionwise.tasks.guard import IgnoreCtrlC, Sealed, guarded, installed_version, unchanged
 
 Result = TypeVar("Result")
 
-ATTEMPTS, _RESUBMISSIONS = 3, 10
+_RESUBMISSIONS = 10
+_MOST_PATIENTS = 256  # each in hand has a thread
 _WORKER_BYTES = 2 * 2**30
 _WAIT_FOR_WORKERS_SECONDS = 3600  # a batch queue can be slow
 _CONFIG = {
@@ -81,34 +73,18 @@ class Workers(ExitStack):
     def slots(self) -> int:
         return max(1, sum(self.client.nthreads().values())) if self._scheduler else self._count
 
+    @property
+    def patients_at_once(self) -> int:
+        return min(2 * self.slots + 1, _MOST_PATIENTS)
+
     def submit(
         self, function: Callable[..., Result], *arguments: Any, extra_seconds: float = 0, attempts: int = ATTEMPTS
-    ) -> "Job[Result]":
-        return Job(self.client, self.timeout_seconds + extra_seconds, attempts, function, arguments)
-
-    def submit_together(
-        self, function: Callable[..., Result], calls: list[tuple[Any, ...]]
-    ) -> Iterator[Callable[[], Result]]:
-        """Quick calls as one job. After any failure each goes alone, so that only the culprit is blamed."""
-        if len(calls) == 1:
-            return iter([self.submit(function, *calls[0]).result])
-        job = Job(self.client, self.timeout_seconds, 1, call_each, (function, calls))
-
-        def results() -> Iterator[Callable[[], Result]]:
-            try:
-                found = [partial(unchanged, result) for result in job.result()]
-            except RunError:
-                raise
-            except Exception:
-                yield from [self.submit(function, *arguments).result for arguments in calls]
-            else:
-                yield from found
-
-        return results()
+    ) -> Callable[[], Result]:
+        return Job(self.client, self.timeout_seconds + extra_seconds, attempts, function, arguments).result
 
     def share(self, value: object) -> Any:
         """A stand-in for a large argument. Unlike scattered data, it survives the loss of its worker."""
-        return self.client.submit(unchanged, Opaque(value), key=f"shared-{uuid.uuid4().hex}")
+        return self.client.submit(unchanged, Sealed(value), key=f"shared-{uuid.uuid4().hex}")
 
     def _connect(self) -> Any:
         self.enter_context(dask.config.set(_CONFIG))
@@ -160,7 +136,7 @@ class Job(Generic[Result]):
             seconds,
             attempts,
             function,
-            *(a if isinstance(a, Future | Sealed) else Opaque(a) for a in arguments),
+            *(a if isinstance(a, Future) else Sealed(a) for a in arguments),
         )
         self._future = self._submit(0)
 

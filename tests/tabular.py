@@ -1,13 +1,9 @@
 """Whole analyses of synthetic tables, in this process and without Prefect."""
 
-from lesionwise.aggregation.comparison import compare
 from lesionwise.aggregation.folds import one_by_one
-from lesionwise.checks.cohort import check_cohort
-from lesionwise.cohorts.join import join_cohort
 from lesionwise.features.reference import catalogue
+from lesionwise.pipeline import analysis
 from lesionwise.pipeline.plan import make_plan
-from lesionwise.results import Results
-from lesionwise.signature.analysis import build_signature
 from lesionwise.study import parse_study
 from lesionwise.synthetic.tables import make_tables
 
@@ -43,15 +39,4 @@ def cohort(folder, name, lesions, outcomes=None, rules=None, **clinical):
 
 def analyse(folder, **study):
     plan = make_plan(parse_study({"name": "synthetic", "synthetic": True} | study, str(folder)))
-    study = plan.study
-    cohorts = {
-        name: join_cohort(name, study.cohorts[name], own.extracted, own.clinical, [])
-        for name, own in plan.cohorts.items()
-    }
-    return Results(
-        plan,
-        cohorts,
-        study.aggregation and compare(cohorts[study.aggregation.cohort], study.aggregation, study.seed, one_by_one),
-        study.signature and build_signature(cohorts, study.signature, plan.genes, study.seed),
-        {name: check_cohort(own) for name, own in cohorts.items()},
-    )
+    return analysis.analyse(plan, {name: cohort.extracted for name, cohort in plan.cohorts.items()}, one_by_one)

@@ -1,12 +1,13 @@
 """Gathering patients' extracted features into a cohort's lesion table."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from lesionwise.errors import Exclusion
-from lesionwise.features.records import Audit, PatientRecord, Variant
+from lesionwise.features.records import Audit, PatientRecord, Work
 from lesionwise.features.vectors import Vector
 from lesionwise.imaging.notes import Note
 from lesionwise.study import Engine
@@ -17,8 +18,21 @@ from lesionwise.support.hashing import digest
 @dataclass(frozen=True)
 class PatientFeatures:
     record: PatientRecord
-    vectors: dict[tuple[int, Variant], Vector] = field(default_factory=dict)
+    vectors: dict[Work, Vector] = field(default_factory=dict)
     computed: frozenset[int] = frozenset()  # the lesions whose real features were not in the cache
+
+    @property
+    def lost(self) -> Exclusion | None:
+        """Without a lesion that may be computed another time, the patient would be pooled wrongly."""
+        for index, lesion in enumerate(self.record.lesions):
+            if (vector := self.vectors[index, "real"]).transient:
+                reason = f"the features of {lesion.lesion} were lost: {vector.failure}"
+                return Exclusion(self.record.patient_id, "", "extraction", reason, transient=True)
+        return None
+
+    @property
+    def exclusions(self) -> list[Exclusion]:
+        return self.record.exclusions
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,7 @@ class Extracted:
     engine: Engine | None = None
     audits: list[Audit] = field(default_factory=list)
     failed_controls: int = 0  # that may succeed next time
+    computed_by: Counter[str] = field(default_factory=Counter)  # lesions, by the versions that computed their features
 
 
 def collect(patients: list[PatientFeatures], engine: Engine) -> Extracted:

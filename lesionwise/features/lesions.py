@@ -1,8 +1,10 @@
 """The two steps that run on workers: read a patient into crops, and turn a crop into features."""
 
-import time
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
 
 import numpy as np
 
@@ -11,43 +13,62 @@ from lesionwise.features import kernels, reference
 from lesionwise.features.altered import altered
 from lesionwise.features.audit import audit_lesion
 from lesionwise.features.cropping import Crop, Cropper
-from lesionwise.features.records import Extraction, Features, LesionRecord, PatientRecord, Variant
-from lesionwise.features.vectors import Packed
+from lesionwise.features.records import Extraction, LesionRecord, PatientRecord, Variant, Work
+from lesionwise.features.vectors import Vector
 from lesionwise.imaging.exam import Lesion, Scan
 from lesionwise.imaging.notes import Note
 from lesionwise.imaging.picture import draw_lesion
 from lesionwise.sources.patient import Patient
 from lesionwise.support.hashing import digest, seed_from
 
+_LIBRARIES = ("lesionwise", "pyradiomics-bhklab", "SimpleITK", "PyWavelets", "numpy", "scipy", "numba")
+
 
 @dataclass(frozen=True)
-class Started:
-    """A patient who has been read: the features known so far, and the crops of lesions that still lack some."""
+class Job:
+    """One copy of a lesion to compute."""
+
+    crop: Crop
+    variant: Variant
+    seed: int
+
+
+@dataclass(frozen=True)
+class ReadPatient:
+    """A patient who has been read: the features computed so far, and a job for each of the others."""
 
     record: PatientRecord
-    features: dict[tuple[int, Variant], Packed]
-    crops: dict[int, Crop]
+    vectors: dict[Work, Vector]
+    jobs: dict[Work, Job]
+    roi_names: set[str]  # matched or not; never stored
 
 
-def start_patient(patient: Patient, extraction: Extraction, audit: bool, seconds: float) -> Started:
-    """Reads, then computes for about `seconds`: a crop can cost more to send to another job than to compute here."""
-    record, crops = read_patient(patient, extraction, audit)
-    work, features, until = extraction.work(record), {}, time.monotonic() + seconds
-    for index, variant in work:
-        if time.monotonic() >= until:
-            break
-        with suppress(Exception):  # it is left to a job of its own, which reports the failure
-            seed = extraction.seed_for(record.lesions[index], variant)
-            features[index, variant] = compute(crops[index], variant, seed, extraction)
-    return Started(
-        record, features, {index: crops[index] for index, variant in work if (index, variant) not in features}
-    )
+def read_and_compute(
+    patient: Patient, extraction: Extraction, audit: bool, voxels: int, cached_keys: Container[str]
+) -> ReadPatient:
+    """Read a patient, then compute what is not cached, for as many crops as fit in a budget of `voxels`."""
+    roi_names: set[str] = set()
+    record, crops = read_patient(patient, extraction, audit, roi_names)
+    vectors, jobs = {}, {}
+    for index, variant in extraction.work(record):
+        lesion = record.lesions[index]
+        job = Job(crops[index], variant, extraction.seed_for(lesion, variant))
+        if job.crop.voxels.size <= voxels and extraction.lesion_key(lesion, variant) not in cached_keys:
+            voxels -= job.crop.voxels.size
+            with suppress(Exception):  # it is left to a job of its own, which reports the failure
+                vectors[index, variant] = compute(job, extraction)
+                continue
+        jobs[index, variant] = job
+    return ReadPatient(record, vectors, jobs, roi_names)
 
 
-def read_patient(patient: Patient, extraction: Extraction, audit: bool = False) -> tuple[PatientRecord, list[Crop]]:
+def read_patient(
+    patient: Patient, extraction: Extraction, audit: bool = False, names_seen: set[str] | None = None
+) -> tuple[PatientRecord, list[Crop]]:
     """The record of a patient's lesions, and a crop for each. Each scan is read once."""
-    record, crops, names = PatientRecord(patient.patient_id), list[Crop](), set[str]()
-    for found in patient.read(extraction.rules, names):
+    record = PatientRecord(patient.patient_id)
+    crops: list[Crop] = []
+    for found in patient.read(extraction.rules, set() if names_seen is None else names_seen):
         if isinstance(found, Exclusion):
             record.exclusions.append(found)
             continue
@@ -66,19 +87,27 @@ def read_patient(patient: Patient, extraction: Extraction, audit: bool = False) 
             record.audits.extend(
                 audit_lesion(patient.patient_id, usable[seed % len(usable)], found.image, extraction.parameters)
             )
-    record.roi_names.extend(sorted(names))
     return record, crops
 
 
-def compute(crop: Crop, variant: Variant, seed: int, extraction: Extraction) -> Packed:
+def compute(job: Job, extraction: Extraction) -> Vector:
     """A lesion that can have no features gives the reason, which is as worth caching as values are."""
     engine = kernels if extraction.engine == "kernels" else reference
     try:
-        crop = altered(crop, variant, seed, extraction.parameters)
-        features = Features(engine.extract(crop.voxels, crop.mask, crop.spacing, extraction.parameters))
+        crop = altered(job.crop, job.variant, job.seed, extraction.parameters)
+        values = engine.extract(crop.voxels, crop.mask, crop.spacing, extraction.parameters)
     except Unusable as error:
-        features = Features({}, str(error))
-    return Packed.of(features)
+        return Vector.of({}, str(error), _library_versions())
+    return Vector.of(values, computed_by=_library_versions())
+
+
+def compute_each(jobs: Sequence[Job], extraction: Extraction) -> list[Vector]:
+    return [compute(job, extraction) for job in jobs]
+
+
+@cache
+def _library_versions() -> str:
+    return ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
 
 
 def _describe(patient_id: str, scan: Scan, lesion: Lesion, crop: Crop) -> LesionRecord:

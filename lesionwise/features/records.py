@@ -17,6 +17,7 @@ from lesionwise.study import Engine, RoiRules
 from lesionwise.support.hashing import digest, seed_from
 
 Variant = Literal["real", "shuffled"] | int  # a number is that perturbation
+Work = tuple[int, Variant]  # a lesion, by its place in its patient's record, and which copy of it
 
 
 @dataclass(frozen=True)
@@ -52,17 +53,10 @@ class PatientRecord:
     patient_id: str
     lesions: list[LesionRecord] = field(default_factory=list)
     exclusions: list[Exclusion] = field(default_factory=list)
-    roi_names: list[str] = field(default_factory=list)
     audits: list[Audit] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Features:
-    values: dict[str, float]
-    failure: str = ""
-
-
-PATIENT_RECORD, FEATURES = TypeAdapter(PatientRecord), TypeAdapter(Features)
+PATIENT_RECORD = TypeAdapter(PatientRecord)
 
 
 @dataclass(frozen=True)
@@ -91,10 +85,10 @@ class Extraction:
     def seed_for(self, lesion: LesionRecord, variant: Variant) -> int:
         return seed_from(lesion.content, variant, self.seed)
 
-    def work(self, record: PatientRecord) -> list[tuple[int, Variant]]:
+    def work(self, record: PatientRecord) -> list[Work]:
         """Each (lesion, variant) to extract. Only the largest lesion is perturbed, as the ICC counts patients."""
         lesions = range(len(record.lesions))
-        wanted: list[tuple[int, Variant]] = [(index, "real") for index in lesions]
+        wanted: list[Work] = [(index, "real") for index in lesions]
         wanted += [(index, "shuffled") for index in lesions if self.shuffles]
         largest = max(lesions, key=lambda index: record.lesions[index].voxel_count, default=None)
         return wanted + [(largest, number) for number in range(self.perturbations) if largest is not None]

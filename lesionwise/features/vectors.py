@@ -1,14 +1,23 @@
-"""A lesion's features in the forms that the command holds and stores."""
+"""One lesion's features, from the worker that computes them until they are a row of the lesion table."""
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NotRequired
 
 import numpy as np
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from lesionwise.features.records import Features
-from lesionwise.store import pack
 from lesionwise.support.arrays import Floats
+
+
+class CacheEntry(TypedDict):
+    values: dict[str, float]
+    failure: str
+    computed_by: NotRequired[str]
+
+
+CACHE_ENTRY = TypeAdapter(CacheEntry)
 
 
 @dataclass(frozen=True)
@@ -17,37 +26,31 @@ class Vector:
 
     names: tuple[str, ...] = ()
     values: Floats = field(default_factory=lambda: np.empty(0))
-    failure: str = ""
+    failure: str = ""  # why there are none
     transient: bool = False
+    computed_by: str = ""  # the libraries and their versions
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", _shared(self.names))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By way of the constructor, so that names from different workers are shared too."""
-        return Vector, (self.names, self.values, self.failure, self.transient)
+        return Vector, (self.names, self.values, self.failure, self.transient, self.computed_by)
 
     @classmethod
-    def of(cls, features: Features) -> "Vector":
-        return cls(tuple(features.values), np.array(list(features.values.values())), features.failure)
+    def of(cls, values: dict[str, float], failure: str = "", computed_by: str = "not recorded") -> "Vector":
+        return cls(tuple(values), np.array(list(values.values())), failure, computed_by=computed_by)
+
+    def cache_entry(self) -> CacheEntry:
+        values = dict(zip(self.names, self.values.tolist(), strict=True))
+        return {"values": values, "failure": self.failure, "computed_by": self.computed_by}
 
     def under(self, names: tuple[str, ...]) -> Floats:
+        """The values in this order, with NaN for any that it lacks."""
         if names == self.names:
             return self.values
         known = dict(zip(self.names, self.values, strict=True))
         return np.array([known.get(name, np.nan) for name in names])
-
-
-@dataclass(frozen=True)
-class Packed:
-    """Made on a worker: the command serves them all, so work left to it limits how many it can keep busy."""
-
-    vector: Vector
-    cache_entry: bytes
-
-    @classmethod
-    def of(cls, features: Features) -> "Packed":
-        return cls(Vector.of(features), pack(features))
 
 
 @lru_cache(maxsize=16)

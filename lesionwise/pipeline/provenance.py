@@ -1,72 +1,136 @@
 """What went into a run, and how that differs from the run before."""
 
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+import pandas as pd
+
 from lesionwise.errors import some
+from lesionwise.features.collection import Extracted
 from lesionwise.pipeline.plan import Plan
-from lesionwise.results import Results, versions
-from lesionwise.store import FORMAT_VERSION
+from lesionwise.results import versions
+from lesionwise.store import FORMAT_VERSION, Store
 from lesionwise.support.hashing import digest
+from lesionwise.support.locations import is_url
 
 Provenance = dict[str, Any]
 
+_COMPARED = {"versions", "input_hashes", "to_retry", "patients", "exclusions_hash"}
+_ONLY_SCHEDULE = {"prefect", "distributed"}  # no number depends on these
 
-def describe_inputs(results: Results) -> Provenance:
+
+def describe_inputs(plan: Plan, extracted: Mapping[str, Extracted]) -> Provenance:
     """The part of provenance.json that is known once lesions are extracted."""
-    plan, extracted = results.plan, {name: cohort.extracted for name, cohort in results.cohorts.items()}
-    audits = [audit for own in extracted.values() for audit in own.audits]
+    cohorts = extracted.values()
+    audits = [audit for cohort in cohorts for audit in cohort.audits]
+    computed_by = sum((cohort.computed_by for cohort in cohorts), Counter[str]())
     return {
         "format_version": FORMAT_VERSION,
         "created": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-        "study": plan.study.model_dump(mode="json", by_alias=True, exclude_none=True),
+        "study": _without_locations(plan.study.model_dump(mode="json", by_alias=True, exclude_none=True)),
         "extraction": plan.parameters and asdict(plan.parameters),
         "versions": versions(),
+        "features_computed_by": [{"versions": names, "lesions": count} for names, count in computed_by.most_common()],
         "input_hashes": plan.input_hashes,
-        "lesions_computed": sum(own.computed for own in extracted.values()),
-        "lesions_cached": sum(own.cached for own in extracted.values()),
-        "engine": next((own.engine for own in extracted.values() if own.engine), None),
+        "lesions_computed": sum(cohort.computed for cohort in cohorts),
+        "lesions_cached": sum(cohort.cached for cohort in cohorts),
+        "engine": next((cohort.engine for cohort in cohorts if cohort.engine), None),
         "engine_check": {
-            "agrees": not any(a.disagreements for a in audits) if audits else None,
+            "agrees": not any(audit.disagreements for audit in audits) if audits else None,
             "lesions": list(map(asdict, audits)),
         },
-        "to_retry": sum(own.failed_controls + sum(e.transient for e in own.exclusions) for own in extracted.values()),
+        "to_retry": sum(cohort.failed_controls + sum(e.transient for e in cohort.exclusions) for cohort in cohorts),
         "data_credits": {
             name: cohort.listing.credits for name, cohort in plan.cohorts.items() if cohort.listing.credits
         },
-        "notices": results.notices,
-        "patients": {name: own.contents for name, own in extracted.items()},
-        "exclusions_hash": digest(
-            [
-                (name, e.patient_id, e.lesion, e.stage)
-                for name, cohort in results.cohorts.items()
-                for e in cohort.exclusions
-            ],
-            [own.failed_controls for own in extracted.values()],
-        ),
+        "patients": {name: cohort.contents for name, cohort in extracted.items()},
+        "lesion_rows": {name: _row_digests(cohort.lesions) for name, cohort in extracted.items()},
+        "exclusions_hash": digest([_exclusions(plan, name, cohort) for name, cohort in extracted.items()]),
     }
 
 
-def is_up_to_date(previous: Provenance | None, plan: Plan) -> bool:
+def latest_provenance(store: Store) -> Provenance | None:
+    """None if there is no run yet, or its record is damaged. Either way, the next run publishes."""
+    run = store.latest_run()
+    content = store.read(f"runs/{run}/provenance.json") if run else None
+    with suppress(ValueError):
+        provenance = json.loads(content or b"")
+        if isinstance(provenance, dict) and provenance.keys() >= _COMPARED:
+            return provenance
+    return None
+
+
+def is_up_to_date(previous: Provenance, plan: Plan) -> bool:
     """Known from listings alone, without opening a scan or a cache entry."""
-    return bool(previous and previous["input_hashes"] == plan.input_hashes and not previous["to_retry"])
+    return previous["input_hashes"] == plan.input_hashes and not previous["to_retry"] and not _upgrades(previous)
 
 
 def changes(previous: Provenance, current: Provenance) -> list[str]:
     """Empty if the results would be the same. A file that was only touched or moved is no change."""
-    found = []
-    for cohort, now in current["patients"].items():
-        before = previous["patients"].get(cohort, {})
-        differences = {
-            "added": [patient for patient in now if patient not in before],
-            "changed": [patient for patient in now if before.get(patient, now[patient]) != now[patient]],
-            "gone": [patient for patient in before if patient not in now],
-        }
-        found += [f"{cohort}: {len(ids)} {what} ({some(ids, quote=False)})" for what, ids in differences.items() if ids]
+    found = [change for cohort in current["patients"] for change in _patient_changes(cohort, previous, current)]
     for name, value in current["input_hashes"].items():
-        if not name.endswith(("/images", "/features")) and previous["input_hashes"].get(name) != value:
-            found.append(
-                "the settings or lesionwise's version changed" if name == "settings" else f"the {name} table changed"
-            )
-    return found or ["the exclusions changed"] * (previous["exclusions_hash"] != current["exclusions_hash"])
+        if name.endswith(("/images", "/features")) or previous["input_hashes"].get(name) == value:
+            continue
+        found.append(
+            "the settings or lesionwise's version changed" if name == "settings" else f"the {name} table changed"
+        )
+    found += _upgrades(previous)
+    if not found and previous["exclusions_hash"] != current["exclusions_hash"]:
+        return ["the exclusions changed"]
+    return found
+
+
+def _patient_changes(cohort: str, previous: Provenance, current: Provenance) -> list[str]:
+    before, now = previous["patients"].get(cohort, {}), current["patients"][cohort]
+    rows_now = current["lesion_rows"][cohort]
+    rows_before = previous.get("lesion_rows", {}).get(cohort, rows_now)  # version 0.1.0 stored none
+    differences = {
+        "added": [patient for patient in now if patient not in before],
+        "changed": [
+            patient
+            for patient in now
+            if patient in before
+            and (before[patient], rows_before.get(patient)) != (now[patient], rows_now.get(patient))
+        ],
+        "gone": [patient for patient in before if patient not in now],
+    }
+    return [f"{cohort}: {len(ids)} {what} ({some(ids, quote=False)})" for what, ids in differences.items() if ids]
+
+
+def _upgrades(previous: Provenance) -> list[str]:
+    return [
+        f"{name} went from {before} to {now}"
+        for name, now in versions().items()
+        if name not in _ONLY_SCHEDULE and (before := previous["versions"].get(name, now)) != now
+    ]
+
+
+def _row_digests(lesions: pd.DataFrame) -> dict[str, str]:
+    """By patient. These change with a corrected header too, which leaves the voxels as they were."""
+    columns = digest(lesions.columns.tolist())
+    rows = pd.util.hash_pandas_object(lesions, index=False).groupby(lesions["patient_id"])
+    return {str(patient): digest(columns, sorted(hashes))[:16] for patient, hashes in rows}
+
+
+def _exclusions(plan: Plan, name: str, cohort: Extracted) -> tuple[object, ...]:
+    """The words of a passing failure may differ from one try to the next, and that is no news."""
+    exclusions = sorted([*plan.cohorts[name].listing.exclusions, *cohort.exclusions])
+    listed = [(e.patient_id, e.lesion, e.stage, "" if e.transient else e.reason) for e in exclusions]
+    return name, listed, cohort.failed_controls
+
+
+def _without_locations(setting: Any) -> Any:
+    """A folder or file can be named after a patient."""
+    if isinstance(setting, dict):
+        return {key: _without_locations(value) for key, value in setting.items()}
+    if isinstance(setting, list):
+        return [_without_locations(value) for value in setting]
+    if isinstance(setting, str) and (os.path.isabs(setting) or is_url(setting)):
+        return "(location not stored)"
+    return setting

@@ -16,6 +16,13 @@ def is_url(location: str) -> bool:
     return "://" in location
 
 
+def as_location(given: object, parameter: str) -> str:
+    """What a caller of the Python API gave for a path or URL."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"`{parameter}` must be a path or a URL, not {type(given).__name__}")
+    return os.fsdecode(given)
+
+
 def resolve(location: str, base: str = ".") -> str:
     """An absolute path or a URL, taking a relative `location` from the folder `base`."""
     if location.startswith("file://"):

@@ -16,7 +16,7 @@ from lesionwise.features import kernels
 from lesionwise.features.collection import PatientFeatures, collect
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.parameters import load_parameters
-from lesionwise.features.records import Features, LesionRecord, PatientRecord
+from lesionwise.features.records import LesionRecord, PatientRecord
 from lesionwise.features.vectors import Vector
 from lesionwise.imaging.geometry import Mask
 from lesionwise.imaging.series import Acquisition
@@ -165,7 +165,7 @@ def test_influence_is_the_risk_without_that_lesion(tmp_path):
 def test_a_failed_control_cannot_favour_the_real_voxels():
     lesion = LesionRecord("GTV", "GTV", "", "", 8, 8.0, 0.0, (0, 0, 0), [], Acquisition(), "", "")
     vectors = {
-        (0, "real"): Vector.of(Features({NAMES[0]: 3.0})),
+        (0, "real"): Vector.of({NAMES[0]: 3.0}),
         (0, "shuffled"): Vector(failure="its worker died", transient=True),
     }
     extracted = collect([PatientFeatures(PatientRecord("P", [lesion]), vectors)], "kernels")

@@ -1,4 +1,4 @@
-"""Model fitting fanned out over Dask, with each fold's result cached as it arrives."""
+"""Model fitting fanned out on the executor, with each fold's result cached as it arrives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,12 +12,11 @@ from pydantic import TypeAdapter
 import lesionwise
 from lesionwise.aggregation.folds import Data
 from lesionwise.errors import RunError
+from lesionwise.pipeline.executor import Executor, WorkerLost
+from lesionwise.pipeline.monitor import Monitor
 from lesionwise.results import versions
 from lesionwise.store import Store
 from lesionwise.support.hashing import digest
-from lesionwise.tasks.guard import WorkerLost
-from lesionwise.tasks.monitor import Monitor
-from lesionwise.tasks.workers import Workers
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -31,8 +30,8 @@ _DESCRIPTIONS = {
 
 
 class CachingRunner:
-    def __init__(self, store: Store, workers: Workers, monitor: Monitor) -> None:
-        self._store, self._workers, self._monitor = store, workers, monitor
+    def __init__(self, store: Store, executor: Executor, monitor: Monitor) -> None:
+        self._store, self._executor, self._monitor = store, executor, monitor
 
     def __call__(self, function: Callable[[Data, Job], Result], data: Data, jobs: Sequence[Job], /) -> list[Result]:
         shape: TypeAdapter[Result] = TypeAdapter(get_type_hints(function)["return"])
@@ -40,11 +39,13 @@ class CachingRunner:
         keys = [digest(common, job) for job in jobs]
         results = {key: found for key in keys if (found := self._store.cached("fits", key, shape)) is not None}
         pending = {key: job for key, job in zip(keys, jobs, strict=True) if key not in results}
-        shared = self._workers.share(data) if pending else None
-        running = {key: self._workers.submit(function, shared, job, extra_seconds=_DAY) for key, job in pending.items()}
-        for key in self._monitor.track(running, _DESCRIPTIONS[function.__name__], len(running)):
+        shared = self._executor.share(data) if pending else None
+        running = {
+            key: self._executor.submit(function, shared, job, extra_seconds=_DAY) for key, job in pending.items()
+        }
+        for key in self._monitor.track(running, _DESCRIPTIONS.get(function.__name__, "Fitting models"), len(running)):
             try:
-                results[key] = running[key].result()
+                results[key] = running[key]()
             except WorkerLost as error:
                 raise RunError("fitting a model crashed its worker each time, perhaps for lack of memory") from error
             self._store.cache("fits", key, results[key])

@@ -1,0 +1,99 @@
+"""The stages of a study as Prefect tasks.
+
+They run in the flow's process and hand their work to Dask. So a task's state stays true when a worker dies, and
+workers need no route to the Prefect server.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from prefect import Task, artifacts, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State, TaskRun
+from prefect.runtime import deployment
+from prefect.utilities.annotations import quote
+
+from lesionwise.features.collection import Extracted, PatientFeatures
+from lesionwise.pipeline import extraction, stages
+from lesionwise.pipeline.extraction import CohortExtractor, PatientFailed, PatientStage
+from lesionwise.pipeline.provenance import Provenance
+from lesionwise.pipeline.stages import Published, Run, Stages
+from lesionwise.report.page import data_uri
+from lesionwise.results import Results
+from lesionwise.sources.patient import Patient
+from lesionwise.tasks.monitor import as_markdown_text
+
+LAST_TASKS: deque[str] = deque(maxlen=20)  # once the server has these as ended, it has caught up
+
+
+def _remember(task: Task[..., Any], run: TaskRun, state: State[Any]) -> None:
+    LAST_TASKS.append(str(run.id))
+
+
+def _download_failed(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool:
+    """A crash is not tried again here: the executor has already done that."""
+    return isinstance(state.data, PatientFailed) and state.data.exclusion.stage == "fetch"
+
+
+# Results stay in our own cache: Prefect's would be a pickle.
+_EVERY_TASK: dict[str, Any] = {
+    "cache_policy": NO_CACHE,
+    "persist_result": False,
+    "on_completion": [_remember],
+    "on_failure": [_remember],
+}
+
+
+@task(name="extract-lesions", task_run_name="Extract lesions", **_EVERY_TASK)
+def extract_lesions(run: Run, each_patient: PatientStage) -> dict[str, Extracted]:
+    return stages.extract(run, each_patient)
+
+
+@task(
+    name="extract-patient",
+    task_run_name="{cohort.name}: {patient.patient_id}",
+    retries=1,
+    retry_delay_seconds=5,
+    retry_condition_fn=_download_failed,
+    **_EVERY_TASK,
+)
+def extract_patient(cohort: CohortExtractor, patient: Patient) -> PatientFeatures:
+    return extraction.extract_patient(cohort, patient)
+
+
+@task(name="analyse", task_run_name="Analyse", **_EVERY_TASK)
+def analyse(run: Run, extracted: dict[str, Extracted]) -> Results:
+    return stages.analyse(run, extracted)
+
+
+@task(name="report", task_run_name="Write tables and the report", **_EVERY_TASK)
+def report(results: Results) -> dict[str, bytes]:
+    return stages.report(results)
+
+
+@task(name="publish", task_run_name="Publish", **_EVERY_TASK)
+def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Provenance) -> Published:
+    published = stages.publish(run, results, files, provenance)
+    for name in ("verdicts", "aggregation", "signature", "exclusions"):
+        if name in published.tables:
+            run.monitor.show_table(name, published.tables[name])
+    if figure := files.get("figures/methods.png") or files.get("figures/signature.png"):
+        uri = data_uri(figure, "image/png")
+        artifacts.create_image_artifact(uri, key="main-figure", description="C-index with 95% intervals")
+    # A path can name a patient. Only a deployment has told Prefect where its results go.
+    lines = (
+        published.summary if deployment.id else [line.replace(f"{run.store.url}/", "") for line in published.summary]
+    )
+    run.monitor.log("\n".join(lines))
+    text = "\n\n".join(map(as_markdown_text, lines))
+    artifacts.create_markdown_artifact(text, key="report", description="The verdict, and where the report is")
+    return published
+
+
+def _quoted(stage: Task[..., Any]) -> Callable[..., Any]:
+    """Or Prefect would search each argument for futures, down to the header of every slice."""
+    return lambda *arguments: stage(*map(quote, arguments))
+
+
+TASKS = Stages(*map(_quoted, (extract_lesions, extract_patient, analyse, report, publish)))
