@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import ChainMap
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -142,10 +143,10 @@ Source = Annotated[
 class Clinical(TableFormat):
     table: Location
     patient: str
-    time: str | None = None
+    time: Names | None = None
     time_unit: TimeUnit | None = None
     start: str | None = None
-    end: str | None = None
+    end: Names | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     event: str
     event_values: Names | None = None
@@ -163,7 +164,7 @@ class Clinical(TableFormat):
             raise ValueError("give follow-up as `time` with `time_unit`, or as the dates `start` and `end`")
         if self.censored_values and not self.event_values:
             raise ValueError("`censored_values` needs `event_values`")
-        outcome = {name.casefold() for name in (self.time, self.end, self.event) if name}
+        outcome = {name.casefold() for name in (*(self.time or []), *(self.end or []), self.event)}
         if leaked := [name for name in (*self.covariates, *self.stage) if name.casefold() in outcome]:
             raise ValueError(f"{some(leaked)} is the outcome, so it cannot also be a predictor")
         return self
@@ -356,7 +357,23 @@ class Study(Section):
 def load_study(location: str) -> Study:
     location = resolve(location)
     # The base loader keeps every value as text, so that 007 and No mean what they say.
-    return parse_study(read_yaml(location, "study file", "base"), parent(location), location)
+    content = read_yaml(location, "study file", "base")
+    _apply_merge_keys(content, set())
+    return parse_study(content, parent(location), location)
+
+
+def _apply_merge_keys(node: Any, done: set[int]) -> None:
+    """YAML's `<<: *anchor`, which the base loader leaves alone. A mapping's own keys win, then the first merged."""
+    if not isinstance(node, dict | list) or id(node) in done:
+        return
+    done.add(id(node))
+    for child in node.values() if isinstance(node, dict) else node:
+        _apply_merge_keys(child, done)
+    if isinstance(node, dict) and "<<" in node:
+        merged = node["<<"] if isinstance(node["<<"], list) else [node["<<"]]
+        if all(isinstance(mapping, dict) for mapping in merged):
+            del node["<<"]
+            node.update(ChainMap(node, *merged))
 
 
 def parse_study(content: Any, base: str = ".", origin: str = "the study") -> Study:

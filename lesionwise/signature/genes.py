@@ -13,8 +13,9 @@ from lesionwise.support import limits
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import read_input
 from lesionwise.survival.selection import spearman
+from lesionwise.tables.cells import fold
 from lesionwise.tables.ids import match_ids
-from lesionwise.tables.reading import Table, decode, fold, read_table
+from lesionwise.tables.reading import Table, decode, read_table
 from lesionwise.tables.values import numbers
 
 SET_SIZES = (15, 500)

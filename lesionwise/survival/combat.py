@@ -11,7 +11,7 @@ from lesionwise.pooling.patients import Patients
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Array, Floats
 from lesionwise.survival.selection import Step
-from lesionwise.tables.reading import as_text, fold
+from lesionwise.tables.cells import as_text, fold
 
 
 class ComBat(Step):

@@ -3,11 +3,11 @@
 import csv
 import io
 import itertools
-import re
 import warnings
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import chardet
@@ -19,10 +19,13 @@ from lesionwise.study import TableFormat
 from lesionwise.support import limits
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import read_input
+from lesionwise.tables.cells import FORMULA, MISSING, as_text, fold, plain_digits, without_zero_decimals
+from lesionwise.tables.rows import read_rows
 
 _TITLE_ROWS = 50  # the header may be this far down
-_MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
-_WHOLE_NUMBER = r"^(-?\d+)[.,]0{1,2}$"
+_DELIMITERS = (",", ";", "\t", "|")
+_DITTO = ('"', "''", "\u3003", "\u201c", "\u201d", '-"-')
+_SLICER_TITLES = ["image type", "feature class", "feature name"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Table:
     cells: pd.DataFrame  # columns by position; the index is the row number that a spreadsheet shows
     delimiter: str  # empty for a workbook or parquet, whose numbers are typed
     format: TableFormat
+    guarded: bool = True  # whether an apostrophe may have been put before text that looks like a formula
+    record: str = "row"  # or "column", where the file was turned on its side
+    notices: tuple[str, ...] = ()  # what the user should know of how it was read
 
     def has(self, name: str) -> bool:
         return fold(name) in map(fold, self.header)
@@ -49,38 +55,33 @@ class Table:
         return found[0]
 
     def text(self, name: str) -> pd.Series:
-        """A column as written, less stray spaces."""
-        return as_text(self.cells[self.position(name)])
+        """A column as written, less stray spaces and guards against formulas. A ditto mark repeats the cell above."""
+        text = as_text(self.cells[self.position(name)])
+        if self.guarded:
+            text = text.str.replace(r'^="(.*)"$', r"\1", regex=True)
+            text = text.str.replace(f"^'({FORMULA})", r"\1", regex=True).str.strip()
+        return text.mask(text.isin(_DITTO)).ffill().fillna(text)
 
     def values(self, name: str) -> pd.Series:
         """A column with its missing values marked, and 1.0 written as 1."""
-        text = self.text(name)
-        return text.str.replace(_WHOLE_NUMBER, r"\1", regex=True).mask(self.is_missing(text))
+        text = plain_digits(self.text(name))
+        return without_zero_decimals(text).mask(self.is_missing(text))
 
     def is_missing(self, text: pd.Series) -> pd.Series:
-        marks = [*_MISSING, *(mark.strip().lower() for mark in self.format.missing_values)]
-        whole = [mark + zeros for mark in marks if re.fullmatch(r"-?\d+", mark) for zeros in (".0", ".00", ",0", ",00")]
-        return text.str.lower().isin([*marks, *whole])
+        marks = [mark.strip().lower() for mark in self.format.missing_values]
+        endings = ("", ".0", ".00", ",0", ",00", " 00:00:00")  # as numbers and dates come back from a spreadsheet
+        numeric = [mark + ending for mark in marks if mark[-1:].isdecimal() for ending in endings]
+        return text.str.lower().isin([*MISSING, *marks, *numeric])
 
     def refuse(self, column: str, faulty: pd.Series, problem: str) -> None:
         """Raise if any row is `faulty`, naming the rows and what they hold."""
         if faulty.any():
-            rows = (f"row {row} ({value!r})" for row, value in self.text(column)[faulty].items())
+            rows = (f"{self.record} {row} ({value!r})" for row, value in self.text(column)[faulty].items())
             raise InputError(f"{self.location}, column {column!r}: {problem}: {some(rows, 5, quote=False)}")
-
-
-def fold(name: object) -> str:
-    return " ".join(str(name).split()).casefold()
 
 
 def decode(content: bytes) -> str:
     return content.decode(chardet.detect(content, max_bytes=len(content) + 1)["encoding"] or "utf-8", "replace")
-
-
-def as_text(column: pd.Series) -> pd.Series:
-    if pd.api.types.is_float_dtype(column):  # an ID column with a gap in it is stored as floats
-        return column.astype("str").str.removesuffix(".0").fillna("")
-    return column.astype("str").fillna("").str.strip()
 
 
 def read_table(
@@ -89,8 +90,9 @@ def read_table(
     """`needs` names columns that the table must have (or `any_of` them); they mark its header row."""
     table_format = table_format or TableFormat()
     content = read_input(location, "table", limits.TABLE_BYTES, unpack=True)
+    is_parquet = content.startswith(b"PAR1")
     try:
-        if content.startswith(b"PAR1"):
+        if is_parquet:
             header, cells, delimiter = _parquet(content)
         elif content.startswith(b"PK\x03\x04"):
             header, cells, delimiter = _workbook(content, needs, table_format.sheet)
@@ -103,10 +105,21 @@ def read_table(
         raise InputError(f"cannot read the table {location}: {detail}") from error
     header = [str(title).strip() for title in header]
     cells.columns = range(len(header))
-    table = Table(location, digest(content), header, _data_rows(cells, header), delimiter, table_format)
+    table = Table(location, digest(content), header, _data_rows(cells, header), delimiter, table_format, not is_parquet)
+    if needs and list(map(fold, header[:3])) == _SLICER_TITLES:
+        table = _from_slicer(table, needs[0])
     for name in [name for name in needs if any_of and table.has(name)][:1] or needs:
         table.position(name)
     return table
+
+
+def _from_slicer(table: Table, id_title: str) -> Table:
+    """SlicerRadiomics has a row for each feature, and a column for each segment, whose title is taken as its ID."""
+    names = ["_".join(parts) for parts in zip(*map(table.text, _SLICER_TITLES), strict=True)]
+    segments = table.cells.iloc[:, 3:].T
+    segments.insert(0, "id", table.header[3:])
+    cells = segments.set_axis(range(len(names) + 1), axis=1).set_axis(segments.index + 1)
+    return replace(table, header=[id_title, *names], cells=cells, record="column")
 
 
 def _data_rows(cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:
@@ -129,7 +142,7 @@ def _header_row(rows: Sequence[Sequence[Any]], needs: Sequence[str]) -> tuple[in
     """The row with most of the needed names, or failing any the fullest; and how many it has."""
     if not rows:
         raise InputError("it is empty")
-    wanted = set(map(fold, needs))
+    wanted = {*map(fold, needs), _SLICER_TITLES[-1]}
     hits = [len(wanted & set(map(fold, row))) for row in rows]
     filled = [sum(fold(cell) != "" for cell in row) for row in rows]
     if not max(hits):  # a header may lack a title for the row names
@@ -168,43 +181,32 @@ def _workbook(content: bytes, needs: Sequence[str], sheet: str | None) -> tuple[
             raise InputError(f"{some(best)} all have these columns; choose one with `sheet`" if best else "it is empty")
         cells = book.parse(best[0], header=None, dtype=object, na_filter=False)
     row = found[best[0]][0]
-    return cells.iloc[row].tolist(), cells.set_axis(cells.index + 1).iloc[row + 1 :].astype("str"), ""
+    return cells.iloc[row].tolist(), cells.set_axis(cells.index + 1).iloc[row + 1 :], ""
 
 
 def _delimited(content: bytes, needs: Sequence[str]) -> tuple[list[Any], pd.DataFrame, str]:
     text = decode(content)
-    lines = io.StringIO(text, newline=None)
-    top = list(itertools.islice(lines, _TITLE_ROWS + 10))
+    lines = list(io.StringIO(text, newline=None))
+    top = lines[: _TITLE_ROWS + 10]
     # A title would mislead the detector, so it is shown the lines from the likely header on.
     first = max(range(len(top)), key=lambda i: sum(fold(name) in fold(top[i]) for name in needs), default=0)
     sample = "".join(line if len(line) < 2000 else f"{line[:2000]}\n" for line in top[first : first + 20])
-    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"]) if sample.strip() else None
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(_DELIMITERS)) if sample.strip() else None
     delimiter = (dialect and dialect.delimiter) or ","
-    lines.seek(0)
+    row, hits, header = _header_under(top, delimiter, needs)
+    if needs and not hits:  # uneven rows mislead the detector, and R's write.table uses spaces
+        for option in (*_DELIMITERS, " "):
+            with suppress(csv.Error):  # under the wrong one, a long line is one overlong cell
+                if (found := _header_under(top, option, needs))[1] == len(set(map(fold, needs))):
+                    delimiter, (row, hits, header) = option, found
+                    break
+        else:
+            return header, pd.DataFrame(columns=range(len(header))), delimiter
+    _check_cells(max(text.count(delimiter), len(header) * len(lines)))
+    return *read_rows(lines, row, delimiter), delimiter
+
+
+def _header_under(lines: list[str], delimiter: str, needs: Sequence[str]) -> tuple[int, int, list[str]]:
     rows = list(itertools.islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), _TITLE_ROWS))
     row, hits = _header_row(rows, needs)
-    header = rows[row]
-    if needs and not hits:
-        return header, pd.DataFrame(columns=range(len(header))), delimiter
-    _check_cells(max(text.count(delimiter), len(header) * text.count("\n")))
-    lines.seek(0)
-    records = itertools.islice(
-        enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1),
-        row + 1,
-        None,
-    )
-    blocks = [_block(batch, header) for batch in iter(lambda: list(itertools.islice(records, 500)), [])]
-    return header, pd.concat(blocks or [_block([], header)]), delimiter
-
-
-def _block(records: list[tuple[int, list[str]]], header: list[str]) -> pd.DataFrame:
-    """A few rows at a time, since a Python string for each cell of a large table would fill memory."""
-    width = len(header)
-    for number, record in records:
-        if any(cell.strip() for cell in record[width:]):
-            raise InputError(
-                f"row {number} has {len(record)} cells and the header has {width}; "
-                "a value may hold the separator without quotes"
-            )
-    cells = [(record + [""] * width)[:width] for _, record in records]
-    return pd.DataFrame(cells, index=[number for number, _ in records], columns=range(width), dtype="str")
+    return row, hits, rows[row]

@@ -1,19 +1,18 @@
-"""Numbers and dates from text. Where two readings are possible, neither is guessed."""
+"""Numbers and categories from text. Where two readings are possible, neither is guessed."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
-from functools import partial
 
 import numpy as np
 import pandas as pd
-from dateutil import parser
 
-from lesionwise.support.arrays import Floats
-from lesionwise.tables.reading import Table, as_text
+from lesionwise.errors import InputError, some
+from lesionwise.support.arrays import Bools, Floats
+from lesionwise.tables.cells import as_text, fold, plain_digits, without_zero_decimals
+from lesionwise.tables.reading import Table
 
-_DAY_AND_MONTH = r"(\d{1,2})[-./ ]+(\d{1,2})[-./ ]"
+_SEVERAL = 5  # values that make a pattern
 _GAP = "[ '\u2019\u00a0\u202f]"
 
 
@@ -26,12 +25,27 @@ _WITH_POINT, _WITH_COMMA = _number(".", ","), _number(",", ".")
 
 
 def looks_numeric(text: pd.Series) -> pd.Series:
-    text = _signed(text)
+    text = _bare(text)
     return text.str.fullmatch(_WITH_POINT) | text.str.fullmatch(_WITH_COMMA)
 
 
-def _signed(text: pd.Series) -> pd.Series:
-    return text.str.replace("\u2212", "-").str.removesuffix("%").str.rstrip()
+def _bare(text: pd.Series) -> pd.Series:
+    """Without a percent sign, or the wrapping in which Python and R print some numbers."""
+    text = text.str.replace("^'?[-\u2212\u2013]", "-", regex=True).str.replace("\u2212", "-")
+    text = text.str.removesuffix("%").str.rstrip()
+    wrapped = text.str.endswith((")", "]", "j", "i"))
+    return text.mask(wrapped, text[wrapped].map(_unwrapped)) if wrapped.any() else text
+
+
+def _unwrapped(cell: str) -> str:
+    """PyRadiomics returns arrays, and for features made of eigenvalues sometimes complex numbers."""
+    inner = re.sub(r"^(?:(?:array|np\.float\d+)\((.*)\)|\[(.*)\])$", r"\1\2", cell)
+    if inner.endswith(("j", "j)", "i")):
+        with suppress(ValueError):
+            value = complex(re.sub("i$", "j", inner))
+            if abs(value.imag) <= 1e-6 * abs(value.real):  # rounding error at most
+                return f"{value.real:.17e}"
+    return inner
 
 
 def numbers(table: Table, positions: Sequence[int]) -> Floats:
@@ -39,95 +53,116 @@ def numbers(table: Table, positions: Sequence[int]) -> Floats:
     columns = [table.cells[position] for position in positions]
     if not table.format.missing_values and all(map(pd.api.types.is_float_dtype, columns)):
         return np.array(columns, float).T
-    raw = pd.concat(map(as_text, columns), ignore_index=True)
+    raw = plain_digits(pd.concat(map(as_text, columns), ignore_index=True))
     missing = table.is_missing(raw) | raw.str.lower().isin(["inf", "-inf"])
-    text = _signed(raw).mask(missing, "0")
+    text = _bare(raw).mask(missing, "0")
+    written = ~np.concatenate(list(map(_stored_as_number, columns)))
     point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
-    doubtful = point & comma & text.str.contains("[.,]")  # 1.234 or 1,234
+    doubtful = written & point & comma & text.str.contains("[.,]")  # 1.234 or 1,234
 
-    def refuse(faulty: pd.Series, problem: str) -> None:
-        for position, rows in zip(positions, faulty.to_numpy().reshape(len(positions), -1), strict=True):
-            table.refuse(table.header[position], rows, problem)
+    def by_column(cells: pd.Series | Floats) -> pd.DataFrame:
+        return pd.DataFrame(np.asarray(cells).reshape(len(positions), -1).T)
+
+    def refuse(faulty: pd.Series | Floats, problem: str) -> None:
+        if faulty.any():
+            for position, (_, rows) in zip(positions, by_column(faulty).items(), strict=True):
+                table.refuse(table.header[position], rows.to_numpy(), problem)
 
     refuse(~(point | comma), "not a number (list any mark for a missing value under `missing_values`)")
     mark: str | None = table.format.decimal
     if mark:
-        refuse(~(point if mark == "." else comma), f"not a number with the decimal mark {mark!r}")
-    elif doubtful.any() and not (mark := _decimal_mark(table, text, point, comma, doubtful)):
-        refuse(doubtful, "the mark could be for decimals or thousands; say which with `decimal: '.'` or `','`")
-    european = comma & (~point | (mark == ","))
+        refuse(written & ~(point if mark == "." else comma), f"not a number with the decimal mark {mark!r}")
+    elif doubtful.any():
+        proven = _proven_marks(point[written], comma[written]) or _implied_marks(table, text, doubtful)
+        if len(proven) != 1:
+            refuse(doubtful, "the mark could be for decimals or thousands; say which with `decimal: '.'` or `','`")
+        mark = proven.pop()
+    european = written & comma & (~point | (mark == ","))
     if european.any():
         text = text.mask(european, text.str.replace(".", "").str.replace(",", "."))
-    values = text.str.replace(f",|{_GAP}", "", regex=True).astype("float64[pyarrow]").to_numpy(float)
-    values = np.where(missing, np.nan, values / np.where(raw.str.endswith("%"), 100, 1))
-    return values.reshape(len(positions), -1).T
+    parsed = text.str.replace(f",|{_GAP}", "", regex=True).astype("float64[pyarrow]").to_numpy(float)
+    values, percent = by_column(np.where(missing, np.nan, parsed)), by_column(raw.str.endswith("%"))
+    for index in percent.columns[percent.any()]:
+        values[index] = _on_one_scale(table, table.header[positions[index]], values[index], percent[index])
+    return values.to_numpy(float, copy=True)
 
 
-def _decimal_mark(table: Table, text: pd.Series, point: pd.Series, comma: pd.Series, doubtful: pd.Series) -> str | None:
-    """The mark that other values prove, first in these columns and then anywhere in the table."""
-    if not table.delimiter and not text[doubtful].str.contains(",").any():
-        return "."  # a typed number, written out by Python
-    if not (point ^ comma).any():
-        sample = as_text(table.cells.head(200).stack())
-        point, comma = sample.str.fullmatch(_WITH_POINT), sample.str.fullmatch(_WITH_COMMA)
-    proven = [mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()]
-    if not proven and table.delimiter == "," and not text[doubtful].str.contains(",").any():
-        return "."
-    return proven[0] if len(proven) == 1 else None
+def _stored_as_number(column: pd.Series) -> Bools:
+    """In a workbook or parquet, such cells have no decimal mark to doubt, and say nothing of the text's."""
+    if pd.api.types.is_object_dtype(column):
+        return np.array([not isinstance(cell, str) for cell in column], bool)
+    return np.full(len(column), pd.api.types.is_numeric_dtype(column))
 
 
-def days_between(table: Table, start: str, end: str, order: str | None) -> pd.Series:
-    """Follow-up from two date columns, which must both fit one order of day and month."""
-    columns = {name: table.values(name) for name in (start, end)}
-    if all(column.dropna().str.fullmatch(r"\d{5}").all() for column in columns.values()):
-        return columns[end].astype(float) - columns[start].astype(float)  # a spreadsheet's day numbers
-    for name, column in columns.items():
-        _refuse_half_converted(table, name, column)
-    readings = {
-        option: {name: column.map(partial(_date, order=option), na_action="ignore") for name, column in columns.items()}
-        for option in ([order] if order else ["dmy", "mdy"])
-    }
-    failures = {
-        option: {name: dates[name].isna() & columns[name].notna() for name in columns}
-        for option, dates in readings.items()
-    }
-    fewest = min(failures, key=lambda option: sum(failed.sum() for failed in failures[option].values()))
-    for name, failed in failures[fewest].items():
-        table.refuse(name, failed, "not a whole date with a four-digit year, in the column's order of day and month")
-    possible = [readings[o] for o in readings if not any(failed.any() for failed in failures[o].values())]
-    for name in columns:
-        differs = (possible[0][name] != possible[-1][name]) & columns[name].notna()
-        table.refuse(name, differs, "day and month could be either way round; set `date_order` to dmy or mdy")
-    first, last = (pd.to_datetime(possible[0][name]) for name in (start, end))
-    return (last - first) / pd.Timedelta(days=1)
+def _proven_marks(point: pd.Series, comma: pd.Series) -> set[str]:
+    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
 
 
-def _refuse_half_converted(table: Table, name: str, column: pd.Series) -> None:
-    """A spreadsheet set to the other order converts the dates that it can, swapping them, and leaves the rest."""
-    days = column.str.extract(r"^\d{4}[-/.]\d{1,2}[-/.](\d{1,2})")[0].astype(float)
-    if column.str.match(_DAY_AND_MONTH, na=False).any() and days.max() <= 12:
-        table.refuse(
-            name,
-            days.notna(),
-            "only some dates have the year first, as when a spreadsheet has swapped their day and month; "
-            "go back to the original file, or write all the dates one way",
+def _implied_marks(table: Table, text: pd.Series, doubtful: pd.Series) -> set[str]:
+    """The decimal mark, where every value that has a mark has three digits after it."""
+    used = {mark for mark in ".," if text[doubtful].str.contains(mark, regex=False).any()}
+    # Beside 832 and 406, a value such as 2.445 is far likelier to be in thousands.
+    hundreds = text.str.fullmatch(r"[1-9]\d\d").sum()
+    if min(hundreds, doubtful.sum()) >= _SEVERAL and 2 * hundreds >= text.str.fullmatch(r"[1-9]\d*").sum():
+        return {".", ","} - used
+    marks = {mark for _, column in table.cells.head(200).items() for mark in _marks_of_measurement(table, column)}
+    if not marks and table.delimiter == "," and used == {"."}:
+        marks = used
+    return set() if hundreds and marks == used else marks
+
+
+def _marks_of_measurement(table: Table, column: pd.Series) -> set[str]:
+    """Codes, such as the diagnosis 162.9, keep their point in any country. Unlike measurements, they repeat."""
+    text = as_text(column[~_stored_as_number(column)])
+    text = text[~table.is_missing(text)]
+    point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
+    if not (point | comma).all() or text.nunique() <= min(len(text) / 2, 30):
+        return set()
+    return _proven_marks(point, comma)
+
+
+def _on_one_scale(table: Table, name: str, values: pd.Series, percent: pd.Series) -> pd.Series:
+    """50% is 0.5, except beside numbers such as 50, which are percentages without their sign."""
+    unsigned = values[~percent & (values.abs() > 0)].abs()
+    if (unsigned > 1).any():
+        return values
+    if 0 < len(unsigned) < _SEVERAL:
+        table.refuse(name, values.index.isin(unsigned.index), "could be a fraction or, like others, a percentage")
+    return values.mask(percent, values / 100)
+
+
+def measurements(table: Table, name: str) -> pd.Series:
+    """One column of numbers, in which a 999 or -99 far from all the rest is not taken at its word."""
+    values = pd.Series(numbers(table, [table.position(name)])[:, 0], table.cells.index)
+    nines = values.abs().isin([10**digits - 1 for digits in range(2, 9)])
+    rest = values[~nines].dropna()
+    if len(rest) >= 2 * _SEVERAL:
+        apart = (values.abs() > 1.5 * rest.abs().max()) | ((values < 0) & (rest.min() >= 0))
+        table.refuse(name, nines & apart, "looks like a mark for a missing value; list it under `missing_values`")
+    return values
+
+
+def categories(table: Table, name: str) -> pd.Series:
+    return table.values(name).map(fold, na_action="ignore").astype("str")
+
+
+def as_codes(written: Sequence[str]) -> list[str]:
+    """Codes from a study file, as `categories` gives a table's."""
+    return [fold(code) for code in without_zero_decimals(plain_digits(pd.Series(written, dtype="str")))]
+
+
+def among(table: Table, column: str, wanted: Sequence[str], key: str) -> pd.Series:
+    """The rows that hold one of the codes under the study's `key`. There must be some."""
+    found = categories(table, column).isin(as_codes(wanted))
+    if not found.any():
+        raise InputError(
+            f"{table.location}: no row of column {column!r} holds {some(wanted)} (`{key}`). "
+            f"It holds {some(table.values(column).dropna().unique(), 12)}"
         )
+    return found
 
 
-def _date(text: str, order: str) -> datetime | None:
-    """The date in `text` under one order of day and month, or None."""
-    year_first = re.match(r"\d{4}", text)
-    numeric = re.match(_DAY_AND_MONTH, text)
-    if not re.search(r"(?<!\d)\d{4}(?!\d)|^\d{8}", text):
-        return None
-    with suppress(ValueError, OverflowError):
-        # dateutil fills in what is absent, so a partial date shows up as two different answers.
-        first, second = (
-            parser.parse(text, default=default, dayfirst=order == "dmy" and not year_first, ignoretz=True)
-            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
-        )
-        # It also swaps day and month when the order asked for is impossible.
-        swapped = numeric and first.day != int(numeric[1 if order == "dmy" else 2])
-        if first == second and not swapped:
-            return datetime(first.year, first.month, first.day)
-    return None
+def spellings(table: Table, name: str, levels: pd.Series) -> pd.Series:
+    """For each row of `levels`, the way that the column most often writes that level."""
+    commonest = table.values(name)[levels.index].groupby(levels).agg(lambda written: written.mode()[0])
+    return levels.map(commonest).astype("str")

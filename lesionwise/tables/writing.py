@@ -8,13 +8,14 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from lesionwise.store import FORMAT_VERSION
+from lesionwise.tables.cells import FORMULA
 
 
 def to_csv(table: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     text = table.select_dtypes(include=["object", "str", "string"]).columns
     safe = table.assign(
-        **{name: table[name].astype("str").str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True) for name in text}
+        **{name: table[name].astype("str").str.replace(f"^({FORMULA})", r"'\1", regex=True) for name in text}
     )
     flags = safe.select_dtypes(include=["bool", "boolean"]).columns
     safe = safe.assign(**{name: safe[name].astype("str") for name in flags})

@@ -231,6 +231,7 @@ def test_a_feature_table_keeps_only_features_and_accounts_for_every_row(tmp_path
             "patient_id": "P1",
             "lesion": "GTV",
             "roi": "GTV",
+            "volume_mm3": 1.5,
             "original_shape_MeshVolume": 1.5,
             "original_firstorder_Mean": 2,
         }
