@@ -169,6 +169,12 @@ class Clinical(TableFormat):
             raise ValueError(f"{some(leaked)} is the outcome, so it cannot also be a predictor")
         return self
 
+    @property
+    def follow_up(self) -> str:
+        """The columns that give the time, in words."""
+        columns = " or else ".join(self.time or self.end or [])
+        return f"{self.start} to {columns}" if self.start else columns
+
 
 class Selection(Section):
     """Which scan and mask set to use where a patient has several."""

@@ -68,6 +68,15 @@ def unpack(shared, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def field_case(shared, tmp_path_factory):
+    """The folder of one case in field_cases.tar.xz."""
+    root = tmp_path_factory.mktemp("field")
+    with tarfile.open(shared / "data" / "field_cases.tar.xz") as archive:
+        archive.extractall(root, **{"filter": "data"} if hasattr(tarfile, "data_filter") else {})
+    return lambda name: root / "field_cases" / name
+
+
+@pytest.fixture(scope="session")
 def prefect_api(_isolated, tmp_path_factory):
     with services.prefect_server(tmp_path_factory.mktemp("server")) as api:
         yield api

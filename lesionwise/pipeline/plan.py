@@ -21,6 +21,7 @@ from lesionwise.store import EXTRACTOR_VERSION, READER_VERSION, Store
 from lesionwise.study import Cohort, DicomSource, FeatureSource, SamplesheetSource, Study, TciaSource
 from lesionwise.support.hashing import digest
 from lesionwise.tables.ids import match_ids, same_patients
+from lesionwise.tables.reading import Table
 
 if TYPE_CHECKING:
     from lesionwise.signature.genes import Genes
@@ -77,7 +78,7 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
     cohorts = {}
     for name, spec in study.cohorts.items():
         if isinstance(spec.source, FeatureSource):
-            cohort = _from_table(spec, spec.source)
+            cohort = _from_table(name, spec, spec.source)
         else:
             assert parameters
             listing = list_source(spec.source, spec, parameters, store, remember=remember, processes=processes)
@@ -97,6 +98,7 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
                 )
             cohort = replace(
                 cohort,
+                listing=replace(cohort.listing, notices=[*cohort.listing.notices, *_notices(name, table)]),
                 clinical=clinical,
                 listed_as=listed_as,
                 hashes=cohort.hashes | {"clinical": table.sha256},
@@ -123,13 +125,17 @@ def list_source(
     return list_samplesheet(source.samplesheet, spec.rules, parameters.label_choice)
 
 
-def _from_table(spec: Cohort, source: FeatureSource) -> CohortPlan:
+def _notices(cohort: str, table: Table) -> list[str]:
+    return [f"Cohort {cohort!r}: {notice}" for notice in table.notices]
+
+
+def _from_table(name: str, spec: Cohort, source: FeatureSource) -> CohortPlan:
     lesions, exclusions, table = read_features(source, spec.rules)
     rows = pd.util.hash_pandas_object(lesions, index=False).groupby(lesions["patient_id"])
     extracted = Extracted(lesions, exclusions, contents={patient: digest(sorted(own))[:16] for patient, own in rows})
     ids = sorted({*lesions["patient_id"], *(exclusion.patient_id for exclusion in exclusions)})
     return CohortPlan(
-        Listing([], 0),
+        Listing([], 0, notices=_notices(name, table)),
         None,
         extracted,
         None,

@@ -188,7 +188,7 @@ def checklist(results: Results) -> list[tuple[str, str]]:
     """What CLEAR and TRIPOD ask for: where the run has it, or a mark where only the author can."""
     study = results.plan.study
     outcomes = [
-        f"{name}: event in “{clinical.event}”, time from “{clinical.time or f'{clinical.start} to {clinical.end}'}”"
+        f"{name}: event in “{clinical.event}”, time from “{clinical.follow_up}”"
         for name, cohort in study.cohorts.items()
         if (clinical := cohort.clinical)
     ]
