@@ -19,6 +19,7 @@ import numpy as np
 from lesionwise.errors import Unusable
 from lesionwise.imaging.files import File, Opener, find_file, scratch_folder
 from lesionwise.imaging.geometry import SLICE_TOLERANCE, Grid, Image, check_voxel_count
+from lesionwise.imaging.stack import Stack
 from lesionwise.support.arrays import Array, Floats
 from lesionwise.support.locations import resolve
 
@@ -127,17 +128,8 @@ def _squared(grid: Grid) -> Grid:
 
 
 def _unsheared(voxels: Array, grid: Grid) -> Image:
-    """Each slice moves by whole pixels, so that a lesion keeps its voxels and their values."""
     slices = square_slices(grid)
-    offsets = slices[0].to_index(np.array([own.origin for own in slices]))[:, :2]
-    shifts = np.ceil(offsets - 0.5001).astype(int)  # ties fall as they do when a mask is placed
-    low, high = shifts.min(axis=0), shifts.max(axis=0)
-    size = (*(grid.size[:2] + high - low).tolist(), grid.size[2])
-    upright = replace(slices[0], size=size, origin=slices[0].to_points(np.array([*low, 0])))
-    moved = np.empty(upright.shape, voxels.dtype)
-    for index, (x, y) in enumerate(shifts):
-        moved[index] = np.pad(voxels[index], [(y - low[1], high[1] - y), (x - low[0], high[0] - x)], "edge")
-    return Image(moved, upright)
+    return Stack.at(np.array([own.origin for own in slices]), replace(slices[0], size=grid.size)).resample(voxels)
 
 
 def _from_file(file: File) -> Volume:

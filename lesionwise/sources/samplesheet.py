@@ -111,6 +111,12 @@ def _read_dicom(files: tuple[File, ...]) -> tuple[Scan, list[Note]]:
         raise
     except Exception as error:  # damaged DICOM fails in every way there is
         raise Unusable(f"a DICOM file is damaged or truncated ({safe_cause(error)})") from error
+    if any(note.code in ("tilt_corrected", "uneven_slices") for note in notes):
+        # Converters each make another grid of such a series, and some give it positions that are not true.
+        raise Unusable(
+            "the DICOM series is tilted or has uneven or missing slices, so a label map's place on it is unsure; "
+            "give the volume that the mask was drawn on"
+        )
     return Scan(image, uid, acquisition), notes
 
 
