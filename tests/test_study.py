@@ -59,3 +59,11 @@ def test_pyradiomics_validates_the_parameter_file(tmp_path):
     (tmp_path / "params.yaml").write_text("setting: {binWidht: 25}")
     with pytest.raises(InputError, match="binWidht"):
         load_parameters(str(tmp_path / "params.yaml"))
+
+
+def test_merge_keys(tmp_path):
+    more = "  b:\n    <<: *a\n    rois: PTV\n    clinical: {<<: [{event: x}, *c], time: [u, v]}\naggregation:"
+    text = STUDY.replace("  a:", "  a: &a").replace("clinical:", "clinical: &c").replace("aggregation:", more)
+    a, b = load(tmp_path, text).cohorts.values()
+    assert (a.rois, b.rois, b.source) == ("GTV", "PTV", a.source)
+    assert b.clinical == a.clinical.model_copy(update={"event": "x", "time": ["u", "v"]})

@@ -87,9 +87,11 @@ def _has_stray_quotes(record: list[str], lines: list[str], delimiter: str, width
     first, *later = (_literally(line, delimiter) for line in lines)
     if len(first) != width:
         return False
+    if len(record) != width:
+        return True
     numeric = [position for position, cell in enumerate(first) if _is_number(cell)]
     whole_rows = [row for row in later if len(row) == width]
-    return not later or any('"' in first or any(_is_number(row[at]) for at in numeric) for row in whole_rows)
+    return any('"' in first or any(_is_number(row[at]) for at in numeric) for row in whole_rows)
 
 
 def _literally(line: str, delimiter: str) -> list[str]:
@@ -131,6 +133,7 @@ class _Column:
         numeric = text.str.fullmatch(_NUMBER)
         numbers = text[numeric].str.replace(",", ".").astype(float)
         self.count, self.least, self.most = len(numbers), numbers.min(), numbers.max()
+        self.has_codes = bool((numbers % 1 == 0).all() and self.most - self.least < _ENOUGH_FOR_A_RANGE)
         self.has_words = not numeric.all()
         self.endings = set(text[~numeric].drop(doubted, errors="ignore").str[-3:])
 
@@ -144,5 +147,5 @@ class _Column:
         number, margin = float(value.replace(",", ".")), (self.most - self.least) / 2
         if self.least - margin <= number <= self.most + margin:
             return True
-        # An outlier is evidence only if it is a code, such as an event's 0 or 1.
-        return not (number.is_integer() and stands_in.most - stands_in.least < _ENOUGH_FOR_A_RANGE)
+        # A measurement may be an outlier, so the range counts only beside codes, such as an event's 0 and 1.
+        return not (self.has_codes or (stands_in.has_codes and number.is_integer()))

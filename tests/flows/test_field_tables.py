@@ -1,0 +1,38 @@
+"""Tables with faults reported in the field, through the real command."""
+
+import html
+import re
+
+import numpy as np
+import pytest
+
+from lesionwise.features.names import feature_columns
+from tests.command import Run, write_study
+from tests.tables.field import READ, REFUSED, cohort, expected
+
+pytestmark = pytest.mark.slow
+
+
+def test_every_readable_case_in_one_run(lesionwise, field_case, tmp_path):
+    cohorts = {name: cohort(field_case(name), mended=True) for name in READ}
+    done = lesionwise("run", write_study(tmp_path / "tables.yaml", cohorts=cohorts), "--out", tmp_path / "out")
+    run = Run(tmp_path / "out")
+    assert run.exclusions.empty
+    for name in READ:
+        answer, lesions = expected(field_case(name)), run.lesions[run.lesions["cohort"] == name]
+        if "outcomes" in answer:
+            patients = run.table("patients").query("cohort == @name")
+            found = [len(patients), patients["event"].sum(), patients["time_days"].sum()]
+            assert found == [answer["outcomes"][key] for key in ("patients", "events", "total_days")], name
+        else:
+            assert len(feature_columns(lesions.dropna(axis=1))) == answer["feature_count"], name
+            assert lesions["patient_id"].tolist() == [lesion["name"] for lesion in answer["lesions"]]
+            np.testing.assert_allclose(lesions["volume_mm3"], [lesion["volume_mm3"] for lesion in answer["lesions"]])
+    for text in (done.stdout, html.unescape(run.report)):
+        assert "'0' (56 patients) is censored" in text
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_plan_names_the_cause(lesionwise, field_case, tmp_path, name):
+    study = write_study(tmp_path / "study.yaml", cohorts={name: cohort(field_case(name))})
+    assert re.search(REFUSED[name], lesionwise("plan", study, status=2, cwd=tmp_path).stderr)
