@@ -66,7 +66,7 @@ def lesions_in(
     volume = volume_column(names.values(), table.location)
     values = numbers(table, list(names))
     features = pd.DataFrame(np.where(np.isfinite(values), values, np.nan), table.cells.index, list(names.values()))
-    sizes = features[volume]
+    sizes = features[volume].fillna(features.get(volume.replace("VoxelVolume", "MeshVolume"), np.nan))
     if table.has(_VOLUME):
         sizes = pd.Series(numbers(table, [table.position(_VOLUME)])[:, 0], sizes.index).fillna(sizes)
     empty = features.isna().all(axis=1) & sizes.isna()
@@ -74,6 +74,7 @@ def lesions_in(
     table.refuse(patient_column, (ids == "") & ~empty, "a row has features but no patient ID")
     keys = ids.map(patient_key)
     rois = table.text(lesion_column) if lesion_column else pd.Series("lesion", ids.index)
+    rois = rois.str.replace(r"\s*[\r\n]\s*", " ", regex=True)  # not even the pattern .* matches a line break
     nameless = (rois == "") & empty
     rois = rois.mask(nameless, "row " + pd.Series(ids.index, ids.index).astype("str"))
     lesions = pd.DataFrame({"patient_id": ids.groupby(keys).transform("min"), "lesion": rois, "roi": rois})
@@ -101,16 +102,21 @@ def lesions_in(
         for patient, own in lesions["roi"].groupby(lesions["patient_id"])
         if not wanted[own.index].any()
     ]
-    unusable = ~(lesions[_VOLUME] > 0)
-    exclusions += [
-        Exclusion(
-            row.patient_id,
-            row.lesion,
-            "extraction",
-            "the table's row has no " + ("feature values" if empty[row.Index] else "positive volume"),
-        )
-        for row in lesions.loc[wanted & unusable, ["patient_id", "lesion"]].itertuples()
-    ]
-    if not (wanted & ~unusable & lesions[volume].notna()).any():
+    lesions, unusable = _sized(lesions[wanted], empty)
+    if lesions[volume].isna().all():
         raise InputError(f"{table.location} has no lesion with feature values")
-    return lesions[wanted & ~unusable].reset_index(drop=True), exclusions
+    return lesions.reset_index(drop=True), exclusions + unusable
+
+
+def _sized(lesions: pd.DataFrame, empty: pd.Series) -> tuple[pd.DataFrame, list[Exclusion]]:
+    """A lesion with features and no volume may be its patient's largest, so the patient is left out with it."""
+    exclusions = []
+    for row, patient, lesion, size in lesions[["patient_id", "lesion", _VOLUME]].itertuples():
+        if empty[row]:
+            exclusions.append(Exclusion(patient, lesion, "extraction", "the table's row has no feature values"))
+        elif size <= 0:
+            exclusions.append(Exclusion(patient, lesion, "extraction", "the table's row has no positive volume"))
+        elif np.isnan(size):
+            exclusions.append(Exclusion(patient, "", "extraction", f"the table gives no volume for lesion {lesion}"))
+    incomplete = lesions["patient_id"].isin([exclusion.patient_id for exclusion in exclusions if not exclusion.lesion])
+    return lesions[(lesions[_VOLUME] > 0) & ~incomplete], exclusions

@@ -64,7 +64,7 @@ class Table:
 
     def values(self, name: str) -> pd.Series:
         """A column with its missing values marked, and 1.0 written as 1."""
-        text = plain_digits(self.text(name))
+        text = plain_digits(self.text(name).str.normalize("NFC"))
         return without_zero_decimals(text).mask(self.is_missing(text))
 
     def is_missing(self, text: pd.Series) -> pd.Series:

@@ -143,12 +143,15 @@ def measurements(table: Table, name: str) -> pd.Series:
 
 
 def categories(table: Table, name: str) -> pd.Series:
-    return table.values(name).map(fold, na_action="ignore").astype("str")
+    """Levels that differ only in case, spaces, full-width letters or a full stop are one."""
+    folded = table.values(name).map(fold, na_action="ignore").astype("str")
+    return _commonest(folded, folded.str.normalize("NFKC").str.removesuffix("."))
 
 
 def as_codes(written: Sequence[str]) -> list[str]:
     """Codes from a study file, as `categories` gives a table's."""
-    return [fold(code) for code in without_zero_decimals(plain_digits(pd.Series(written, dtype="str")))]
+    text = plain_digits(pd.Series(written, dtype="str").str.normalize("NFC"))
+    return [fold(code) for code in without_zero_decimals(text)]
 
 
 def among(table: Table, column: str, wanted: Sequence[str], key: str) -> pd.Series:
@@ -164,5 +167,10 @@ def among(table: Table, column: str, wanted: Sequence[str], key: str) -> pd.Seri
 
 def spellings(table: Table, name: str, levels: pd.Series) -> pd.Series:
     """For each row of `levels`, the way that the column most often writes that level."""
-    commonest = table.values(name)[levels.index].groupby(levels).agg(lambda written: written.mode()[0])
-    return levels.map(commonest).astype("str")
+    return _commonest(table.values(name)[levels.index], levels)
+
+
+def _commonest(written: pd.Series, levels: pd.Series) -> pd.Series:
+    counts = written.groupby([levels, written]).size().sort_values(kind="stable", ascending=False)
+    chosen = counts.groupby(level=0).head(1).index
+    return levels.map(dict(chosen.tolist())).astype("str")

@@ -266,3 +266,16 @@ def test_every_feature_may_have_a_prefix(tmp_path):
 def test_a_samplesheet_may_leave_out_its_last_cell(tmp_path):
     (tmp_path / "s.csv").write_text("patient,image,mask,lesion\nA,a.nii,am.nii,GTV\nB,b.nii,bm.nii\n")
     assert read_table(str(tmp_path / "s.csv"), ["patient"]).text("lesion").tolist() == ["GTV", ""]
+
+
+def test_a_lesion_of_unknown_size_takes_its_patient_out(tmp_path):
+    rows = 'id,roi,VoxelVolume,MeshVolume,Mean\nA,x,,,1\nA,y,5,4,1\nB,"x\ny",,7,1\nB,y,3,2,1\nB,z,,,\n'
+    lesions, exclusions, _ = features(tmp_path, rows)
+    assert lesions[["patient_id", "lesion", "volume_mm3"]].to_numpy().tolist() == [["B", "x y", 7], ["B", "y", 3]]
+    assert [(e.patient_id, e.lesion) for e in exclusions] == [("A", ""), ("B", "z")]
+
+
+def test_ways_of_typing_one_level(tmp_path):
+    sites = ["Z\u00fcrich", "Zu\u0308rich", "z\u00fcrich.", "\uff3a\u00fcrich", "Acme Inc."]
+    found = clinical(tmp_path, COHORT.head(5).assign(at=sites).to_csv(), site="at")
+    assert found["site"].tolist() == [*["z\u00fcrich"] * 4, "acme inc."]
