@@ -56,8 +56,8 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
         "a patient is listed twice with different values",
     )
     frame = frame[distinct]
-    refuse_one_sided(table, spec, frame)
     if not (frame["time"].notna() & (frame["event"] == 1)).any():
+        refuse_one_sided(table, spec, frame)  # the likelier cause, if it applies
         raise InputError(f"{table.location}: no patient has an event in column {spec.event!r}, and a time")
     levels = [
         *columns_of(frame, "stage").items(),

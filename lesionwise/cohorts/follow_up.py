@@ -109,7 +109,10 @@ def describe_events(table: Table, spec: Clinical, events: pd.Series) -> str:
 
 
 def refuse_one_sided(table: Table, spec: Clinical, outcomes: pd.DataFrame) -> None:
-    """Patients without an outcome are left out, which biases every result if it depends on the event."""
+    """Patients without an outcome are left out, which biases every result if it depends on the event.
+
+    `outcomes` are the cohort's, since the table may list others whom the study never uses.
+    """
     timed, event = outcomes["time"].notna(), outcomes["event"]
     if (blank := (timed & event.isna()).sum()) > 1 and not (event == 0).any():
         raise InputError(

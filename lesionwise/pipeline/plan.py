@@ -8,6 +8,7 @@ import pandas as pd
 from lesionwise import __version__
 from lesionwise.cohorts.clinical import read_clinical
 from lesionwise.cohorts.feature_table import read_features
+from lesionwise.cohorts.follow_up import refuse_one_sided
 from lesionwise.errors import InputError, some
 from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical, feature_columns, volume_column
@@ -91,6 +92,8 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
             clinical, table = tables[name]
             listed_as = match_ids(cohort.patient_ids, clinical.index.tolist(), table.location)
             outcomes = clinical.loc[list(listed_as.values())]
+            assert spec.clinical
+            refuse_one_sided(table, spec.clinical, outcomes)
             if name in study.modelled_cohorts and not (outcomes["time"].notna() & (outcomes["event"] == 1)).any():
                 raise InputError(
                     f"{table.location}: of cohort {name!r}'s {len(outcomes)} listed patients, "

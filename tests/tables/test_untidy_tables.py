@@ -187,20 +187,30 @@ def test_a_patient_on_several_rows(tmp_path):
         clinical(tmp_path, text + "A,,2020-02-15,,\n", **DATES)
 
 
+def planned(folder, table, imaged=COHORT, **keys):
+    imaged[["id"]].assign(VoxelVolume=5).to_csv(folder / "f.csv", index=False)
+    table.to_csv(folder / "c.csv")
+    columns = {"table": str(folder / "c.csv"), "patient": "id", "time": "days", "time_unit": "days", "event": "dead"}
+    return plan_of(
+        {"source": {"features": str(folder / "f.csv"), "patient": "id"}, "clinical": columns | keys}
+    ).clinical
+
+
 def test_follow_up_in_two_columns(tmp_path):
     table = COHORT.assign(days=COHORT["days"].where(COHORT["dead"] == 1), seen=COHORT["days"] - COHORT["dead"])
     with pytest.raises(InputError, match=r"0 of 15 .* against 15 of 15.*`time: \["):
-        clinical(tmp_path, table.to_csv())
+        planned(tmp_path, table)
+    assert planned(tmp_path, table, imaged=COHORT[::2])["time"].count() == 15
     assert_cohort(clinical(tmp_path, table.to_csv(), time=["days", "seen"]))
     evenly = COHORT.assign(days=COHORT["days"].where(COHORT.index > 8))
-    assert clinical(tmp_path, evenly.to_csv())["time"].count() == 21
+    assert planned(tmp_path, evenly)["time"].count() == 21
 
 
 def test_an_event_column_that_is_blank_for_the_living(tmp_path):
-    text = COHORT.assign(dead=["x", ""] * 15).to_csv()
+    table = COHORT.assign(dead=["x", ""] * 15)
     with pytest.raises(InputError, match="nobody is censored"):
-        clinical(tmp_path, text, event_values="x")
-    assert_cohort(clinical(tmp_path, text, event_values="x", censored_values=[""]))
+        planned(tmp_path, table, event_values="x")
+    assert_cohort(planned(tmp_path, table, event_values="x", censored_values=[""]))
 
 
 @pytest.mark.parametrize(("event", "other"), [("Dead", "Deceased"), ("Dead", "Daed"), ("Yes", "Y"), ("1", "unknown")])
