@@ -128,10 +128,11 @@ def _read_lesions(
     names_seen.update(row.lesion for row in rows if row.lesion)
     for file, own in group(rows, lambda row: row.mask).items():
         volume = read_volume(file, "mask")
+        listed = {row.lesion.casefold() for row in own if row.choice.label is None}
         for row in own:
             if row.lesion and not matches(rules.rois, row.lesion):
                 continue
-            for name, segment in _named(find_segments(volume, scan, row.choice), row.lesion):
+            for name, segment in _named(find_segments(volume, scan, row.choice), row.lesion, listed):
                 roi = row.lesion or name
                 names_seen.add(roi)
                 if not matches(rules.rois, roi):
@@ -146,14 +147,16 @@ def _read_lesions(
     return lesions, empty
 
 
-def _named(segments: list[Segment], lesion: str) -> list[tuple[str, Segment]]:
-    """A row's `lesion` picks the Slicer segment of that name if there is one, and otherwise names them all."""
+def _named(segments: list[Segment], lesion: str, listed: set[str]) -> list[tuple[str, Segment]]:
+    """Where the lesions `listed` for a mask are its Slicer segments' names, they pick. Otherwise they name."""
     if not lesion:
         return [(segment.name, segment) for segment in segments]
-    namesakes = [s for s in segments if s.name != str(s.label) and s.name.casefold() == lesion.casefold()]
-    if namesakes or len(segments) == 1:
-        return [(lesion, segment) for segment in namesakes or segments]
-    return [(f"{lesion} {segment.label}", segment) for segment in segments]
+    titled = group((s for s in segments if s.name != str(s.label)), lambda segment: segment.name.casefold())
+    if listed & titled.keys():
+        if not (picked := [segment for segment in titled.get(lesion.casefold(), []) if segment.mask]):
+            raise Unusable(f"the mask has no filled segment for the listed lesion {lesion}")
+        return [(lesion, segment) for segment in picked]
+    return [(f"{lesion} {segment.label}" if len(segments) > 1 else lesion, segment) for segment in segments]
 
 
 def is_table(location: str) -> bool:
@@ -194,7 +197,13 @@ def list_samplesheet(location: str, rules: RoiRules, choice: LabelChoice = EVERY
     if not patients:
         first = f" ({exclusions[0].reason})" if exclusions else ""
         raise InputError(f"no patient in {location} has all their files{first}; paths are relative to that file")
-    return Listing(patients, len({row.image for p in patients for row in p.rows}), exclusions=exclusions)
+    rows = [row for patient in patients for row in patient.rows]
+    if len({row.is_dicom for row in rows}) > 1 and not rows[0].modality:
+        raise InputError(f"{location} mixes DICOM with files that do not say what they hold; add a `modality` column")
+    notices = []
+    if choice.label and (labels == "").any():
+        notices.append(f"Only label {choice.label} of each mask is a lesion, as the parameter file's `label` says.")
+    return Listing(patients, len({row.image for row in rows}), exclusions=exclusions, notices=notices)
 
 
 def _is_volume(name: str) -> bool:

@@ -19,15 +19,12 @@ from lesionwise.imaging.labelmaps import LabelChoice, find_segments
 from lesionwise.imaging.overlay import place_segment
 from lesionwise.imaging.volumes import read_volume
 from tests.phantoms import GRID, box, image, whole
+from tests.volumes import itk, slicer
 
 CT = image().voxels
 BALL = np.linalg.norm(np.indices(GRID.shape).T - [5, 10, 12], axis=-1).T < 4.2
 LABELS = (box() + 2 * box(z=(7, 9))).astype(np.uint8)
 AFFINE = np.array([[-0.8, 0, 0, 10], [0, -1.25, 0, -5], [0, 0, 3, 100], [0, 0, 0, 1]])  # GRID, in RAS
-
-
-def itk(voxels):
-    return to_sitk(voxels, GRID.spacing, GRID.origin, GRID.direction)
 
 
 def nifti(path, voxels, sform=AFFINE, qform=None, code=2, kind=nibabel.Nifti1Image, dtype=None, unit="mm"):
@@ -240,15 +237,6 @@ def test_a_cropped_mask_goes_by_the_form_that_it_was_drawn_on(tmp_path):
     np.testing.assert_array_equal(read([2, 2, 2])["1"], box())
     with pytest.raises(Unusable, match="qform and sform differ"):
         read([0, 0, 3])  # a whole slice, so the mask fits either
-
-
-def slicer(path, layers, segments):
-    volume = sitk.Compose([itk(layer) for layer in layers]) if len(layers) > 1 else itk(layers[0])
-    for number, fields in enumerate(segments):
-        for key, value in zip(("Name", "Layer", "LabelValue"), fields, strict=False):
-            volume.SetMetaData(f"Segment{number}_{key}", str(value))
-    sitk.WriteImage(volume, path)
-    return path
 
 
 def test_slicers_segments_keep_their_names_and_may_overlap(tmp_path):

@@ -11,21 +11,25 @@ from lesionwise.features.parameters import load_parameters
 from lesionwise.features.records import Extraction
 from lesionwise.features.vectors import Vector
 from lesionwise.imaging.geometry import to_sitk
+from lesionwise.imaging.labelmaps import EVERY_LABEL, LabelChoice
 from lesionwise.sources.samplesheet import list_samplesheet
+from lesionwise.sources.sheet_inspection import inspect_samplesheet
 from lesionwise.study import Cohort, RoiRules
-from tests.phantoms import GRID, box, image, whole
+from lesionwise.synthetic.cohort import save
+from tests.phantoms import GRID, box, ct, image, whole
+from tests.volumes import itk, slicer
 
 LABELS = (box() + 3 * box(z=(7, 9))).astype(np.uint8)
 
 
 def write(path, voxels, orientation=None):
-    volume = to_sitk(voxels, GRID.spacing, GRID.origin, GRID.direction)
+    volume = itk(voxels)
     sitk.WriteImage(sitk.DICOMOrient(volume, orientation) if orientation else volume, path)
 
 
-def read(folder, sheet, **rules):
+def read(folder, sheet, choice=EVERY_LABEL, **rules):
     (folder / "sheet.csv").write_text(sheet)
-    listing = list_samplesheet(str(folder / "sheet.csv"), RoiRules(**rules))
+    listing = list_samplesheet(str(folder / "sheet.csv"), RoiRules(**rules), choice)
     found = listing.exclusions + [
         item for patient in listing.patients for item in patient.read(RoiRules(**rules), set())
     ]
@@ -86,3 +90,79 @@ def test_a_modality_is_given_for_every_image_or_none(tmp_path):
 def test_a_path_of_another_kind_is_named(tmp_path):
     with pytest.raises(InputError, match=r"row 2 \('scan.png'\)"):
         read(tmp_path, "patient,image,mask\nA,scan.png,mask.nii\n")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """With a scan and its label map, under a name that must never be stored."""
+    folder = tmp_path / "SMITH_JOHN"
+    folder.mkdir()
+    write(folder / "ct.nii", image().voxels)
+    write(folder / "mask.nii", LABELS)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("mask", "cause"),
+    [
+        ("gone.nii", "absent"),
+        ("", "no mask is given"),
+        ("none.nii", "zero bytes"),
+        ("cut.nii", "truncated"),
+        ("blank.nii", "empty"),
+        ("far.nrrd", "outside the image"),
+    ],
+)
+def test_one_lost_mask_leaves_the_whole_patient_out(folder, mask, cause):
+    (folder / "none.nii").touch()
+    (folder / "cut.nii").write_bytes((folder / "mask.nii").read_bytes()[:-1])
+    write(folder / "blank.nii", 0 * LABELS)
+    sitk.WriteImage(to_sitk(LABELS[1:], GRID.spacing, GRID.origin + 500, GRID.direction), folder / "far.nrrd")
+    rows = ["A,ct.nii,mask.nii,a,1", f"A,ct.nii,{mask},b,", "B,ct.nii,mask.nii,kept,3"]
+    masks, (reason,) = read(folder, "\n".join(["patient,image,mask,lesion,label", *rows]))
+    assert list(masks) == ["kept"]
+    assert cause in reason and "SMITH" not in reason and ".nii" not in reason
+
+
+def test_a_rows_label_wins_over_the_parameter_files(folder):
+    sheet = "patient,image,mask,lesion,label\nA,ct.nii,mask.nii,own,1\nB,ct.nii,mask.nii,theirs,\n"
+    masks, _ = read(folder, sheet, LabelChoice(3))
+    np.testing.assert_array_equal(masks["own"], box())
+    np.testing.assert_array_equal(masks["theirs"], box(z=(7, 9)))
+
+
+def test_slicers_segments_are_chosen_by_name(folder):
+    slicer(folder / "a.seg.nrrd", [LABELS], [("Tumour", 0, 1), ("unused", 0, 2), ("ptv MJones", 0, 3)])
+    plain, named = (
+        "patient,image,mask\nA,ct.nii,a.seg.nrrd\n",
+        "patient,image,mask,lesion\nA,ct.nii,a.seg.nrrd,tumour\n",
+    )
+    masks, reasons = read(folder, plain, rois="tumour|unused")
+    assert (list(masks), reasons) == (["Tumour"], ["the ROI is empty: it has no filled voxel"])
+    _, (reason,) = read(folder, plain, rois="GTV")
+    assert "no ROI matches" in reason and "MJones" not in reason
+    assert "'ptv MJones': 210 mm3" in inspect_samplesheet(str(folder / "sheet.csv"))
+    np.testing.assert_array_equal(read(folder, named)[0]["tumour"], box())
+    for lesion in ("unused", "node"):
+        masks, (reason,) = read(folder, f"{named}A,ct.nii,a.seg.nrrd,{lesion}\n")
+        assert not masks and "no filled segment" in reason
+
+
+def test_a_dicom_folder_is_an_image(folder):
+    slices = ct()
+    contents = {"whole": slices, "short": slices[:8], "gapped": slices[:4] + slices[5:], "two": slices + ct(series="B")}
+    for name, datasets in contents.items():
+        save(datasets, folder / name)
+    write(folder / "turned.nii", LABELS, "RAS")
+    rows = [f"{n},{name},turned.nii" for n, name in enumerate(["nowhere", *contents])]
+    masks, reasons = read(folder, "\n".join(["patient,image,mask", *rows]))
+    np.testing.assert_array_equal(masks["3"], box(z=(7, 9)))
+    for reason, expected in zip(reasons, ["absent", "incomplete", "missing slices", "holds 2"], strict=True):
+        assert expected in reason
+    patient = list_samplesheet(str(folder / "sheet.csv"), RoiRules()).patients[0].portable()
+    (folder / "whole").rename(folder / "moved")
+    (exam,) = patient.read(RoiRules(), set())
+    np.testing.assert_array_equal(exam.image.voxels, image().voxels)
+    assert (exam.outlined.series_uid, exam.outlined.acquisition.modality) == (slices[0].SeriesInstanceUID, "CT")
+    with pytest.raises(InputError, match="add a `modality` column"):
+        read(folder, "patient,image,mask\nA,moved,mask.nii\nB,ct.nii,mask.nii\n")
