@@ -5,12 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from lesionwise.errors import Unusable
+from lesionwise.imaging.affines import (
+    affine_of,
+    corners,
+    grid_of,
+    has_stock_header,
+    is_placeholder,
+    is_sheared,
+    square_slices,
+)
 from lesionwise.imaging.exam import Lesion
 from lesionwise.imaging.geometry import SLICE_TOLERANCE, Grid, Mask
 from lesionwise.imaging.labelmaps import Segment
 from lesionwise.imaging.notes import Note
 from lesionwise.imaging.seg import Slab, place
-from lesionwise.imaging.volumes import Volume, affine_of, corners, grid_of, square_slices
+from lesionwise.imaging.volumes import Volume
 from lesionwise.support.arrays import Floats
 
 _SAME_VOXEL = 0.49  # nearer than this, a voxel's position and its index name the same image voxel
@@ -26,11 +35,11 @@ def place_segment(segment: Segment, volume: Volume, scan: Volume) -> Lesion:
     box = replace(own, size=segment.mask.voxels.shape[::-1], origin=own.to_points(segment.mask.start[::-1]))
     planes = zip(segment.mask.voxels, square_slices(box), strict=True)
     mask, notes = place([Slab(plane[np.newaxis], grid) for plane, grid in planes if plane.any()], scan.image.grid)
-    if scan.is_sheared:
+    if is_sheared(scan.grids[0]):
         notes = [note for note in notes if note.code != "another_grid"]
         notes.append(Note("tilt_corrected", "the slices were sheared; each was moved by whole pixels"))
     elif len(scan.grids) > 1:
-        notes.append(Note("two_forms", "the image's qform and sform differ"))
+        notes.append(Note("two_forms", "the image's sform differs from its qform or pixdim"))
     return Lesion(segment.name, segment.name, segment.label, mask).noted(*notes, _check_blanks(mask, scan))
 
 
@@ -47,10 +56,10 @@ def _to_image(volume: Volume, scan: Volume) -> Floats:
     if sorted(own.size) == sorted(image.size):
         # With its axes in another order or direction, a mask still fills the image's box exactly.
         turned = [np.round(option) for option in aligned if _fills(np.round(option), own, image)]
-        if _has_stock_header(own) or not turned:
+        if has_stock_header(own) or not turned:
             raise Unusable(f"the mask has the image's shape but another {_difference(own, image)}; {_REMEDY}")
         return turned[0]
-    if not aligned and _has_stock_header(own) and (own.spacing == 1).all() and image.origin.any():
+    if not aligned and is_placeholder(own) and image.origin.any():
         raise Unusable(f"the mask's header has lost its origin and spacing, so it has no place on the image; {_REMEDY}")
     first, *others = aligned or options
     # Where both files have two forms, like is set against like.
@@ -71,11 +80,6 @@ def _apart(first: Floats, second: Floats, grid: Grid) -> float:
 
 def _fills(affine: Floats, own: Grid, image: Grid) -> bool:
     return sorted(_moved(affine, own).tolist()) == sorted(corners(image.size).tolist())
-
-
-def _has_stock_header(grid: Grid) -> bool:
-    """What an array gets when it is saved without its image's geometry."""
-    return not grid.origin.any() and np.allclose(np.abs(grid.direction), np.eye(3))
 
 
 def _difference(first: Grid, second: Grid) -> str:

@@ -5,8 +5,8 @@ the qform where it dislikes the sform, hides NaN, and reads a truncated file wit
 """
 
 import gzip
-import itertools
 import os
+import re
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,17 +17,20 @@ from typing import Any, Literal
 import numpy as np
 
 from lesionwise.errors import Unusable
+from lesionwise.imaging.affines import affine_of, coincide, grid_of, is_placeholder, is_sheared, upright
 from lesionwise.imaging.files import File, Opener, find_file, scratch_folder
-from lesionwise.imaging.geometry import SLICE_TOLERANCE, Grid, Image, check_voxel_count
-from lesionwise.imaging.stack import Stack
-from lesionwise.support.arrays import Array, Floats
+from lesionwise.imaging.geometry import Grid, Image, check_voxel_count
+from lesionwise.support.arrays import Array
 from lesionwise.support.locations import resolve
 
 SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mha")
 Role = Literal["image", "mask"]
 
-_SQUARE = 1e-4  # the cosine between two axes, up to which ITK takes them for perpendicular
-_NEARLY_SQUARE = 2e-3  # squaring such axes moves no voxel of a 512-wide scan by more than a quarter of its size
+_COMPRESSION = {  # where a header ends, and how it says that the voxels are deflated
+    ".nrrd": (rb"\n\r?\n", rb"\nencoding: *gz"),
+    ".mha": (rb"ElementDataFile *=.*\n", rb"CompressedData *= *T"),
+}
+_SAME_SIZE = 0.01  # relative
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # in NIfTI's metre and micron
 _TEMPLATE_SPACES = (3, 4, 5)  # NIfTI's codes for Talairach, MNI and any other template
@@ -42,16 +45,12 @@ class Volume:
 
     layers: Array  # z, y, x, layer
     grids: tuple[Grid, ...]
-    metadata: dict[str, str] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)  # Slicer's, on its segments
     value_step: float = 0  # between the values that scaled whole numbers can stand for
 
     @classmethod
     def of(cls, image: Image) -> "Volume":
         return cls(image.voxels[..., np.newaxis], (image.grid,))
-
-    @property
-    def is_sheared(self) -> bool:
-        return _skew(self.grids[0].direction) > _NEARLY_SQUARE
 
     @cached_property
     def image(self) -> Image:
@@ -59,17 +58,14 @@ class Volume:
         voxels = self.layers[..., 0]
         if voxels.dtype.kind == "f" and not np.isfinite(voxels).all():
             voxels = np.nan_to_num(voxels, nan=0, posinf=0, neginf=0)
-        return self._upright(voxels)
+        return upright(voxels, self.grids[0])
 
     @cached_property
     def blanks(self) -> Array | None:
         """Which voxels of `image` were not numbers, if any."""
         if self.layers.dtype.kind != "f" or np.isfinite(self.layers).all():
             return None
-        return self._upright(~np.isfinite(self.layers[..., 0])).voxels
-
-    def _upright(self, voxels: Array) -> Image:
-        return _unsheared(voxels, self.grids[0]) if self.is_sheared else Image(voxels, _squared(self.grids[0]))
+        return upright(~np.isfinite(self.layers[..., 0]), self.grids[0]).voxels
 
 
 def read_volume(source: File | str | os.PathLike[str] | Any, role: Role) -> Volume:
@@ -77,7 +73,7 @@ def read_volume(source: File | str | os.PathLike[str] | Any, role: Role) -> Volu
     if isinstance(source, str | os.PathLike):
         source = find_file(resolve(os.fspath(source)))
     try:
-        volume = _from_file(source) if isinstance(source, File) else _from_sitk(source)
+        volume = _from_file(source, role) if isinstance(source, File) else _from_sitk(source)
         if volume.layers.dtype.kind not in "iuf" or (role == "image" and volume.layers.shape[3] != 1):
             raise Unusable("it has several values a voxel, as a colour image has")
     except Unusable as error:
@@ -85,54 +81,7 @@ def read_volume(source: File | str | os.PathLike[str] | Any, role: Role) -> Volu
     return volume
 
 
-def corners(size: tuple[int, ...]) -> Floats:
-    """The x, y, z indices of a grid's eight corner voxels."""
-    return np.array(list(itertools.product(*[(0, count - 1) for count in size])), float)
-
-
-def affine_of(grid: Grid) -> Floats:
-    return np.vstack([np.column_stack([grid.direction * grid.spacing, grid.origin]), [0, 0, 0, 1]])
-
-
-def grid_of(size: tuple[int, ...], affine: Floats) -> Grid:
-    axes = affine[:3, :3]
-    if not np.isfinite(affine).all() or np.linalg.matrix_rank(axes) < 3:
-        raise Unusable("its header gives no usable voxel size or orientation")
-    spacing = np.linalg.norm(axes, axis=0)
-    return Grid(size, spacing, affine[:3, 3], axes / spacing)
-
-
-def square_slices(grid: Grid) -> list[Grid]:
-    """Each slice of a grid, sheared or not, as a grid one voxel thick with perpendicular axes."""
-    normal = np.cross(grid.direction[:, 0], grid.direction[:, 1])
-    rise = float(normal @ grid.direction[:, 2]) * grid.spacing[2]
-    direction = np.column_stack([grid.direction[:, :2], normal * np.sign(rise)])
-    if _skew(direction) > _NEARLY_SQUARE:
-        raise Unusable("the axes are sheared within each slice; resample the image and mask onto perpendicular axes")
-    first = _squared(Grid((*grid.size[:2], 1), np.array([*grid.spacing[:2], abs(rise)]), grid.origin, direction))
-    step = grid.direction[:, 2] * grid.spacing[2]
-    return [replace(first, origin=first.origin + index * step) for index in range(grid.size[2])]
-
-
-def _skew(direction: Floats) -> float:
-    return float(np.abs(direction.T @ direction - np.eye(3)).max())
-
-
-def _squared(grid: Grid) -> Grid:
-    """With the nearest perpendicular axes, turned about the grid's middle."""
-    if _skew(grid.direction) <= _SQUARE:
-        return grid
-    left, _, right = np.linalg.svd(grid.direction)
-    square, middle = replace(grid, direction=left @ right), (np.array(grid.size) - 1) / 2
-    return replace(square, origin=grid.origin + grid.to_points(middle) - square.to_points(middle))
-
-
-def _unsheared(voxels: Array, grid: Grid) -> Image:
-    slices = square_slices(grid)
-    return Stack.at(np.array([own.origin for own in slices]), replace(slices[0], size=grid.size)).resample(voxels)
-
-
-def _from_file(file: File) -> Volume:
+def _from_file(file: File, role: Role) -> Volume:
     from nibabel.spatialimages import HeaderDataError
     from nibabel.wrapstruct import WrapStructError
 
@@ -150,11 +99,23 @@ def _from_file(file: File) -> Volume:
         path.write_bytes(content)
         del content
         try:
-            return _read_nifti(path) if is_nifti else _from_sitk(_itk_reader(path).Execute())
+            return _read_nifti(path, role) if is_nifti else _read_with_itk(path)
         except Unusable:
             raise
         except (RuntimeError, OSError, EOFError, ValueError, zlib.error, HeaderDataError, WrapStructError) as error:
             raise Unusable("the file is damaged, truncated, or not of the format that its name says") from error
+
+
+def _read_with_itk(path: Path) -> Volume:
+    """ITK returns what it could of damaged compressed voxels, so their checksum is verified here."""
+    volume, content = _from_sitk(_itk_reader(path).Execute()), path.read_bytes()
+    header_end, says_compressed = _COMPRESSION[path.suffix]
+    if (end := re.search(header_end, content)) and re.search(says_compressed, content[: end.end()], re.IGNORECASE):
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either zlib's wrapping or gzip's
+        inflater.decompress(memoryview(content)[end.end() :], volume.layers.nbytes + 1)
+        if not inflater.eof:
+            raise EOFError
+    return volume
 
 
 def _itk_reader(path: Path) -> Any:
@@ -175,6 +136,7 @@ def _from_sitk(image: Any) -> Volume:
     metadata = {
         key: image.GetMetaData(key).encode(errors="surrogateescape").decode(errors="replace")
         for key in image.GetMetaDataKeys()
+        if key.startswith("Segment") and key.isascii()
     }
     return Volume(sitk.GetArrayFromImage(image).reshape(*grid.shape, -1), (grid,), metadata)
 
@@ -184,7 +146,7 @@ def _itk_grid(image: Any) -> Grid:
     size, axes = _one_volume(image.GetSize()), image.GetDimension()
     direction = np.reshape(image.GetDirection(), (axes, axes))[:3, :3]
     grid = Grid(size, np.array(image.GetSpacing()[:3]), np.array(image.GetOrigin()[:3]), direction)
-    return grid if _skew(direction) <= _SQUARE else grid_of(size, affine_of(grid))
+    return grid_of(size, affine_of(grid)) if is_sheared(grid) else grid
 
 
 def _one_volume(size: tuple[int, ...]) -> tuple[int, ...]:
@@ -196,7 +158,7 @@ def _one_volume(size: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(int, size[:3]))
 
 
-def _read_nifti(path: Path) -> Volume:
+def _read_nifti(path: Path, role: Role) -> Volume:
     from nibabel import Nifti1Image, Nifti2Header, Nifti2Image
 
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
@@ -214,35 +176,47 @@ def _read_nifti(path: Path) -> Volume:
         voxels = voxels.astype(np.float64 if voxels.dtype == np.float64 else np.float32)
         for plane in voxels:  # as ITK does it: worked out in double precision, and kept in single
             plane[:] = plane.astype(np.float64) * slope + intercept
-    return Volume(voxels[..., np.newaxis], _nifti_grids(nifti.header, size, path), value_step=step)
+    return Volume(voxels[..., np.newaxis], _nifti_grids(nifti.header, size, path, role), value_step=step)
 
 
-def _nifti_grids(header: Any, size: tuple[int, ...], path: Path) -> tuple[Grid, ...]:
-    """The sform comes first, unless it maps to a template, where a lesion does not have its own size."""
-    forms = [header.get_sform, header.get_qform]
-    if header["sform_code"] in _TEMPLATE_SPACES:
-        forms.reverse()
-    unit = _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1)
-    grids: list[Grid] = []
-    for form in forms:
-        with suppress(ValueError):  # one form may be nonsense while the other is sound
-            affine, code = form(coded=True)
-            if code:
-                grids.append(grid_of(size, np.diag([unit, unit, unit, 1]) @ _RAS_TO_LPS @ affine))
+def _nifti_grids(header: Any, size: tuple[int, ...], path: Path, role: Role) -> tuple[Grid, ...]:
     if not (header["sform_code"] or header["qform_code"]):
         return (_itk_grid(_itk_reader(path)),)
-    if not grids:
-        raise Unusable("its header gives no usable voxel size or orientation")
-    if _coincide(grids[0], grids[-1]):
+    grids = _forms(header, size)
+    if coincide(grids[0], grids[-1]):
         del grids[1:]
+    # In a template's space, a lesion does not have its own size.
+    elif is_placeholder(grids[0]) or (header["sform_code"] in _TEMPLATE_SPACES and not is_placeholder(grids[1])):
+        grids.reverse()
+    elif role == "image" and not is_placeholder(grids[1]):
+        _check_voxel_sizes(*grids)
     with suppress(RuntimeError, Unusable):  # ITK refuses skewed axes, and NIfTI-2
         # Its own rounding of the same grid settles ties when PyRadiomics resamples.
-        if _coincide(grids[0], from_itk := _itk_grid(_itk_reader(path))):
+        if coincide(grids[0], from_itk := _itk_grid(_itk_reader(path))):
             grids[0] = from_itk
     return tuple(grids)
 
 
-def _coincide(first: Grid, second: Grid) -> bool:
-    indices = corners(tuple(max(count, 2) for count in first.size))
-    apart = np.linalg.norm(first.to_points(indices) - second.to_points(indices), axis=1)
-    return bool(apart.max() <= SLICE_TOLERANCE * first.spacing.min())
+def _forms(header: Any, size: tuple[int, ...]) -> list[Grid]:
+    """The sform and the qform. With no qform, the second is the sform at pixdim's spacing, as ITK reads it."""
+    unit = _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1)
+    grids = []
+    for form in (header.get_sform, header.get_qform):
+        with suppress(ValueError):  # one form may be nonsense while the other is sound
+            affine, code = form(coded=True)
+            if code:
+                grids.append(grid_of(size, np.diag([unit, unit, unit, 1]) @ _RAS_TO_LPS @ affine))
+    if not grids:
+        raise Unusable("its header gives no usable voxel size or orientation")
+    pixdim = header["pixdim"][1:4].astype(float)
+    if len(grids) == 1 and (pixdim != 1).any() and not np.allclose(grids[0].spacing, pixdim * unit, _SAME_SIZE):
+        grids.append(replace(grids[0], spacing=pixdim * unit))
+    return grids
+
+
+def _check_voxel_sizes(sform: Grid, other: Grid) -> None:
+    """The step between sheared slices may be given along the stack, or across the slices."""
+    across = sform.spacing * [1, 1, abs(np.linalg.det(sform.direction))]
+    if not any(np.allclose(spacing, other.spacing, _SAME_SIZE) for spacing in (sform.spacing, across)):
+        first, second = (" x ".join(f"{mm:.4g}" for mm in grid.spacing) for grid in (sform, other))
+        raise Unusable(f"its sform has voxels of {first} mm, and its qform or pixdim of {second} mm; make them agree")

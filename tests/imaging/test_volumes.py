@@ -137,6 +137,17 @@ def test_a_file_cut_short_is_refused(tmp_path, name, kept):
         read_volume(path, "mask")
 
 
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.nrrd", "a.mha"])
+@pytest.mark.parametrize("from_end", [20, 300, 3000])
+def test_damage_inside_compressed_voxels_is_refused(tmp_path, name, from_end):
+    sitk.WriteImage(itk(CT), path := tmp_path / name, useCompression=True)
+    content = bytearray(path.read_bytes())
+    content[-from_end] ^= 0x10
+    path.write_bytes(content)
+    with pytest.raises(Unusable, match="damaged"):
+        read_volume(path, "image")
+
+
 def test_a_nifti_is_read_whether_or_not_its_name_says_gzip(tmp_path):
     plain = nifti(tmp_path / "plain.nii", CT).read_bytes()
     for name, content in {"a.nii.gz": plain, "b.NII": gzip.compress(plain)}.items():
@@ -237,6 +248,20 @@ def test_a_cropped_mask_goes_by_the_form_that_it_was_drawn_on(tmp_path):
     np.testing.assert_array_equal(read([2, 2, 2])["1"], box())
     with pytest.raises(Unusable, match="qform and sform differ"):
         read([0, 0, 3])  # a whole slice, so the mask fits either
+
+
+def test_two_voxel_sizes_are_refused_unless_one_is_a_placeholder(tmp_path):
+    def spacing(sform, qform=None, pixdim=None):
+        file = nibabel.load(nifti(tmp_path / "scan.nii", CT, sform, qform))
+        file.header.set_zooms(pixdim or file.header.get_zooms())
+        nibabel.save(file, tmp_path / "saved.nii")
+        return read_volume(tmp_path / "saved.nii", "image").image.grid.spacing
+
+    for forms in [(np.eye(4), AFFINE), (AFFINE, np.eye(4)), (np.eye(4), None, (0.8, 1.25, 3))]:
+        np.testing.assert_allclose(spacing(*forms), GRID.spacing, rtol=1e-6)
+    for forms in [(AFFINE, AFFINE @ np.diag([1, 1, 2, 1])), (AFFINE, None, (0.8, 1.25, 6))]:
+        with pytest.raises(Unusable, match=r"0.8 x 1.25 x 3 mm.* 0.8 x 1.25 x 6 mm"):
+            spacing(*forms)
 
 
 def test_slicers_segments_keep_their_names_and_may_overlap(tmp_path):
