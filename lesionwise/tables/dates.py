@@ -110,5 +110,5 @@ def _day(text: str, order: str) -> int | None:
         # It also swaps day and month when the order asked for is impossible.
         swapped = numeric and first.day != int(numeric[1 if order == "dmy" else 2])
         if first == second and not swapped:
-            return first.toordinal()
+            return int(first.toordinal())
     return None

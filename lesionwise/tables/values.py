@@ -84,7 +84,7 @@ def numbers(table: Table, positions: Sequence[int]) -> Floats:
     values, percent = by_column(np.where(missing, np.nan, parsed)), by_column(raw.str.endswith("%"))
     for index in percent.columns[percent.any()]:
         values[index] = _on_one_scale(table, table.header[positions[index]], values[index], percent[index])
-    return values.to_numpy(float, copy=True)
+    return np.array(values, float)
 
 
 def _stored_as_number(column: pd.Series) -> Bools:
