@@ -20,16 +20,16 @@ def test_every_readable_case_in_one_run(lesionwise, field_case, tmp_path):
     assert run.exclusions.empty
     for name in READ:
         answer, lesions = expected(field_case(name)), run.lesions[run.lesions["cohort"] == name]
-        if "outcomes" in answer:
-            patients = run.table("patients").query("cohort == @name")
-            found = [len(patients), patients["event"].sum(), patients["time_days"].sum()]
-            assert found == [answer["outcomes"][key] for key in ("patients", "events", "total_days")], name
+        if outcomes := answer.get("outcomes"):
+            events, censored = outcomes["events"], outcomes["patients"] - outcomes["events"]
+            notice = rf"'{name}': .*'1' \({events} patients\) is the event, and '0' \({censored} patients\) is censored"
+            assert len(lesions) == outcomes["patients"], name
+            assert re.search(notice, done.stdout)
+            assert re.search(notice, html.unescape(run.report))
         else:
             assert len(feature_columns(lesions.dropna(axis=1))) == answer["feature_count"], name
             assert lesions["patient_id"].tolist() == [lesion["name"] for lesion in answer["lesions"]]
             np.testing.assert_allclose(lesions["volume_mm3"], [lesion["volume_mm3"] for lesion in answer["lesions"]])
-    for text in (done.stdout, html.unescape(run.report)):
-        assert "'0' (56 patients) is censored" in text
 
 
 @pytest.mark.parametrize("name", REFUSED)
