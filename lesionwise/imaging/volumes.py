@@ -159,10 +159,10 @@ def _one_volume(size: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _read_nifti(path: Path, role: Role) -> Volume:
-    from nibabel import Nifti1Image, Nifti2Header, Nifti2Image
+    from nibabel import Nifti1Image, Nifti2Image
 
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-        is_second_version = Nifti2Header.may_contain_header(stream.read(Nifti2Header.sizeof_hdr))
+        is_second_version = stream.read(8)[4:] == b"n+2\0"
         stream.seek(0)
         kind: Any = Nifti2Image if is_second_version else Nifti1Image
         nifti = kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)

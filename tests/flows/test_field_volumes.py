@@ -16,7 +16,7 @@ from tests.volumes import itk
 pytestmark = pytest.mark.slow
 
 READ = [
-    "mask_negative_background", "mask_scl_slope", "mha", "not_orthonormal", "params_2d", "qform_sform",
+    "mask_negative_background", "mask_scl_slope", "mha", "not_orthonormal", "qform_sform",
     "seg_nrrd_layers", "sheared_with_qform",
 ]  # fmt: skip
 REFUSED = {"image_nan": "NaN", "mask_header_lost": "another geometry", "mask_is_intensities": "intensities"}
@@ -34,25 +34,19 @@ def assert_as_expected(lesions, case):
         assert list(found.filter(like="centroid_")) == pytest.approx(lesion["centroid_lps"], abs=slack), case.name
 
 
-def assert_as_pyradiomics(lesions, case):
-    labels = sitk.GetArrayFromImage(sitk.ReadImage(case / "mask.nii.gz"))
-    expected = on_whole_image(case / "params.yaml", sitk.ReadImage(case / "image.nii.gz"), labels)
-    assert lesions.filter(like="original_").iloc[0].to_dict() == pytest.approx(expected, rel=1e-6)
-
-
 def test_each_case_gives_its_lesions_or_the_true_cause(lesionwise, field_case, tmp_path):
     rows = []
     for name in [*READ, *REFUSED]:
         (row,) = pd.read_csv(field_case(name) / "sheet.csv").itertuples()
         rows.append({"patient": name, "image": field_case(name) / row.image, "mask": field_case(name) / row.mask})
     pd.DataFrame(rows).to_csv(sheet := tmp_path / "sheet.csv", index=False)
-    params = field_case("params_2d") / "params.yaml"
+    (params := tmp_path / "few.yaml").write_text("featureClass: {firstorder: [Mean]}")
     lesionwise("extract", sheet, "--params", params, "--out", tmp_path / "out", "--workers", 1)
     run = Run(tmp_path / "out")
     assert set(run.lesions["patient_id"]) == set(READ)
     for name, lesions in run.lesions.groupby("patient_id"):
         assert_as_expected(lesions, field_case(name))
-    assert_as_pyradiomics(run.lesions.query("patient_id == 'params_2d'"), field_case("params_2d"))
+    np.testing.assert_allclose(run.lesions["original_firstorder_Mean"], run.lesions["mean_intensity"])
     assert list(run.exclusions["patient_id"]) == list(REFUSED)
     listing = lesionwise("inspect", sheet).stdout
     for reason, cause in zip(run.exclusions["reason"], REFUSED.values(), strict=True):
@@ -60,12 +54,15 @@ def test_each_case_gives_its_lesions_or_the_true_cause(lesionwise, field_case, t
     assert "'right lung'" in listing
 
 
-def test_a_parameter_files_label_is_the_lesion(lesionwise, field_case, tmp_path):
-    case = field_case("params_label")
+@pytest.mark.parametrize("name", ["params_2d", "params_label"])
+def test_a_parameter_file_gives_pyradiomics_lesion_and_values(lesionwise, field_case, tmp_path, name):
+    case = field_case(name)
     lesionwise("extract", case / "sheet.csv", "--params", case / "params.yaml", "--out", tmp_path, "--workers", 1)
     lesions = Run(tmp_path).lesions
     assert_as_expected(lesions, case)
-    assert_as_pyradiomics(lesions, case)
+    labels = sitk.GetArrayFromImage(sitk.ReadImage(case / "mask.nii.gz"))
+    expected = on_whole_image(case / "params.yaml", sitk.ReadImage(case / "image.nii.gz"), labels)
+    assert lesions.filter(like="original_").iloc[0].to_dict() == pytest.approx(expected, rel=1e-6)
 
 
 def test_predict_takes_the_label_that_the_model_was_trained_on(lesionwise, tmp_path):
