@@ -36,7 +36,7 @@ def cut(path, share):
 
 
 FAULTS = [
-    lambda slices, mask: slices[18].unlink(),
+    lambda slices, mask: [path.unlink() for path in slices[7:30]],
     lambda slices, mask: cut(slices[5], 0.7),
     lambda slices, mask: cut(slices[5], 0.02),
     lambda slices, mask: cut(mask, 0.6),

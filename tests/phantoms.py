@@ -51,10 +51,12 @@ def whole(mask: Mask, grid=GRID):
 class Read:
     """Everything that a folder gives."""
 
-    def __init__(self, folder, datasets=(), **rules):
-        save(datasets, folder)
+    def __init__(self, folder, datasets=(), ids=None, **rules):
+        if datasets:
+            save(datasets, folder)
         rules = RoiRules(**rules)
-        listing = list_folder(str(folder), rules)
+        listing = list_folder(str(folder), rules, **ids or {})
+        self.patients = [patient.patient_id for patient in listing.patients]
         found = [item for patient in listing.patients for item in patient.read(rules, set())]
         self.exclusions = listing.exclusions + [item for item in found if isinstance(item, Exclusion)]
         self.scans = [item for item in found if not isinstance(item, Exclusion)]
@@ -70,3 +72,15 @@ class Read:
 
     def notes(self, name="GTV"):
         return "; ".join(note.text for note in self.lesions[name].notes)
+
+    def measure(self, name="GTV"):
+        """Volume, mean and centroid."""
+        image, mask = self.scans[0].image, self.masks[name]
+        centroid = image.grid.to_points(np.argwhere(mask)[:, ::-1]).mean(axis=0)
+        return mask.sum() * image.grid.spacing.prod(), image.voxels[mask].mean(), centroid
+
+    @property
+    def whole_patient_reason(self):
+        assert not self.scans and [exclusion.lesion for exclusion in self.exclusions] == [""]
+        assert self.exclusions[0].patient_id
+        return self.reason

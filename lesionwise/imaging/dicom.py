@@ -4,6 +4,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pydicom
@@ -11,7 +12,7 @@ from pydicom import Dataset
 from pydicom.dataelem import RawDataElement
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from lesionwise.errors import Unusable
+from lesionwise.errors import Transient, Unusable
 from lesionwise.imaging.geometry import Plane, check_voxel_count
 
 # pydicom logs and warns with the values that it doubts, and in a damaged file those run on into names and dates.
@@ -20,6 +21,17 @@ warnings.filterwarnings("ignore", module="pydicom")
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _ITEM_GROUP = 0xFFFE
+
+
+@contextmanager
+def as_unusable() -> Iterator[None]:
+    """Damaged DICOM fails in every way there is. Only the error's type is kept: its text may quote a name."""
+    try:
+        yield
+    except (Unusable, Transient, MemoryError):
+        raise
+    except Exception as error:
+        raise Unusable(f"a DICOM file is damaged or truncated ({type(error).__name__})") from error
 
 
 def parse(content: bytes) -> Dataset:
@@ -42,7 +54,11 @@ def is_whole(dataset: Dataset) -> bool:
 
 
 def text(dataset: Dataset, keyword: str) -> str:
-    value = dataset.get(keyword)
+    return as_text(dataset.get(keyword))
+
+
+def as_text(value: Any) -> str:
+    """Several values are joined by a backslash, as in the file."""
     parts = value if isinstance(value, pydicom.multival.MultiValue) else [value]
     return "\\".join(str(part) for part in parts if part is not None).strip()
 
@@ -62,12 +78,21 @@ def frame_count(dataset: Dataset) -> int:
 
 def frame_value(dataset: Dataset, frame: int, group: str, keyword: str) -> Any:
     """An attribute from the frame's functional group, else the shared one, else the file itself."""
-    own = (dataset.get("PerFrameFunctionalGroupsSequence") or ())[frame : frame + 1]
-    for groups in (*own, *nested(dataset, "SharedFunctionalGroupsSequence")):
+    for groups in _groups(dataset, frame):
         for item in nested(groups, group):
             if (value := item.get(keyword)) is not None:
                 return value
     return dataset.get(keyword)
+
+
+def frame_items(dataset: Dataset, frame: int, sequence: str) -> list[Dataset]:
+    """A sequence from the frame's functional groups, else the shared ones, else the file itself."""
+    return next(filter(None, (list(nested(holder, sequence)) for holder in (*_groups(dataset, frame), dataset))), [])
+
+
+def _groups(dataset: Dataset, frame: int) -> list[Dataset]:
+    own = (dataset.get("PerFrameFunctionalGroupsSequence") or ())[frame : frame + 1]
+    return [*own, *nested(dataset, "SharedFunctionalGroupsSequence")]
 
 
 def planes_of(dataset: Dataset) -> list[Plane]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 import sys
 import tempfile
@@ -48,6 +49,15 @@ class File:
     def name(self) -> str:
         return self.url if self.member is None else f"{self.url}/{self.member_name}"
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return path_parts(self.name)
+
+
+def path_parts(path: str) -> tuple[str, ...]:
+    """The folders and name in a path or URL. Windows, and zips made there, may use either separator."""
+    return tuple(filter(None, re.split(r"[/\\]", path)))
+
 
 def find_file(url: str) -> File:
     """Raises OSError if there is none."""
@@ -84,7 +94,7 @@ def list_files(location: str) -> list[File]:
 
 def _is_hidden(relative_path: str) -> bool:
     """Such as a wastebasket, or anything in one."""
-    return any(part.startswith(".") and part not in (".", "..") for part in relative_path.split("/"))
+    return any(part.startswith(".") and part not in (".", "..") for part in path_parts(relative_path))
 
 
 def _walk(root: Path) -> Iterator[File]:
@@ -96,8 +106,9 @@ def _walk(root: Path) -> Iterator[File]:
             status = path.stat()
             if stat.S_ISREG(status.st_mode):
                 yield find_file(str(path))
-            elif stat.S_ISDIR(status.st_mode) and (status.st_dev, status.st_ino) not in seen:
-                seen.add((status.st_dev, status.st_ino))
+            # By its real path, since some network and cloud drives give every folder the inode 0.
+            elif stat.S_ISDIR(status.st_mode) and (real := os.path.realpath(path)) not in seen:
+                seen.add(real)
                 waiting += [child for child in path.iterdir() if not _is_hidden(child.name)]
         except OSError:  # a broken link or a closed folder: listed, so that failing to open it is reported
             yield File(str(path), 0, "unreadable")

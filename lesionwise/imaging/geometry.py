@@ -136,28 +136,6 @@ def sort_planes(planes: Sequence[Plane]) -> list[list[int]]:
     return [group.tolist() for group in np.split(order, breaks)]
 
 
-def regular_grid(planes: Sequence[Plane]) -> Grid:
-    """The grid of sorted, distinct planes. A stack that is not regular is refused, never averaged."""
-    first = planes[0]
-    positions = np.array([plane.position for plane in planes])
-    if len(planes) > 1:
-        step = float(np.sqrt(np.sum((positions[-1] - positions[0]) ** 2)) / (len(planes) - 1))
-    elif not (step := first.thickness or 0):
-        raise Unusable("a single slice with no SliceThickness has no volume")
-    spacing = np.array([*first.spacing, step])
-    grid = Grid((*first.size, len(planes)), spacing, positions[0], direction_of(first.orientation))
-    indices = grid.to_index(positions)
-    if np.abs(indices[:, :2]).max() > SHEAR_TOLERANCE:
-        drift = np.hypot(*(indices[:, :2] * spacing[:2]).T).max()
-        raise Unusable(f"the slices are sheared by {drift:.1f} mm over the stack, as from gantry tilt")
-    if np.abs(indices[:, 2] - np.arange(len(planes))).max() > SLICE_TOLERANCE:
-        steps = np.diff(indices[:, 2]) * step
-        raise Unusable(
-            f"uneven slice spacing or missing slices: steps run from {steps.min():.4g} to {steps.max():.4g} mm"
-        )
-    return grid
-
-
 def to_sitk(voxels: Array, spacing: Array, origin: Array | None = None, direction: Array | None = None) -> Any:
     import SimpleITK as sitk  # slow to import, and reading headers does without it
 

@@ -8,14 +8,20 @@ from pydicom import Dataset
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from lesionwise.errors import Unusable, safe_cause
-from lesionwise.imaging.dicom import is_localizer, is_whole, nested, planes_of, text
+from lesionwise.imaging.dicom import as_text, is_localizer, is_whole, nested, planes_of, text
 from lesionwise.imaging.files import File, Opener
 from lesionwise.imaging.geometry import Plane
+from lesionwise.imaging.strays import is_archive, is_ordinary_name, may_have_been_dicom
 from lesionwise.support.hashing import digest
 
 IMAGE_MODALITIES = ("CT", "MR", "PT")
 MASK_MODALITIES = ("RTSTRUCT", "SEG")
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
+# What may tell apart the phases, echoes or other volumes that share a series.
+_PHASE_KEYWORDS = (
+    *("AcquisitionNumber", "TemporalPositionIdentifier", "EchoNumbers", "DiffusionBValue"),
+    *("NominalPercentageOfCardiacPhase", "ImageType", "ConvolutionKernel", "TriggerTime", "AcquisitionTime"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,14 +30,15 @@ class Roi:
     names: tuple[str, ...]  # a segment has a label and a description
     frame_uid: str
     slice_uids: tuple[str, ...]
+    is_empty: bool = False  # as far as the header shows
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """`damaged` is DICOM that cannot be used; `unreadable` may or may not be DICOM."""
+    """`damaged` is DICOM that cannot be used; `unreadable` may have been DICOM; an `archive` was not opened."""
 
     file: File
-    kind: Literal["image", "mask", "other", "damaged", "unreadable"]
+    kind: Literal["image", "mask", "other", "damaged", "unreadable", "archive"]
     problem: str = ""
     patient_id: str = ""
     modality: str = ""
@@ -46,11 +53,14 @@ class Header:
     referenced_series: tuple[str, ...] = ()
     content: str = ""  # a mask's digest
     scrubbed: bool = False
+    listed_slices: tuple[str, ...] = ()  # every slice that a mask says its series has
+    phase: tuple[str, ...] = ()
+    instance_number: str = ""
 
     def without_identity(self) -> "Header":
         """What may be stored with results: no path, date or description."""
         file = replace(self.file, url="", member_name="")
-        return replace(self, file=file, moment="", description="", planes=(), scrubbed=True)
+        return replace(self, file=file, moment="", description="", planes=(), phase=(), scrubbed=True)
 
 
 def read_headers(file: File) -> list[Header]:
@@ -74,20 +84,27 @@ def in_full(headers: list[Header]) -> list[Header]:
 def _read(opener: Opener, file: File) -> Header:
     try:
         with opener.open(file) as stream:
-            start = stream.read(132)
+            start = stream.read(1024)
             stream.seek(0)
-            if start[128:] == b"DICM":
-                return _parse(file, stream)
+            if start[128:132] == b"DICM":
+                header = _parse(file, stream)
+                return Header(file, "other") if header.kind == "damaged" and _is_directory(file) else header
             # A file without the preamble opens with group 0002 or 0008.
             if start[:2] in (b"\x02\x00", b"\x08\x00") and (header := _parse(file, stream)).series_uid:
                 return header
     except Exception as error:
-        return Header(file, "unreadable", f"a file or folder cannot be read ({safe_cause(error)})")
-    if file.name.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".7z", ".rar", ".dcm.gz")):
-        return Header(file, "unreadable", "an archive that is not a zip, or is inside one, was not opened")
-    if file.name.lower().endswith((".dcm", ".ima")):
-        return Header(file, "unreadable", "a file is named like DICOM but is empty, cut short or not DICOM")
+        if not (is_archive(file.name) or is_ordinary_name(file.name)):
+            return Header(file, "unreadable", f"a file or folder cannot be read ({safe_cause(error)})")
+        start = b""
+    if is_archive(file.name):
+        return Header(file, "archive", "an archive that is not a zip, or is inside one, was not opened")
+    if may_have_been_dicom(file.name, start):
+        return Header(file, "unreadable", "a file that may have been a mask or a slice is empty, cut short or damaged")
     return Header(file, "other")
+
+
+def _is_directory(file: File) -> bool:
+    return file.name.upper().endswith("DICOMDIR")
 
 
 def _parse(file: File, stream: IO[bytes]) -> Header:
@@ -156,10 +173,21 @@ def _content(header: Header, dataset: Dataset) -> Header:
     placed = "ImagePositionPatient" in dataset or "PerFrameFunctionalGroupsSequence" in dataset
     if is_localizer(dataset) or (header.sop_class.startswith(_SECONDARY_CAPTURE) and not placed):
         return header
+    header = replace(
+        header,
+        phase=tuple(_raw(dataset, keyword) for keyword in _PHASE_KEYWORDS),
+        instance_number=_raw(dataset, "InstanceNumber"),
+    )
     try:
         return replace(header, kind="image", planes=tuple(planes_of(dataset)))
     except Unusable as error:  # matters only if this series is the one that was outlined
         return replace(header, kind="image", problem=str(error))
+
+
+def _raw(dataset: Dataset, keyword: str) -> str:
+    """Unparsed, which is quick, and cannot fail on a value that is only ever compared."""
+    value = dataset.get_item(keyword).value if keyword in dataset else None
+    return value.decode("latin-1").strip("\0 ") if isinstance(value, bytes) else as_text(value)
 
 
 def _structure_set(header: Header, dataset: Dataset) -> Header:
@@ -168,6 +196,9 @@ def _structure_set(header: Header, dataset: Dataset) -> Header:
     slices = {
         int(item.ReferencedROINumber): list(nested(item, "ContourSequence", "ContourImageSequence"))
         for item in nested(dataset, "ROIContourSequence")
+    }
+    drawn = {
+        int(item.ReferencedROINumber) for item in nested(dataset, "ROIContourSequence") if item.get("ContourSequence")
     }
     frames = "ReferencedFrameOfReferenceSequence"
     series = list(nested(dataset, frames, "RTReferencedStudySequence", "RTReferencedSeriesSequence"))
@@ -180,17 +211,20 @@ def _structure_set(header: Header, dataset: Dataset) -> Header:
             (text(item, "ROIName") or f"ROI {int(item.ROINumber)}",),
             text(item, "ReferencedFrameOfReferenceUID") or frame_uid,
             _uids(slices.get(int(item.ROINumber)) or whole_series, "ReferencedSOPInstanceUID"),
+            is_empty=int(item.ROINumber) not in drawn,
         )
         for item in nested(dataset, "StructureSetROISequence")
     ]
+    header = replace(header, listed_slices=_uids(whole_series, "ReferencedSOPInstanceUID"))
     return _mask(header, rois, series, images + [image for found in slices.values() for image in found])
 
 
 def _segmentation(header: Header, dataset: Dataset) -> Header:
     series = list(nested(dataset, "ReferencedSeriesSequence"))
-    images = [
-        *nested(dataset, "PerFrameFunctionalGroupsSequence", "DerivationImageSequence", "SourceImageSequence")
-    ] or [*nested(dataset, "ReferencedSeriesSequence", "ReferencedInstanceSequence")]
+    listed = [*nested(dataset, "ReferencedSeriesSequence", "ReferencedInstanceSequence")]
+    sources = nested(dataset, "PerFrameFunctionalGroupsSequence", "DerivationImageSequence", "SourceImageSequence")
+    images = [*sources] or listed
+    background = dataset.get("PixelPaddingValue") or 0 if dataset.get("SegmentationType") == "LABELMAP" else None
     slice_uids = _uids(images, "ReferencedSOPInstanceUID")
     rois = [
         Roi(
@@ -201,10 +235,12 @@ def _segmentation(header: Header, dataset: Dataset) -> Header:
             slice_uids,
         )
         for item in nested(dataset, "SegmentSequence")
-        if int(item.SegmentNumber) or dataset.get("SegmentationType") != "LABELMAP"  # 0 is its background
+        if int(item.SegmentNumber) != background
     ]
     if not rois:
         raise Unusable("the SEG lists no segment")
+    if len(series) == 1:
+        header = replace(header, listed_slices=_uids(listed, "ReferencedSOPInstanceUID"))
     return _mask(header, rois, series, images)
 
 

@@ -5,14 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from pydicom.uid import CTImageStorage, MRImageStorage, PositronEmissionTomographyImageStorage
+
 from lesionwise.errors import Exclusion, Unusable, some
 from lesionwise.imaging.headers import Header, Roi
 from lesionwise.imaging.notes import Note
 from lesionwise.study import RoiRules, Selection, matches
 
 WEAK_LINK = Note("weak_link", "paired by frame of reference alone")
-MISSING_SLICES = Note("missing_slices", "some slices that it was drawn on are missing")
+MISSING_SLICES = Note("missing_slices", "the series lacks slices that the mask file lists")
 STALE = Note("stale_references", "its slice references are stale, so it was placed by position")
+
+_MODALITIES: dict[str, str] = {CTImageStorage: "CT", MRImageStorage: "MR", PositronEmissionTomographyImageStorage: "PT"}
 
 Item = TypeVar("Item")
 
@@ -55,6 +59,7 @@ class Images:
     def __init__(self, headers: Sequence[Header]) -> None:
         slices = [header for header in headers if header.kind == "image"]
         self._series = {header.series_uid: header for header in slices}
+        self._present = {header.instance_uid for header in headers}
         self._owners = defaultdict(set)
         for header in slices:
             self._owners[header.instance_uid].add(header.series_uid)
@@ -66,9 +71,11 @@ class Images:
         if owners:
             if len(owners) > 1 and len(mask.referenced_series) == 1:
                 owners &= set(mask.referenced_series)
-            whole = all(uid in self._owners for uid in roi.slice_uids)
+            whole = self._present.issuperset((*roi.slice_uids, *mask.listed_slices))
             return _only([self._series[uid] for uid in sorted(owners)]), None if whole else MISSING_SLICES
         stale = STALE if roi.slice_uids else None
+        if not self._present.isdisjoint(mask.listed_slices) and not self._present.issuperset(mask.listed_slices):
+            stale = MISSING_SLICES
         if named and len(mask.referenced_series) == 1:
             return named[0], stale
         candidates = [
@@ -105,7 +112,7 @@ def _only(candidates: list[Header]) -> Header:
 def choose_outlines(
     patient_id: str, headers: Sequence[Header], rules: RoiRules
 ) -> tuple[list[Outline], list[Exclusion]]:
-    """The patient's lesions. Raises Unusable if there are none, or no one way to choose them."""
+    """The patient's lesions. Raises Unusable if there are none, one is lost, or there is no one way to choose."""
     images = Images(headers)
     outlines, unplaced = [], []
     for mask in wanted_masks(headers, rules):
@@ -114,20 +121,34 @@ def choose_outlines(
                 try:
                     outlines.append(Outline(mask, roi, name, *images.under(mask, roi)))
                 except Unusable as error:
-                    unplaced.append((mask, name, str(error)))
+                    unplaced.append((mask, roi, name, str(error)))
     if not outlines:
-        raise Unusable(unplaced[0][2] if unplaced else _why_none(headers, rules))
+        raise Unusable(unplaced[0][-1] if unplaced else _why_none(headers, rules))
     outlines = _on_wanted_images(outlines, rules.select)
     if not rules.replicates:
         outlines = _in_one_mask_set(_on_one_image(outlines, rules.select), rules.select)
-    used = {outline.mask.content for outline in outlines}
+    for mask, roi, name, reason in unplaced:
+        if not (roi.is_empty or _is_passed_over(mask, outlines, rules)):
+            raise Unusable(f"{name} cannot be placed: {reason}")
     names = {outline.name for outline in outlines}
-    if rules.select.date and any(mask.content not in used for mask, _, _ in unplaced):
-        raise Unusable(f"select.date cannot be applied, since for one mask set {unplaced[0][2]}")
     return outlines, [
         Exclusion(patient_id, f"{name} in {mask.series_uid}" if name in names else name, "selection", reason)
-        for mask, name, reason in unplaced
+        for mask, _, name, reason in unplaced
     ]
+
+
+def _is_passed_over(mask: Header, chosen: list[Outline], rules: RoiRules) -> bool:
+    """Whether `select` would have left a mask set out even if its scan were here."""
+    select, first = rules.select, chosen[0]
+    if (
+        select.modality
+        and mask.sop_class
+        and _MODALITIES.get(_family(mask.sop_class), select.modality) != select.modality
+    ):
+        return True
+    if select.mask_sets in ("first", "last") and not (select.date or rules.replicates):
+        return mask not in _at_end([first.mask, mask], select.mask_sets, lambda header: header.moment)
+    return False
 
 
 def _why_none(headers: Sequence[Header], rules: RoiRules) -> str:
@@ -136,7 +157,7 @@ def _why_none(headers: Sequence[Header], rules: RoiRules) -> str:
         return "no RTSTRUCT or SEG was found"
     if any(matches(rules.rois, name) for name in names):
         return "no mask set fits select.mask_type and select.mask_description"
-    return f"no ROI matches '{rules.rois}'; the names are {some(names, 30)}"
+    return f"no ROI matches '{rules.rois}'; `lesionwise inspect` lists the names"  # which can name people
 
 
 def _on_wanted_images(outlines: list[Outline], select: Selection) -> list[Outline]:

@@ -1,68 +1,74 @@
-"""RTSTRUCT contours to masks: a voxel is inside when its centre is, by the even-odd rule."""
+"""RTSTRUCT contours to masks: a voxel is inside when its centre is."""
 
-from collections import defaultdict
+from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
+from more_itertools import split_when
 from pydicom import Dataset
 
 from lesionwise.errors import Unusable
 from lesionwise.imaging.dicom import is_whole, nested
-from lesionwise.imaging.geometry import Grid, Mask
+from lesionwise.imaging.geometry import EmptyRoi, Grid, Mask
 from lesionwise.imaging.notes import Note
+from lesionwise.imaging.polygons import fill, fill_union
+from lesionwise.imaging.sections import join_sections
+from lesionwise.imaging.seg import Slab, clipping, place, unless_outside
+from lesionwise.imaging.stack import Stack, snapped
 from lesionwise.support import limits
 from lesionwise.support.arrays import Bools, Floats, Ints
 
-CLIPPED = Note("clipped", "clipped by the edge of the image")
-_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")
 _OPEN = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 _SAME_PLANE = 0.1  # of the slice step
+_ON_SLICE = 0.25  # of the slice step
+_WIDEST_PITCH_MM = 15.5
+_WIDEST_PAIR_MM = 10.5  # two contours alone show no regular step, and may be two nodules
+
+Filler = Callable[[list[Floats], Ints, Ints], Bools]
 
 
-def contour_mask(dataset: Dataset, number: int, grid: Grid) -> tuple[Mask, list[Note]]:
-    """One ROI's mask, with notes on anything that a user should look at."""
-    contours, skipped = _contours(dataset, number)
-    if not contours:
-        raise Unusable("the ROI is empty: it has no closed contour")
-    notes = [Note("contours_skipped", f"{skipped} open, repeated or degenerate contours skipped")] if skipped else []
-    polygons = [grid.to_index(points) for points in contours]
-    if not all(np.isfinite(polygon).all() for polygon in polygons):
-        raise Unusable("a contour point is not a number")
-    if max(np.ptp(polygon[:, 2]) for polygon in polygons) > 1:
-        raise Unusable("the contours do not lie in the image's slices, so they were drawn on another series")
-
-    points, size = np.concatenate(polygons), np.array(grid.size)
-    if (points < -0.501).any() or (points > size - 0.499).any():
-        notes.append(CLIPPED)
-    low = np.clip(np.floor(points.min(axis=0)), 0, size).astype(np.int64)
-    high = np.clip(np.ceil(points.max(axis=0)) + 1, 0, size).astype(np.int64)
-    voxels = np.zeros((high - low)[::-1], bool)
-    by_slice = _by_slice(polygons)
-    for index, on_slice in by_slice.items():
-        if low[2] <= index < high[2]:
-            voxels[index - low[2]] = fill(on_slice, low[:2], high[:2])
-    if CLIPPED in notes and not voxels.any():
-        raise Unusable("the ROI lies outside the image")
-    if sum(map(len, by_slice.values())) < len(polygons):
-        notes.append(
-            Note("close_contours", "contours lie closer together than the slices; each slice took the nearest")
-        )
-    return Mask.trimmed(voxels, low[::-1]), notes
-
-
-def _contours(dataset: Dataset, number: int) -> tuple[list[Floats], int]:
+def contour_mask(dataset: Dataset, number: int, stack: Stack, *, saw_gaps: bool = False) -> tuple[Mask, list[Note]]:
+    """One ROI's mask, with notes. `saw_gaps` says that it was drawn with the slices that the stack lacks."""
     items = [
         contour
         for roi in nested(dataset, "ROIContourSequence")
         if int(roi.ReferencedROINumber) == number
         for contour in nested(roi, "ContourSequence")
     ]
+    contours = _closed_contours(items)
+    if not contours:
+        if sum(_kind(item) == "OPEN_PLANAR" and int(item.get("NumberOfContourPoints") or 0) > 2 for item in items) > 1:
+            raise Unusable("its contours are all open, so they enclose nothing")
+        raise EmptyRoi("the ROI is empty: it has no closed contour")
+    skipped = len(items) - len(contours)
+    notes = [Note("contours_skipped", f"{skipped} open, repeated or degenerate contours skipped")] if skipped else []
+    polygons = [stack.grid.to_index(points) for points in contours]
+    if not all(np.isfinite(polygon).all() for polygon in polygons):
+        raise Unusable("a contour point is not a number")
+    filler = fill if any(_kind(item) == "CLOSEDPLANAR_XOR" for item in items) else fill_union
+    slant = max(np.ptp(polygon[:, 2]) for polygon in polygons)
+    if slant > 1 or (slant > _ON_SLICE and len(_planes(polygons)) > 1):
+        mask, more = _oblique(contours, stack.grid, filler)
+        return mask, notes + more
+    clipped = clipping(np.concatenate(polygons), stack.grid)
+    with unless_outside(clipped):
+        mask, more = _parallel(polygons, stack, filler, saw_gaps=saw_gaps)
+    return mask, notes + clipped + more
+
+
+def _kind(contour: Dataset) -> str:
+    return str(contour.get("ContourGeometricType", "CLOSED_PLANAR"))
+
+
+def _closed_contours(items: list[Dataset]) -> list[Floats]:
     if not all(map(_is_intact, items)):
         raise Unusable("a contour is damaged")
     # The raw bytes, since pydicom makes an object of each number.
     raw = {
         bytes(item.get_item("ContourData").value or b"").rstrip(b"\0 ")
         for item in items
-        if item.get("ContourGeometricType", "CLOSED_PLANAR") in _CLOSED and "ContourData" in item
+        if _kind(item) in _CLOSED and "ContourData" in item
     }
     if sum(numbers.count(b"\\") + 1 for numbers in raw) > 3 * limits.CONTOUR_POINTS:
         raise Unusable(f"the ROI is past the limit of {limits.CONTOUR_POINTS:,} contour points")
@@ -71,43 +77,95 @@ def _contours(dataset: Dataset, number: int) -> tuple[list[Floats], int]:
     except ValueError:
         raise Unusable("a contour is damaged: its data is not a list of points") from None
     # By its set of points, since XOR would cancel a repeat even if it starts elsewhere or runs backward.
-    contours = list({np.unique(points, axis=0).tobytes(): points for points in contours if len(points) >= 3}.values())
-    return contours, len(items) - len(contours)
+    return list({np.unique(points, axis=0).tobytes(): points for points in contours if len(points) >= 3}.values())
 
 
 def _is_intact(contour: Dataset) -> bool:
     """Damage must not pass for a degenerate contour, which is skipped."""
-    known_type = contour.get("ContourGeometricType", "CLOSED_PLANAR") in (*_CLOSED, *_OPEN)
+    known_type = _kind(contour) in (*_CLOSED, *_OPEN)
     return known_type and is_whole(contour) and ("ContourData" in contour or not contour.get("NumberOfContourPoints"))
 
 
-def _by_slice(polygons: list[Floats]) -> dict[int, list[Floats]]:
-    """Each slice's contours. Of two planes nearest to one slice only the closer counts, or XOR would cancel."""
-    nearest = defaultdict(list)
-    for polygon in polygons:
-        depth = float(polygon[:, 2].mean())
-        nearest[int(np.floor(depth + 0.5))].append((depth, polygon))
-    chosen = {}
-    for index, found in nearest.items():
-        closest = min((abs(depth - index), depth) for depth, _ in found)[1]
-        chosen[index] = [polygon for depth, polygon in found if abs(depth - closest) < _SAME_PLANE]
-    return chosen
+def _planes(polygons: list[Floats]) -> dict[float, list[Floats]]:
+    """The polygons by z index, in order."""
+    by_depth = sorted(((float(polygon[:, 2].mean()), polygon) for polygon in polygons), key=lambda pair: pair[0])
+    planes = split_when(by_depth, lambda lower, upper: upper[0] - lower[0] >= _SAME_PLANE)
+    return {plane[len(plane) // 2][0]: [polygon for _, polygon in plane] for plane in planes}
 
 
-def fill(polygons: list[Floats], low: Ints, high: Ints) -> Bools:
-    """The pixels from `low` to `high` (x, y) whose centres have an odd number of edges to their left."""
-    x0, y0 = np.concatenate(polygons).T[:2]
-    x1, y1 = np.concatenate([np.roll(polygon, -1, axis=0) for polygon in polygons]).T[:2]
-    # Each edge runs upward, so that both directions of a keyhole's channel cross at the same place.
-    x0, y0, x1, y1 = np.where(y0 <= y1, [x0, y0, x1, y1], [x1, y1, x0, y0])
-    first, last = (np.clip(np.ceil(y), low[1], high[1]).astype(np.int64) for y in (y0, y1))
-    spans = last - first
-    if spans.sum() > limits.CONTOUR_CROSSINGS:
-        raise Unusable(f"a slice's contours are past the limit of {limits.CONTOUR_CROSSINGS:,} row crossings")
-    edge = np.repeat(np.arange(len(spans)), spans)
-    rows = first[edge] + np.arange(len(edge)) - (np.cumsum(spans) - spans)[edge]
-    crossings = x0[edge] + (rows - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
-    columns = np.clip(np.ceil(crossings), low[0], high[0]).astype(np.int64)
-    width, height = high - low
-    flips = np.bincount((rows - low[1]) * (width + 1) + columns - low[0], minlength=height * (width + 1))
-    return np.asarray(flips.reshape(height, width + 1).cumsum(axis=1)[:, :-1] % 2 == 1)
+def _parallel(polygons: list[Floats], stack: Stack, filler: Filler, *, saw_gaps: bool) -> tuple[Mask, list[Note]]:
+    planes, notes = _planes(polygons), []
+    if len(planes) > 1 and max(planes) - min(planes) < 1 - 2 * _ON_SLICE:
+        closest = min(planes, key=lambda depth: abs(depth - round(depth)))
+        planes = {closest: planes[closest]}
+        notes.append(Note("close_contours", "its contours all lie within one slice, which took the nearest"))
+    drawn = np.array(list(planes))
+    acquired = stack.depths[[stack.nearest(depth) for depth in drawn]]
+    slices = np.where(np.abs(acquired - drawn) <= _ON_SLICE, acquired, np.floor(drawn + 0.5))
+    on_slices = len(drawn) == 1 or (np.abs(slices - drawn).max() <= _ON_SLICE and (np.diff(slices) > 0).all())
+    depths = slices if on_slices else snapped(drawn)
+
+    points, size = np.concatenate(polygons)[:, :2], stack.grid.size[:2]
+    low = np.clip(np.floor(points.min(axis=0)) - 1, 0, size).astype(np.int64)
+    high = np.clip(np.ceil(points.max(axis=0)) + 2, 0, size).astype(np.int64)
+    sections = {}
+    for depth, outlines in zip(depths.tolist(), planes.values(), strict=True):
+        nudge = stack.nudges[stack.nearest(depth)] if stack.has_slice_at(depth) else 0
+        sections[depth] = filler([outline[:, :2] + nudge for outline in outlines], low, high)
+    pitch = _pitch(sections, stack, on_slices=bool(on_slices))
+    if pitch:
+        apart = f"{pitch * stack.grid.spacing[2]:.3g} mm apart"
+        notes.append(Note("contours_interpolated", f"contours {apart} were interpolated onto the slices"))
+    return join_sections(sections, low, stack, pitch, saw_gaps=saw_gaps), notes
+
+
+def _pitch(sections: dict[float, Bools], stack: Stack, *, on_slices: bool) -> float | None:
+    """The usual distance between planes, or None for an ROI that was drawn slice by slice."""
+    pairs = list(pairwise(sections))
+    if not pairs:
+        return None
+    gaps = np.sort([high - low for low, high in pairs])
+    usual = gaps[(len(gaps) - 1) // 2]
+    pitch = float(gaps[(gaps > usual / 1.6) & (gaps < usual * 1.6)].mean())
+    strides = sum(stack.has_slice_between(*pair) and (sections[pair[0]] & sections[pair[1]]).any() for pair in pairs)
+    is_coarse = strides > len(pairs) / 2
+    width = pitch * stack.grid.spacing[2]
+    if is_coarse and len(pairs) > 1 and width > _WIDEST_PITCH_MM:
+        raise Unusable(f"its contours are {width:.3g} mm apart, which is too wide to bridge")
+    if is_coarse and (len(pairs) > 1 or width <= _WIDEST_PAIR_MM):
+        return pitch
+    if on_slices:
+        return None
+    return pitch if pitch < 1.6 else 1.0  # parts that lie far apart are each one slice thick
+
+
+def _oblique(contours: list[Floats], grid: Grid, filler: Filler) -> tuple[Mask, list[Note]]:
+    """Filled on a fine grid in the contours' own planes, and sampled from there."""
+    spread = np.concatenate([points - points.mean(axis=0) for points in contours])
+    axes = np.linalg.eigh(spread.T @ spread).eigenvectors[:, ::-1]  # the last is their normal
+    pixel = grid.spacing.min() / 2
+    local = [points @ axes for points in contours]
+    if max(np.ptp(points[:, 2]) for points in local) > pixel:
+        raise Unusable("its contours lie neither in the image's slices nor parallel to one another")
+    drawn = np.array(list(_planes([points / pixel / 4 for points in local]))) * pixel * 4
+    if len(drawn) == 1:
+        raise Unusable("its contours do not lie in the image's slices, and one plane of them has no thickness")
+    pitch = np.sort(np.diff(drawn))[(len(drawn) - 2) // 2]
+    if pitch > _WIDEST_PITCH_MM:
+        raise Unusable(f"its contours are {pitch:.3g} mm apart, which is too wide to bridge")
+    spacing = np.array([pixel, pixel, pitch / np.ceil(pitch / pixel / 2)])
+    points = np.concatenate(local)
+    start = np.array([*(points.min(axis=0)[:2] - pixel / 2), drawn[0] - pitch])
+    size = np.ceil((points.max(axis=0) + np.array([pixel, pixel, pitch]) - start) / spacing).astype(np.int64) + 1
+    own = Grid(tuple(size.tolist()), spacing, axes @ start, axes)
+    sections = {
+        depth: filler(outlines, np.zeros(2, np.int64), size[:2])
+        for depth, outlines in _planes([own.to_index(points) for points in contours]).items()
+    }
+    solid = join_sections(sections, np.zeros(2, np.int64), Stack.regular(own), pitch / spacing[2])
+    block = Grid(solid.voxels.shape[::-1], spacing, own.to_points(solid.start[::-1]), axes)
+    mask, notes = place([Slab(solid.voxels, block)], grid)
+    return mask, [
+        *(note for note in notes if note.code == "clipped"),
+        Note("contours_interpolated", "contours oblique to the slices were interpolated onto them"),
+    ]

@@ -1,8 +1,9 @@
 """DICOM SEG to masks. Frames are mapped through patient space, whatever their grid."""
 
 import itertools
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydicom import Dataset
@@ -11,6 +12,8 @@ from lesionwise.errors import Unusable
 from lesionwise.imaging.dicom import frame_value, nested, planes_of
 from lesionwise.imaging.geometry import (
     SLICE_TOLERANCE,
+    TIE,
+    EmptyRoi,
     Grid,
     Mask,
     Plane,
@@ -19,12 +22,13 @@ from lesionwise.imaging.geometry import (
     sort_planes,
 )
 from lesionwise.imaging.notes import Note
-from lesionwise.imaging.rtstruct import CLIPPED
-from lesionwise.imaging.series import decode
+from lesionwise.imaging.pixels import decode
+from lesionwise.imaging.sections import join_sections
+from lesionwise.imaging.stack import Stack
 from lesionwise.support.arrays import Bools, Floats
 
-# Settles a voxel centre that falls exactly between two mask voxels the same way everywhere.
-_TIE = 1e-4
+CLIPPED = Note("clipped", "clipped by the edge of the image")
+PAST_AN_END = Note("clipped", "clipped by the first or last slice of the image")
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,12 @@ class Slab:
     grid: Grid
 
 
-def read_segments(dataset: Dataset, numbers: Collection[int], grid: Grid) -> dict[int, list[Slab]]:
+def read_segments(dataset: Dataset, numbers: Collection[int], stack: Stack) -> dict[int, list[Slab]]:
     """The filled part of every frame of the given segments."""
     kind = dataset.get("SegmentationType", "BINARY")
     threshold = int(dataset.get("MaximumFractionalValue") or 255) / 2 if kind == "FRACTIONAL" else 1
     planes = planes_of(dataset)
-    depths, step = _frame_depths(dataset, planes, grid)
+    moves, step = _frame_moves(dataset, planes, stack)
     direction = direction_of(planes[0].orientation)
     slabs: dict[int, list[Slab]] = {number: [] for number in numbers}
     for frame, (plane, pixels) in enumerate(zip(planes, decode(dataset), strict=True)):
@@ -56,29 +60,35 @@ def read_segments(dataset: Dataset, numbers: Collection[int], grid: Grid) -> dic
             if inside.any():
                 rows, columns = bounding_box(inside)
                 spacing = np.array([*plane.spacing, step])
-                shift = [columns.start * spacing[0], rows.start * spacing[1], depths[frame]]
+                shift = [columns.start * spacing[0], rows.start * spacing[1], 0]
                 block = inside[np.newaxis, rows, columns].copy()
-                origin = plane.position + direction @ shift
+                origin = plane.position + moves[frame] + direction @ shift
                 slabs[number].append(Slab(block, Grid(block.shape[::-1], spacing, origin, direction)))
     return slabs
 
 
-def _frame_depths(dataset: Dataset, planes: list[Plane], grid: Grid) -> tuple[Floats, float]:
-    """How far to move each frame along its normal to take out jitter, and how thick a frame is."""
+def _frame_moves(dataset: Dataset, planes: list[Plane], stack: Stack) -> tuple[Floats, float]:
+    """How far to move each frame, to take out jitter and follow its slice, and how thick a frame is."""
+    grid = stack.grid
     distinct = [planes[group[0]] for group in sort_planes(planes)]
     normal = direction_of(planes[0].orientation)[:, 2]
     positions = np.array([plane.position for plane in planes])
     alignment = normal @ grid.direction[:, 2]
     depth = grid.to_index(positions)[:, 2]
-    on_slices = abs(alignment) > 0.9999 and np.abs(depth - np.round(depth)).max() <= SLICE_TOLERANCE
+    nearest = [stack.nearest(at) for at in depth]
+    acquired = np.abs(stack.depths[nearest] - depth) <= 2 * SLICE_TOLERANCE
+    slices = np.where(acquired, stack.depths[nearest], np.round(depth))
+    on_slices = abs(alignment) > 0.9999 and np.abs(depth - slices).max() <= SLICE_TOLERANCE
     gaps = np.diff(np.array([plane.position for plane in distinct]) @ normal).tolist()
     declared = abs(float(frame_value(dataset, 0, "PixelMeasuresSequence", "SpacingBetweenSlices") or 0))
     derived = any(nested(dataset, "PerFrameFunctionalGroupsSequence", "DerivationImageSequence"))
     thickness = declared or planes[0].thickness or 0
     # Thick frames on every second or third slice are a coarser grid, not an outline that skips slices.
-    coarser = bool(gaps) and 1.5 * grid.spacing[2] < min(gaps) < (1 + SLICE_TOLERANCE) * thickness
-    if on_slices and (derived or not declared) and not coarser:
-        return (np.round(depth) - depth) * grid.spacing[2] * np.sign(alignment), float(grid.spacing[2])
+    skips = all(itertools.starmap(stack.has_slice_between, itertools.pairwise(np.unique(slices))))
+    coarser = bool(gaps) and skips and min(gaps) < (1 + SLICE_TOLERANCE) * thickness
+    if on_slices and (derived or not declared or not stack.is_even) and not coarser:
+        moves = np.column_stack([stack.nudges[nearest] * acquired[:, np.newaxis], slices - depth])
+        return moves * grid.spacing @ grid.direction.T, float(grid.spacing[2])
     # Empty frames are left out, so a gap between frames is only an upper bound on their step.
     if not (bounds := [size for size in (thickness, *gaps) if size]):
         raise Unusable("the SEG is on another grid and does not say how thick its frames are")
@@ -87,13 +97,38 @@ def _frame_depths(dataset: Dataset, planes: list[Plane], grid: Grid) -> tuple[Fl
         step = float(np.mean([gap for gap in gaps if gap < 1.5 * step]))
     along = positions @ normal - (positions @ normal).min()
     drift = np.round(along / step) * step - along
-    return np.where(np.abs(drift) <= SLICE_TOLERANCE * step, drift, 0), step
+    return np.outer(np.where(np.abs(drift) <= SLICE_TOLERANCE * step, drift, 0), normal), step
+
+
+def place_frames(slabs: list[Slab], stack: Stack, *, saw_gaps: bool = False) -> tuple[Mask, list[Note]]:
+    """As `place`. Frames that were drawn on unevenly spaced slices are interpolated, as those slices were."""
+    grid = stack.grid
+    if stack.is_even or not slabs:
+        return place(slabs, grid)
+    own = slabs[0].grid
+    origins = grid.to_index(np.array([slab.grid.origin for slab in slabs]))
+    depths = [stack.depths[stack.nearest(z)] if stack.has_slice_at(z) else np.round(z) for z in origins[:, 2]]
+    one_slice_thick = np.isclose(
+        abs(own.direction[:, 2] @ grid.direction[:, 2]) * own.spacing[2], grid.spacing[2], 1e-3
+    )
+    if not (one_slice_thick and np.allclose(depths, origins[:, 2], atol=SLICE_TOLERANCE)):
+        return place(slabs, grid)
+    # Placed one on top of another, which gives each frame's pixels on the grid's rows and columns.
+    planes, origins[:, 2] = np.unique(depths, return_inverse=True)
+    packed, notes = place(
+        [Slab(s.voxels, replace(s.grid, origin=at)) for s, at in zip(slabs, grid.to_points(origins), strict=True)],
+        replace(grid, size=(*grid.size[:2], len(planes))),
+    )
+    sections = dict(zip(planes[packed.box[0]].tolist(), packed.voxels, strict=True))
+    clipped = clipping(np.outer(planes, [0, 0, 1]), grid)
+    with unless_outside(clipped):
+        return join_sections(sections, packed.start[:0:-1], stack, None, saw_gaps=saw_gaps), notes + clipped
 
 
 def place(slabs: list[Slab], grid: Grid) -> tuple[Mask, list[Note]]:
     """The image voxels whose centres fall in a filled voxel of any slab."""
     if not slabs:
-        raise Unusable("the ROI is empty: it has no filled voxel")
+        raise EmptyRoi("the ROI is empty: it has no filled voxel")
     size = np.array(grid.size)
     reach = np.array([_reach(slab.grid, grid) for slab in slabs])
     low, high = (np.clip(bound, 0, size).astype(np.int64) for bound in (reach[:, 0], reach[:, 1]))
@@ -101,7 +136,7 @@ def place(slabs: list[Slab], grid: Grid) -> tuple[Mask, list[Note]]:
     voxels = np.zeros((high.max(axis=0) - start)[::-1], bool)
     for slab, first, last in zip(slabs, low, high, strict=True):
         x, y = np.arange(first[0], last[0]), np.arange(first[1], last[1])[:, np.newaxis]
-        corner = slab.grid.to_index(grid.origin) + 0.5 + _TIE
+        corner = slab.grid.to_index(grid.origin) + 0.5 + TIE
         steps = (grid.direction * grid.spacing).T @ slab.grid.direction / slab.grid.spacing
         for z in range(first[2], last[2]):
             index = [
@@ -115,15 +150,30 @@ def place(slabs: list[Slab], grid: Grid) -> tuple[Mask, list[Note]]:
                 first[0] - start[0] : last[0] - start[0],
             ]
             target[within] |= slab.voxels[index[2][within], index[1][within], index[0][within]]
-    clipped = any(
-        _leaves(slab, grid) for slab, (a, b) in zip(slabs, reach, strict=True) if (a < 0).any() or (b > size).any()
-    )
-    if clipped and not voxels.any():
-        raise Unusable("the ROI lies outside the image")
-    notes = [CLIPPED] if clipped else []
+    at_edges = [slab for slab, (a, b) in zip(slabs, reach, strict=True) if (a < 0).any() or (b > size).any()]
+    notes = list(dict.fromkeys(note for slab in at_edges for note in clipping(_centres(slab, grid), grid)))
+    with unless_outside(notes):
+        mask = Mask.trimmed(voxels, start[::-1])
     if not _same_lattice(slabs[0].grid, grid):
         notes.append(Note("another_grid", "the mask was on another grid; each voxel took the value at its centre"))
-    return Mask.trimmed(voxels, start[::-1]), notes
+    return mask, notes
+
+
+def clipping(indices: Floats, grid: Grid) -> list[Note]:
+    """Notes on the sides of the image that some of these x, y, z indices lie beyond."""
+    beyond = ((indices < -0.501) | (indices > np.array(grid.size) - 0.499)).any(axis=0)
+    return [note for note, applies in ((CLIPPED, beyond[:2].any()), (PAST_AN_END, beyond[2])) if applies]
+
+
+@contextmanager
+def unless_outside(clipped: list[Note]) -> Iterator[None]:
+    """An ROI that is empty only for being clipped is a lost lesion."""
+    try:
+        yield
+    except EmptyRoi:
+        if clipped:
+            raise Unusable("the ROI lies outside the image") from None
+        raise
 
 
 def _reach(own: Grid, grid: Grid) -> Floats:
@@ -133,9 +183,8 @@ def _reach(own: Grid, grid: Grid) -> Floats:
     return np.array([np.ceil(indices.min(axis=0) - 0.01), np.floor(indices.max(axis=0) + 0.01) + 1])
 
 
-def _leaves(slab: Slab, grid: Grid) -> bool:
-    indices = grid.to_index(slab.grid.to_points(np.argwhere(slab.voxels)[:, ::-1]))
-    return bool((indices < -0.501).any() or (indices > np.array(grid.size) - 0.499).any())
+def _centres(slab: Slab, grid: Grid) -> Floats:
+    return grid.to_index(slab.grid.to_points(np.argwhere(slab.voxels)[:, ::-1]))
 
 
 def _same_lattice(own: Grid, grid: Grid) -> bool:

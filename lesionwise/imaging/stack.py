@@ -4,7 +4,7 @@ A tilted stack is straightened by moving each slice a whole number of pixels, so
 steps are uneven, a slice of the grid is a linear blend of the two acquired slices around it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -101,11 +101,17 @@ class Stack:
             return pixels
         return np.pad(pixels, widths, "edge") if fill is None else np.pad(pixels, widths, constant_values=fill)
 
-    def resample(self, slices: Sequence[Array] | Array, fill: float | None = None) -> Image:
+    def resample(self, slices: Iterable[Array], fill: float | None = None) -> Image:
         """The slices as one image of their own pixel type. Even steps blend nothing, so labels stay labels."""
-        voxels = np.empty(self.grid.shape, slices[0].dtype)
+        waiting = enumerate(slices)  # only two are held at a time
+        held = dict([next(waiting)])
+        voxels = np.empty(self.grid.shape, held[0].dtype)
         for z in range(len(voxels)):
-            parts = [(self.shifted(index, slices[index], fill), weight) for index, weight in self.sources(z).items()]
+            sources = self.sources(z)
+            while max(sources) not in held:
+                index, pixels = next(waiting)
+                held = {index - 1: held[index - 1], index: pixels}
+            parts = [(self.shifted(index, held[index], fill), weight) for index, weight in sources.items()]
             if len(parts) == 1:
                 voxels[z] = parts[0][0]
             else:

@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lesionwise.errors import InputError, Unusable, counted, some
-from lesionwise.imaging.geometry import regular_grid, sort_planes
-from lesionwise.imaging.headers import Header
-from lesionwise.imaging.pairing import Images
-from lesionwise.sources.folder import DicomPatient, sort_into_patients
+from lesionwise.imaging.geometry import sort_planes
+from lesionwise.imaging.headers import Header, Roi
+from lesionwise.imaging.pairing import MISSING_SLICES, Images
+from lesionwise.imaging.phases import choose_slices
+from lesionwise.imaging.stack import Stack
+from lesionwise.sources.folder import DicomPatient
 from lesionwise.sources.index import index_folder
+from lesionwise.sources.sorting import crossed_ids, sort_files
 from lesionwise.support.grouping import group
 from lesionwise.support.progress import printable
 
@@ -16,7 +19,8 @@ from lesionwise.support.progress import printable
 def inspect_folder(location: str, processes: int = 1) -> str:
     """For the user's own terminal, so unlike results it shows descriptions, dates and paths."""
     headers = index_folder(location, processes=processes)
-    patients, strays = sort_into_patients(headers)
+    holdings, strays = sort_files(headers)
+    patients = [DicomPatient(own.headers[0].patient_id, own.headers) for own in holdings.values()]
     if not (patients or strays):
         raise InputError(f"no CT, MR or PET series was found in {location}")
     lines = [line for patient in patients for line in _patient_lines(patient)]
@@ -25,6 +29,7 @@ def inspect_folder(location: str, processes: int = 1) -> str:
     lines += ["", f"{'patients':>8}  {'ROIs':>6}  ROI name"]
     lines += [f"{owners[name]:8}  {rois[name]:6}  {name}" for name in sorted(rois, key=lambda n: (-owners[n], n))]
     problems = [f"{p.patient_id}: {problem}" for p in patients for problem in dict.fromkeys(_problems(p))]
+    problems += dict.fromkeys(crossed_ids(*pair) for own in holdings.values() for pair in own.crossed)
     problems += [f"{header.file.name}: {header.problem}" for header in strays]
     lines += [
         "",
@@ -58,33 +63,45 @@ def _patient_lines(patient: DicomPatient) -> Iterator[str]:
 
 
 def _problems(patient: DicomPatient) -> Iterator[str]:
-    yield from (f"{header.problem}: {header.file.name}" for header in patient.headers if header.kind == "damaged")
+    lost = (header for header in patient.headers if header.kind in ("damaged", "unreadable"))
+    yield from (f"will be excluded, since {header.problem}: {header.file.name}" for header in lost)
     masks = [header for header in patient.headers if header.kind == "mask"]
     if not masks:
         yield "no RTSTRUCT or SEG"
-    images, outlined = Images(patient.headers), set()
+    images = Images(patient.headers)
+    outlined: dict[str, list[tuple[Header, Roi]]] = {}
     for mask in masks:
         for roi in mask.rois:
             try:
-                outlined.add(images.under(mask, roi)[0].series_uid)
+                image, note = images.under(mask, roi)
             except Unusable as error:
                 yield f"{mask.modality} {mask.series_uid}: {error}"
+                continue
+            outlined.setdefault(image.series_uid, []).append((mask, roi))
+            if note == MISSING_SLICES:
+                yield f"{mask.modality} {mask.series_uid}: {note.text}; if a lesion is lost, the patient is excluded"
     if len(outlined) > 1:
         yield f"{len(outlined)} scans have outlines; if `rois` matches on several, choose one with `select`"
     for modality, own in group(masks, lambda mask: mask.modality).items():
         if (count := len({mask.content for mask in own})) > max(len(outlined), 1):
             yield f"{count} {modality} files; if `rois` matches in several, choose with `select`"
-    for uid in sorted(outlined):
-        yield from (f"series {uid}: {problem}" for problem in _geometry_problems(_series(patient)[uid]))
+    for uid, rois in sorted(outlined.items()):
+        yield from (f"series {uid}: {problem}" for problem in _geometry_problems(_series(patient)[uid], rois))
 
 
-def _geometry_problems(slices: list[Header]) -> Iterator[str]:
+def _geometry_problems(slices: list[Header], rois: list[tuple[Header, Roi]]) -> Iterator[str]:
     yield from (header.problem for header in slices if header.problem)
-    if planes := [plane for header in slices for plane in header.planes]:
-        try:
+    try:
+        slices, notes = choose_slices(slices, rois)
+        yield from (note.text for note in notes)
+        if planes := [plane for header in slices for plane in header.planes]:
             groups = sort_planes(planes)
             if len(groups) < len(planes):
                 yield "slice positions repeat; exact copies are dropped, and anything else is excluded"
-            regular_grid([planes[first] for first, *_ in groups])
-        except Unusable as error:
-            yield str(error)
+            stack = Stack.of([planes[first] for first, *_ in groups])
+            yield from (note.text for note in stack.notes)
+            for low, high in stack.wide_gaps():
+                width = (high - low) * stack.grid.spacing[2]
+                yield f"a gap of {width:.4g} mm is too wide to bridge; a lesion that reaches it excludes the patient"
+    except Unusable as error:
+        yield str(error)

@@ -7,14 +7,15 @@ from typing import Self
 
 import numpy as np
 
-from lesionwise.errors import Exclusion, InputError, Stage, Transient, Unusable, safe_cause
+from lesionwise.errors import Exclusion, InputError, Stage, Unusable
+from lesionwise.imaging.dicom import as_unusable
 from lesionwise.imaging.exam import Exam, Lesion, Scan, count_once
 from lesionwise.imaging.files import File, Opener, find_file, list_files, with_content
 from lesionwise.imaging.headers import read_headers
 from lesionwise.imaging.labelmaps import EVERY_LABEL, LabelChoice, Segment, find_segments
-from lesionwise.imaging.notes import Note
 from lesionwise.imaging.overlay import place_segment
-from lesionwise.imaging.series import Acquisition, read_series
+from lesionwise.imaging.phases import choose_slices
+from lesionwise.imaging.series import Acquisition, Series, read_series
 from lesionwise.imaging.volumes import SUFFIXES, Volume, read_volume
 from lesionwise.sources.patient import Listing, require_match
 from lesionwise.study import RoiRules, matches
@@ -72,52 +73,57 @@ class SheetPatient:
         """Any fault in a mask leaves the whole patient out, since it may hide a lesion."""
         stage: Stage = "image"
         try:
-            volume, scan, notes = _read_image(rows[0])
+            volume, scan, series = _read_image(rows[0])
             stage = "mask"
             lesions, empty = _read_lesions(rows, volume, rules, names_seen)
+            if series:
+                lesions = [_on_series(lesion, series) for lesion in lesions]
             lesions, exclusions = count_once(self.patient_id, lesions, empty, rules)
         except Unusable as error:
             return [Exclusion(self.patient_id, "", stage, str(error))]
         if not (lesions or exclusions):
             reason = f"no ROI matches '{rules.rois}'; `lesionwise inspect` lists the names"
             return [Exclusion(self.patient_id, "", "selection", reason)]
-        return [Exam.of(scan, [lesion.noted(*notes) for lesion in lesions]), *exclusions]
+        return [Exam.of(scan, lesions), *exclusions]
 
 
-def _read_image(row: Row) -> tuple[Volume, Scan, list[Note]]:
+def _read_image(row: Row) -> tuple[Volume, Scan, Series | None]:
     if row.is_dicom:
-        scan, notes = _read_dicom(row.image)
-        return Volume.of(scan.image), scan, notes
+        uid, series = _read_dicom(row.image)
+        return Volume.of(series.image), Scan(series.image, uid, series.acquisition), series
     volume = read_volume(row.image[0], "image")
     x, _, z = volume.image.grid.spacing.round(4).tolist()
     # These files have no UID, and one scan under two IDs must still be caught.
     uid = f"voxels-{digest(np.ascontiguousarray(volume.image.voxels).data)[:32]}"
     acquisition = Acquisition(row.modality, pixel_spacing=x, slice_spacing=z, units=row.units)
-    return volume, Scan(volume.image, uid, acquisition), []
+    return volume, Scan(volume.image, uid, acquisition), None
 
 
-def _read_dicom(files: tuple[File, ...]) -> tuple[Scan, list[Note]]:
+def _read_dicom(files: tuple[File, ...]) -> tuple[str, Series]:
     headers = [header for file in files for header in read_headers(file)]
     if lost := [header for header in headers if header.kind in ("damaged", "unreadable")]:
         raise Unusable(f"in the image's DICOM folder, {lost[0].problem}")
-    series = group((header for header in headers if header.kind == "image"), lambda header: header.series_uid)
-    if len(series) != 1:
-        raise Unusable(f"the image's folder holds {len(series)} CT, MR or PET series in DICOM; name a folder with one")
-    ((uid, slices),) = series.items()
-    try:
-        with Opener() as opener:
-            image, acquisition, notes = read_series(opener.read_once([header.file for header in slices]))
-    except (Unusable, Transient, MemoryError):
-        raise
-    except Exception as error:  # damaged DICOM fails in every way there is
-        raise Unusable(f"a DICOM file is damaged or truncated ({safe_cause(error)})") from error
-    if any(note.code in ("tilt_corrected", "uneven_slices") for note in notes):
+    by_series = group((header for header in headers if header.kind == "image"), lambda header: header.series_uid)
+    if len(by_series) != 1:
+        raise Unusable(
+            f"the image's folder holds {len(by_series)} CT, MR or PET series in DICOM; name a folder with one"
+        )
+    ((uid, slices),) = by_series.items()
+    with Opener() as opener, as_unusable():
+        slices, notes = choose_slices(slices, [])
+        series = read_series(opener.read_once([header.file for header in slices]))
+    if series.stack.notes:
         # Converters each make another grid of such a series, and some give it positions that are not true.
         raise Unusable(
             "the DICOM series is tilted or has uneven or missing slices, so a label map's place on it is unsure; "
             "give the volume that the mask was drawn on"
         )
-    return Scan(image, uid, acquisition), notes
+    return uid, replace(series, notes=notes + series.notes)
+
+
+def _on_series(lesion: Lesion, series: Series) -> Lesion:
+    mask, padding = series.measured_part(lesion.mask)
+    return replace(lesion, mask=mask).noted(*padding, *series.notes)
 
 
 def _read_lesions(

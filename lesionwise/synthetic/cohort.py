@@ -52,7 +52,8 @@ def write_cohort(
     """Write dicom/, outcomes.csv and study.yaml, and return the study's path.
 
     Texture is the grain of a patient's lesions, which all have the same histogram, so that only the
-    arrangement of voxels tells of survival. The last `broken` patients lack a slice.
+    arrangement of voxels tells of survival. The last `broken` patients lack the five slices
+    through the middle of a lesion, a gap too wide to bridge.
     """
     rows = []
     for number in track(range(patients), "Writing synthetic scans", patients):
@@ -68,7 +69,8 @@ def write_cohort(
         contours = [(name, dicom.outline(mask, GRID)) for name, mask in rois]
         masks_file = dicom.seg(slices, rois) if number % 2 else dicom.rtstruct(slices, contours)
         if number >= patients - broken:
-            del slices[len(slices) // 2]
+            middle = round(np.nonzero(masks[0])[0].mean())
+            del slices[middle - 2 : middle + 3]
         save([*slices, masks_file], folder / "dicom" / patient_id)
         log_hazard = 7 * (grain - 0.5) if cause == "texture" else 2 * np.log(np.sum(masks) / 3000)
         death, end = 700 * rng.exponential() * np.exp(-log_hazard), rng.uniform(1500, 4000)

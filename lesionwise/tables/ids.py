@@ -1,13 +1,58 @@
 """When two spellings of an ID are one patient."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from lesionwise.errors import InputError, some
+from lesionwise.support.grouping import group
 
 
 def patient_key(patient_id: str) -> str:
     """IDs that differ only in letter case or stray spaces are the same patient."""
     return " ".join(patient_id.split()).casefold()
+
+
+@dataclass(frozen=True)
+class IdMap:
+    """A user's table of IDs that are one patient."""
+
+    pairs: dict[str, str]  # from the first column, by `patient_key`, to the second
+    sha256: str = ""
+
+    def rename(self, patient_id: str) -> str:
+        return self.pairs.get(patient_key(patient_id), patient_id)
+
+    def respell(self, listed: Sequence[str], imaged: Sequence[str]) -> list[str]:
+        """A table's IDs, each as the cohort spells it. The map's columns may be in either order."""
+        if not self.pairs:
+            return list(listed)
+        spellings = group(imaged, lambda name: patient_key(self.rename(name)))
+        if merged := [names for names in spellings.values() if len(names) > 1]:
+            raise InputError(f"`id_map` makes one patient of {some(merged[0])}, whom the cohort holds as several")
+        respelt = [spellings.get(patient_key(self.rename(name)), [name])[0] for name in listed]
+        rows = group(zip(listed, respelt, strict=True), lambda pair: patient_key(pair[1]))
+        if repeats := [[name for name, _ in pairs] for pairs in rows.values() if len(pairs) > 1]:
+            raise InputError(f"`id_map` makes one patient of {some(repeats[0])}, who have a clinical row each")
+        return respelt
+
+
+NO_MAP = IdMap({})
+
+
+def read_id_map(location: str | None) -> IdMap:
+    """The first row counts as a pair too, so that a header may be there or not."""
+    if not location:
+        return NO_MAP
+    from lesionwise.tables.reading import as_text, read_table  # pandas is slow to import
+
+    table = read_table(location, [])
+    if len(table.header) != 2:
+        raise InputError(f"the ID map {location} must have two columns, and has {len(table.header)}")
+    pairs: dict[str, str] = {}
+    for old, new in [table.header, *zip(as_text(table.cells[0]), as_text(table.cells[1]), strict=True)]:
+        if old and new and patient_key(pairs.setdefault(patient_key(old), new)) != patient_key(new):
+            raise InputError(f"the ID map {location} pairs {old!r} with both {pairs[patient_key(old)]!r} and {new!r}")
+    return IdMap(pairs, table.sha256)
 
 
 def match_ids(imaged: Sequence[str], listed: Sequence[str], table: str) -> dict[str, str]:
@@ -16,7 +61,8 @@ def match_ids(imaged: Sequence[str], listed: Sequence[str], table: str) -> dict[
     if imaged and not found:
         raise InputError(
             f"no patient ID in {table} matches the cohort's. "
-            f"The table has {some(listed, 4)}; the cohort has {some(imaged, 4)}"
+            f"The table has {some(listed, 4)}; the cohort has {some(imaged, 4)}. "
+            "The cohort's `id_map` can pair them"
         )
     return found
 

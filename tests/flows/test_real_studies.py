@@ -60,7 +60,7 @@ def test_every_imaging_case_gives_its_expected_values(lesionwise, unpack, tmp_pa
             row[["centroid_x", "centroid_y", "centroid_z"]].astype(float), answer["centroid_lps_mm"], atol=0.05
         )
     assert run.exclusions["cohort"].tolist() == [f"highdicom_gapped_ct-{number}" for number in range(3)]
-    assert run.exclusions["reason"].str.contains("uneven slice spacing").all()
+    assert run.exclusions["reason"].str.contains("a gap of 202.5 mm is too wide").all()
     assert run.provenance["engine_check"]["agrees"]
 
 

@@ -16,7 +16,7 @@ from lesionwise.features.lesions import read_patient
 from lesionwise.features.parameters import load_parameters
 from lesionwise.features.records import Extraction
 from lesionwise.imaging.geometry import Grid, Mask
-from lesionwise.imaging.rtstruct import fill
+from lesionwise.imaging.polygons import fill
 from lesionwise.sources.folder import list_folder
 from lesionwise.study import RoiRules
 from lesionwise.support import limits
@@ -69,7 +69,7 @@ def test_contours_on_a_finer_grid_do_not_cancel(tmp_path):
     assert "nearest" in found.notes()
 
 
-def test_contours_across_the_slices_are_refused(tmp_path):
+def test_one_contour_across_the_slices_is_refused(tmp_path):
     coronal = GRID.to_points(np.array([(2, 5, 1), (9, 5, 1), (9, 5, 7), (2, 5, 7)], float))
     assert "do not lie in the image's slices" in drawn(tmp_path, coronal).reason
 

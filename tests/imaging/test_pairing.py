@@ -82,7 +82,7 @@ def test_patterns_match_whole_names_ignoring_case(tmp_path):
     write_patient(tmp_path, "P2", {"Lung": box()})
     found = Read(tmp_path, rois="GTV-1")
     assert list(found.lesions) == ["gtv-1"]
-    assert "the names are 'Lung'" in found.reason
+    assert "lesionwise inspect" in found.reason and "Lung" not in found.reason
     with pytest.raises(InputError, match="Names found: 'GTV-10', 'Lung', 'gtv-1', 'preGTV-1'"):
         Read(tmp_path, rois="GTV")
 
@@ -149,7 +149,8 @@ def test_a_mask_from_a_missing_reconstruction_never_loses_slices_on_a_finer_one(
     slices = ct()
     finer = Grid((24, 20, 19), GRID.spacing / [1, 1, 2], GRID.origin, GRID.direction)
     present = ct(series="thin", grid=finer, FrameOfReferenceUID=slices[0].FrameOfReferenceUID)
-    assert "drawn on another" in Read(tmp_path / "contours", [*present, structures(slices)]).reason
+    found = Read(tmp_path / "contours", [*present, structures(slices)])
+    assert (found.masks["GTV"].sum(), "interpolated" in found.notes()) == (pytest.approx(210, abs=1), True)
     # A SEG's frames have a thickness, so they can fill the slices between.
     found = Read(tmp_path / "frames", [*present, dicom.seg(slices, [("GTV", box())])])
     assert (found.masks["GTV"].sum(), "another grid" in found.notes()) == (2 * box().sum(), True)
@@ -166,27 +167,18 @@ def test_a_series_that_stops_inside_its_lesion_is_incomplete(tmp_path, reference
     assert Read(tmp_path / "past it", [*slices[:6], masks]).masks["GTV"].sum() == 105
 
 
-def test_a_lost_mask_does_not_switch_the_patient_to_another_date(tmp_path):
-    late = ct(series="Follow-up", SeriesDate="20210304")
-    save([*ct(), *late, structures(late)], tmp_path)
-    (tmp_path / "baseline-structures.dcm").touch()
-    assert not Read(tmp_path, select={"date": "first"}).lesions
-    assert list(Read(tmp_path).lesions) == ["GTV"]
-
-
-@pytest.mark.parametrize(("date", "kept"), [("first", ["both"]), ("last", ["both", "late"])])
 @pytest.mark.parametrize("length", [0, 400])
-def test_a_lost_mask_among_many_patients_costs_only_those_it_could_switch(tmp_path, date, kept, length):
+def test_a_lost_mask_above_many_patients_costs_only_those_whose_date_it_could_switch(tmp_path, length):
     for patient in ("late", "both"):
         early, late = ct(patient), ct(patient, "Follow-up", SeriesDate="20210304")
-        save([*early, *late, structures(late, {patient: box()}, "RS2")], tmp_path)
-        save([baseline := structures(early, {patient: box()})], tmp_path)
-        if patient == "late":
-            (path,) = tmp_path.glob(f"*{baseline.SOPInstanceUID}.dcm")
-            path.write_bytes(path.read_bytes()[:length])
-    found = Read(tmp_path, select={"date": date})
-    assert sorted(found.lesions) == kept
-    assert {exclusion.patient_id for exclusion in found.exclusions} == {"", "late"} - set(kept)
+        save([*early, *late, structures(late, {patient: box()}, "RS2")], tmp_path / patient)
+        save([structures(early, {patient: box()})], tmp_path if patient == "late" else tmp_path / patient)
+    (path,) = tmp_path.glob("*.dcm")
+    path.write_bytes(path.read_bytes()[:length])
+    for date, kept in (("first", ["both"]), ("last", ["both", "late"])):
+        found = Read(tmp_path, select={"date": date})
+        assert sorted(found.lesions) == kept
+        assert {exclusion.patient_id for exclusion in found.exclusions} == {"", "late"} - set(kept)
 
 
 @pytest.mark.parametrize("place", ["zip", "url"])
@@ -221,9 +213,9 @@ def test_harmless_side_files_cost_nothing(tmp_path):
     write_patient(tmp_path / ".Trash", "deleted")
     found = Read(tmp_path, [*slices, structures(slices), raw, dicom.rtstruct(slices, [], "empty")])
     assert (len(found.scans), found.exclusions) == (1, [])
-    (tmp_path / "link").symlink_to(tmp_path / "gone")
     (tmp_path / "more.tar.gz").write_bytes(b"archive")
-    assert len(Read(tmp_path).exclusions) == 2
+    found = Read(tmp_path)
+    assert (len(found.scans), found.exclusions[0].patient_id, "archive" in found.reason) == (1, "", True)
 
 
 def test_the_header_cache_holds_no_path_date_or_description_and_still_selects(tmp_path):

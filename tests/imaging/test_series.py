@@ -146,22 +146,6 @@ def moved(slices, shifts):
     return slices
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        (lambda slices: slices[:7] + slices[8:], "steps run from 3 to 6 mm"),
-        (lambda slices: moved(slices, [(0, 0, max(k - 6, 0) * 1.5) for k in range(10)]), "uneven slice spacing"),
-        (lambda slices: moved(slices, [(0, 0.5 * k, 0) for k in range(10)]), "gantry tilt"),
-        (lambda slices: moved(slices, [(0, -0.5 * k, 0) for k in range(10)]), "gantry tilt"),
-    ],
-)
-def test_an_irregular_stack_is_excluded(tmp_path, change, cause):
-    slices = ct()
-    found = Read(tmp_path, [structures(slices), *change(slices)])
-    assert cause in found.reason
-    assert not found.scans
-
-
 def test_jitter_is_not_uneven(tmp_path):
     slices = moved(ct(), [(0, 0, 0.08 * (-1) ** k) for k in range(10)])
     np.testing.assert_array_equal(Read(tmp_path, [*slices, structures(slices)]).masks["GTV"], box())

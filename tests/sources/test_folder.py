@@ -1,0 +1,155 @@
+"""A patient is whole or left out, and whose each file is."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lesionwise.errors import InputError
+from lesionwise.imaging.files import File, list_files
+from lesionwise.sources.inspection import inspect_folder
+from lesionwise.synthetic import dicom
+from lesionwise.synthetic.cohort import save, write_cohort
+from lesionwise.tables.ids import read_id_map
+from tests.phantoms import Read, box, ct, structures, write_patient
+
+TWO = [("A", box(z=(0, 2))), ("B", box(z=(6, 9)))]
+NOISE = np.random.default_rng(0).bytes(3000)
+
+
+@pytest.mark.parametrize("name", ["seg.dcm", "SEG/IM0001", "1.2.840.99.7", "RS.dcm.part", "tumour.seg"])
+@pytest.mark.parametrize("content", [b"", bytes(100), bytes(5000), NOISE], ids=["empty", "short", "zeros", "noise"])
+def test_a_lost_file_of_any_name_excludes_its_patient_alone(tmp_path, name, content):
+    write_patient(tmp_path, "P1")
+    write_patient(tmp_path, "P2")
+    (tmp_path / "P1" / "SEG").mkdir()
+    (tmp_path / "P1" / name).write_bytes(content)
+    found = Read(tmp_path)
+    assert (len(found.scans), [(e.patient_id, e.lesion) for e in found.exclusions]) == (1, [("P1", "")])
+    assert name in inspect_folder(str(tmp_path))
+
+
+def test_ordinary_strays_exclude_nobody(tmp_path):
+    write_patient(tmp_path, "P1")
+    strays = {"README": b"", "Thumbs.db": NOISE, "DICOMDIR": bytes(128) + b"DICM\x02", "notes": b"seen", "a.log": b""}
+    for name, content in (strays | {"viewer.bin": NOISE}).items():
+        (tmp_path / "P1" / name).write_bytes(content)
+    found = Read(tmp_path)
+    assert (list(found.lesions), found.exclusions, found.notes()) == (["GTV"], [], "")
+
+
+@pytest.mark.parametrize(("name", "left_out"), [("P2_seg", {"P2"}), ("seg", {"", "P2", "P3"})])
+def test_a_lost_file_in_a_shared_folder_of_masks(tmp_path, name, left_out):
+    for patient in ("P1", "P2", "P3"):
+        save(slices := ct(patient), tmp_path / "scans" / patient)
+        second = [dicom.seg(slices, TWO[1:])] if patient == "P1" else []
+        save([structures(slices, TWO[:1]), *second], tmp_path / "masks")
+    (tmp_path / "masks" / name).touch()
+    assert {exclusion.patient_id for exclusion in Read(tmp_path).exclusions} == left_out
+
+
+@pytest.mark.parametrize("encode", [structures, dicom.seg])
+@pytest.mark.parametrize("kept", [5, 8])
+def test_a_lesion_whose_slices_are_absent_excludes_the_patient(tmp_path, encode, kept):
+    slices = ct()
+    assert "incomplete" in Read(tmp_path, [*slices[:kept], encode(slices, TWO)]).whole_patient_reason
+    (note,) = Read(tmp_path, rois="A").lesions["A"].notes
+    assert (note.code, note.is_doubt) == ("missing_slices", True)
+
+
+def test_contours_past_the_end_exclude_even_with_no_references(tmp_path):
+    slices = ct()
+    masks = structures(slices, TWO)
+    del masks.ReferencedFrameOfReferenceSequence
+    assert "past the last slice" in Read(tmp_path, [*slices[:8], masks]).whole_patient_reason
+
+
+def test_a_mask_whose_scan_is_absent_excludes_unless_select_passes_it_over(tmp_path):
+    slices, gone = ct(), ct(series="MR", Modality="MR", SOPClassUID="1.2.840.10008.5.1.4.1.1.4")
+    found = Read(tmp_path, [*slices, structures(slices, TWO[:1]), structures(gone, TWO[1:], "RS2")])
+    assert "B cannot be placed" in found.whole_patient_reason
+    assert list(Read(tmp_path, select={"modality": "CT"}).lesions) == ["A"]
+
+
+def test_a_damaged_contour_excludes_the_patient(tmp_path):
+    slices = ct()
+    masks = structures(slices, TWO)
+    masks.ROIContourSequence[1].ContourSequence[0].ContourData.pop()
+    assert "B: a contour is damaged" in Read(tmp_path, [*slices, masks]).whole_patient_reason
+
+
+def with_id(datasets, patient_id):
+    for dataset in datasets:
+        dataset.add_new("PatientID", "LO", patient_id)  # a new element, since highdicom shares the scan's
+    return datasets
+
+
+def test_a_mask_with_no_id_belongs_to_the_scan_that_it_refers_to(tmp_path):
+    for patient, roi in zip(("P1", "P2"), TWO, strict=True):
+        slices = ct(patient)
+        save([*slices, *with_id([structures(slices, [roi])], "")], tmp_path)
+    found = Read(tmp_path)
+    assert (found.patients, list(found.lesions), found.exclusions) == (["P1", "P2"], ["A", "B"], [])
+
+
+@pytest.mark.parametrize("packing", ["folders", "a zip each", "one zip"])
+def test_blank_ids_are_taken_from_folder_names(tmp_path, packing):
+    root = tmp_path / "dicom"
+    for patient in ("Case 1", "Case 2"):
+        slices = ct(patient)
+        save(with_id([structures(slices), *slices], ""), root / patient / "CT")
+        if packing == "a zip each":
+            shutil.make_archive(root / patient, "zip", root / patient)
+            shutil.rmtree(root / patient)
+    location = Path(shutil.make_archive(root, "zip", root)) if packing == "one zip" else root
+    assert "patient_ids: folder" in Read(location).reason
+    found = Read(location, ids={"ids_from_folders": True})
+    assert (found.patients, len(found.scans), found.exclusions) == (["Case 1", "Case 2"], 2, [])
+
+
+def test_a_mask_under_another_id_excludes_its_scans_patient_until_the_ids_are_mapped(tmp_path):
+    slices = ct()
+    datasets = [*slices, structures(slices, TWO[:1]), *with_id([dicom.seg(slices, TWO[1:])], "RT-7")]
+    found = Read(tmp_path / "dicom", datasets)
+    assert [(e.patient_id, "id_map" in e.reason) for e in found.exclusions] == [("P1", True), ("RT-7", True)]
+    assert not found.scans and "id_map" in inspect_folder(str(tmp_path / "dicom"))
+    (tmp_path / "ids.csv").write_text("rt-7,P1\n")
+    found = Read(tmp_path / "dicom", ids={"id_map": read_id_map(str(tmp_path / "ids.csv"))})
+    assert (found.patients, list(found.lesions)) == (["P1"], ["A", "B"])
+
+
+@pytest.mark.parametrize("text", ["scan,sheet\nSTS_001,STS-001\n007,12\n", "STS-001;STS_001\n12;007\n"])
+def test_an_id_map_respells_a_sheet_either_way_round(tmp_path, text):
+    (tmp_path / "ids.csv").write_text(text)
+    id_map = read_id_map(str(tmp_path / "ids.csv"))
+    assert id_map.respell(["STS-001", "12", "x", "y"], ["STS_001", "007", "x"]) == ["STS_001", "007", "x", "y"]
+    with pytest.raises(InputError, match="a clinical row each"):
+        id_map.respell(["STS-001", "STS_001"], ["STS_001"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("a,b\nx,1\nX,2\n", "both '1' and '2'"), ("a,b,c\n1,2,3\n", "two columns")]
+)
+def test_an_unclear_id_map_is_refused(tmp_path, text, cause):
+    (tmp_path / "ids.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_id_map(str(tmp_path / "ids.csv"))
+
+
+def test_folders_whose_inode_is_zero_are_all_listed(tmp_path, monkeypatch):
+    write_patient(tmp_path, "P1")
+    write_patient(tmp_path, "P2")
+    real = Path.stat
+    monkeypatch.setattr(Path, "stat", lambda path, **_: type(s := real(path))((s.st_mode, 0, *s[2:])))
+    assert len(list_files(str(tmp_path))) == 22
+
+
+def test_windows_paths_have_folders():
+    assert File("C:\\scans\\P1.zip", 0, "", 0, "CT/1").parts == ("C:", "scans", "P1.zip", "CT", "1")
+
+
+def test_the_synthetic_cohorts_last_patient_is_broken(tmp_path):
+    write_cohort(tmp_path, 2)
+    found = Read(tmp_path / "dicom")
+    assert (found.exclusions[0].patient_id, "too wide to bridge" in found.reason) == ("SYN-002", True)
