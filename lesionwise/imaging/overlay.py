@@ -20,7 +20,7 @@ from lesionwise.imaging.labelmaps import Segment
 from lesionwise.imaging.notes import Note
 from lesionwise.imaging.seg import Slab, place
 from lesionwise.imaging.volumes import Volume
-from lesionwise.support.arrays import Array, Floats
+from lesionwise.support.arrays import Floats
 
 _SAME_VOXEL = 0.49  # nearer than this, a voxel's position and its index name the same image voxel
 _NEAR_BLANKS = 3  # voxels, which filters and resampling feel
@@ -49,8 +49,10 @@ def _to_image(volume: Volume, scan: Volume) -> Floats:
     A mask takes its header from whichever form of the image its editor believed, so each pair of forms is tried.
     """
     own, image = volume.grids[0], scan.grids[0]
-    options: list[Array] = [
-        np.linalg.solve(affine_of(theirs), affine_of(mine)) for theirs in scan.grids for mine in volume.grids
+    options = [
+        np.linalg.solve(affine_of(theirs), affine_of(mine)).astype(np.float64)
+        for theirs in scan.grids
+        for mine in volume.grids
     ]
     if own.size == image.size and any(_apart(option, np.eye(4), own) < _SAME_VOXEL for option in options):
         return np.eye(4)
