@@ -13,14 +13,19 @@ import pandas as pd
 from scipy.stats import binomtest
 from threadpoolctl import threadpool_limits
 
-from lesionwise.aggregation.design import TESTED, VOLUME, design_subgroup
-from lesionwise.aggregation.evaluation import evaluate
-from lesionwise.aggregation.folds import FOLDS, Data, fit_all, one_by_one
-from lesionwise.aggregation.pipeline import Recipe, score
+from lesionwise.aggregation.comparison import cross_validate, design
+from lesionwise.aggregation.design import tested_methods
+from lesionwise.aggregation.tables import method_table
 from lesionwise.errors import FitError
+from lesionwise.evaluation.baselines import VOLUME
+from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.folds import fit_all
+from lesionwise.evaluation.runner import one_by_one
+from lesionwise.evaluation.splits import FOLDS
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.concordance import concordance_index
 from lesionwise.stats.outcomes import Outcomes
+from lesionwise.study import Aggregation
 from lesionwise.synthetic.tables import make_tables
 
 # With no signal at all, every method truly equals volume: the hardest case for the verdict.
@@ -39,26 +44,27 @@ def cohort(size, seed, effects):
     return Patients.of(lesions, LABELS, seed), Outcomes.of(outcomes)
 
 
-def simulate(effects, seed, *, methods=TESTED, min_lesions=(1, 2, 3), repeats=5):
+def simulate(effects, seed, *, methods=None, min_lesions=(1, 2, 3), repeats=5):
     """One study's table, with the truth: what the first repeat's models score on 2,000 new patients."""
     patients, outcomes = cohort((50, 100, 150)[seed % 3], seed, effects)
     fresh, fresh_outcomes = cohort(2000, seed + 10**6, effects)
     truths = defaultdict(list)
 
-    def run(function, data, splits):
-        for split in (s for index, s in enumerate(splits) if index % (FOLDS * repeats) < FOLDS):
-            own = fresh.counts >= split.subgroup.min_lesions
-            for method, pipeline in fit_all(data, split).items():
-                if not isinstance(pipeline, FitError):
-                    truth = concordance_index(fresh_outcomes[own], score(pipeline, fresh[own]))
-                    truths[split.subgroup.min_lesions, method].append(truth)
-        return one_by_one(function, data, splits)
+    def run(function, data, jobs):
+        for job in jobs[:FOLDS]:
+            min_lesions, train = job.specs[0].min_lesions, np.array(job.fold.train)
+            own = fresh.counts >= min_lesions
+            for method, fitted in fit_all(job.specs, patients[train], outcomes[train]).items():
+                if not isinstance(fitted, FitError):
+                    truths[min_lesions, method].append(concordance_index(fresh_outcomes[own], fitted.risk(fresh[own])))
+        return one_by_one(function, data, jobs)
 
-    subgroups = [design_subgroup(n, list(methods), patients[patients.counts >= n])[0] for n in min_lesions]
+    data = Data.of_one_cohort(patients, outcomes)
+    settings = Aggregation(cohort="synthetic", methods=methods, min_lesions=min_lesions)
     with threadpool_limits(1):
-        table = evaluate(
-            Data(patients, outcomes, Recipe(seed=seed)), subgroups, patients.counts > 0, repeats, run
-        ).table
+        table = method_table(
+            cross_validate(data, design(data, settings, seed), repeats, seed, run), data.training, seed
+        )
     table = table.dropna(subset="c_index")
     truth = np.array([np.mean(truths[key]) for key in zip(table["min_lesions"], table["method"], strict=True)])
     delta = truth - [np.mean(truths[n, VOLUME]) for n in table["min_lesions"]]
@@ -84,7 +90,7 @@ def main(names):
             found = rows.groupby(["size", "study"])["beats_volume"].any()
             low, high = binomtest(int(found.sum()), count).proportion_ci()
             by_size = ", ".join(f"{share:.0%}" for share in found.groupby("size").mean())
-            tested = rows[rows["method"].isin(TESTED)]
+            tested = rows[rows["method"].isin(tested_methods())]
             print(
                 f"| {name} | {count} | {found.sum() / count:.1%} ({low:.1%} to {high:.1%}) | {by_size} "
                 f"| {tested['c_covered'].mean():.1%} | {tested['delta_covered'].mean():.1%} |",

@@ -11,11 +11,19 @@ __version__ = version("lesionwise")
 
 # Each name stands twice: here for the interpreter, and below for type checkers and editors.
 _HOMES = {
+    "aggregate": "lesionwise.aggregation.frames",
+    "compare_methods": "lesionwise.aggregation.frames",
+    "load_model": "lesionwise.survival.model",
+    "predict": "lesionwise.prediction",
     "run": "lesionwise.pipeline.api",
 }
 
 if TYPE_CHECKING:
+    from lesionwise.aggregation.frames import aggregate as aggregate
+    from lesionwise.aggregation.frames import compare_methods as compare_methods
     from lesionwise.pipeline.api import run as run
+    from lesionwise.prediction import predict as predict
+    from lesionwise.survival.model import load_model as load_model
 else:
     __all__ = sorted(_HOMES)
 

@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from lesionwise.cohorts.feature_table import lesions_in
+from lesionwise.cohorts.lesions import LesionTable
 from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.features.collection import Extracted
 from lesionwise.features.kinds import scan_kinds
+from lesionwise.features.names import feature_columns, volume_column
 from lesionwise.pooling.patients import Patients
 from lesionwise.study import TableFormat
+from lesionwise.support.arrays import Array
 from lesionwise.support.locations import resolve
 from lesionwise.survival.combat import batch_names
 from lesionwise.survival.model import ModelFile
-from lesionwise.survival.scoring import COLUMNS, score_patients
+from lesionwise.survival.scoring import no_scores, score_patients
 from lesionwise.tables.ids import patient_key
 from lesionwise.tables.reading import read_table
 
@@ -40,53 +44,76 @@ def read_lesions(
 
 
 def predict(file: ModelFile, lesions: pd.DataFrame, *, batch: str | None = None) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Scores from one row a lesion, and the reason for each patient who has none.
+    """Score patients with a model.
 
-    A model with ComBat needs each patient's batch: `batch` for all, or a column named as `file.batch`.
+    Parameters
+    ----------
+    file
+        A model, from `load_model`.
+    lesions
+        One row a lesion, with `patient_id` and the model's features, as `extract` gives them.
+    batch
+        For a model with ComBat, everyone's site or scanner. Without it, a column named as `file.batch` is used.
+
+    Returns
+    -------
+    scores : pandas.DataFrame
+        One row a patient: risk, predicted survival and risk group.
+    not_scored : dict
+        The reason for each patient who has no row.
+
+    Raises
+    ------
+    InputError
+        If a feature that the model needs is not a column.
+
+    Examples
+    --------
+    >>> scores, not_scored = lesionwise.predict(model, lesions)
     """
-    if absent := [name for name in file.model.lesion_features if name not in lesions]:
+    patients, other_kinds = patients_for(file, lesions, batch)
+    scores, refused = score_patients(file.model, patients)
+    return scores, other_kinds | refused
+
+
+def patients_for(file: ModelFile, lesions: pd.DataFrame, batch: str | None) -> tuple[Patients, dict[str, str]]:
+    """The patients as the model reads them, and the reason for leaving out any with another kind of scan."""
+    if not isinstance(file, ModelFile) or not isinstance(lesions, pd.DataFrame):
+        raise InputError("give a model, as from `load_model`, and then a DataFrame of lesions")
+    needed = file.model.lesion_features
+    if absent := [name for name in needed if name not in lesions]:
         raise InputError(f"the input lacks {len(absent)} of the model's features: {some(absent)}")
-    unscored = {
-        patient: f"the scan is {kind}, and the model was trained on {' and '.join(file.modalities)}"
+    # The other features show which lesions have any, as they did in training.
+    features = list(dict.fromkeys([*feature_columns(lesions.columns), *needed]))
+    table = LesionTable.of(lesions, file.rules.labels, file.model.seed, features, volume_column(needed, "the model"))
+    patients = Patients.all_in(table)
+    if file.batch:
+        patients = replace(patients, batches=_batches(file, lesions, patients, batch))
+    other_kinds = {
+        str(patient): f"the scan is {kind}, and the model was trained on {' and '.join(file.modalities)}"
         for patient, kind in zip(lesions["patient_id"], scan_kinds(lesions), strict=True)
         if kind and file.modalities and kind not in file.modalities
     }
-    lesions = lesions[~lesions["patient_id"].isin(unscored)]
-    if lesions.empty:
-        return pd.DataFrame(columns=COLUMNS), unscored
-    patients = Patients.of(
-        lesions.filter(["patient_id", "lesion", "roi", *file.model.lesion_features]),
-        file.rules.labels,
-        file.model.seed,
-    )
-    if file.batch:
-        if not (batch or file.batch in lesions):
-            raise InputError(
-                f"the model harmonises by {file.batch}: give --batch, one of {some(file.model.combat)}, or a "
-                f"`{file.batch}` column"
-            )
-        given = (
-            pd.Series(batch, patients.ids)
-            if batch
-            else lesions[file.batch].groupby(lesions["patient_id"].astype(str)).first()
+    return patients[~np.isin(patients.ids, list(other_kinds))], other_kinds
+
+
+def _batches(file: ModelFile, lesions: pd.DataFrame, patients: Patients, batch: str | None) -> Array:
+    if batch:
+        return batch_names(pd.Series(batch, patients.ids))
+    if file.batch not in lesions:
+        raise InputError(
+            f"the model harmonises by {file.batch}: give --batch, one of {some(file.model.combat)}, or a "
+            f"`{file.batch}` column"
         )
-        patients = replace(patients, batches=batch_names(given[patients.ids]))
-    scores, refused = score_patients(file.model, patients)
-    return scores, unscored | refused
+    return batch_names(lesions[file.batch].groupby(lesions["patient_id"].astype(str)).first()[patients.ids])
 
 
 def predict_extracted(file: ModelFile, extracted: Extracted, batch: str | None) -> tuple[pd.DataFrame, list[Exclusion]]:
-    """Also accounts for what extraction left out. A lesion lost to a passing failure withholds the score."""
-    exclusions = list(extracted.exclusions)
-    unscored = {
-        e.patient_id: f"its lesion {e.lesion} may be readable another time"
-        for e in exclusions
-        if e.transient and e.lesion
-    }
-    lesions = extracted.lesions[~extracted.lesions["patient_id"].isin(unscored)]
-    scores, refused = predict(file, lesions, batch=batch) if len(lesions) else (pd.DataFrame(columns=COLUMNS), {})
-    lost = pd.Series([e.patient_id for e in exclusions if e.lesion], dtype="str").value_counts()
-    scores["lesions_left_out"] = lost.reindex(scores["patient_id"], fill_value=0).to_numpy()
-    return scores, sorted(
-        exclusions + [Exclusion(patient, "", "model", reason) for patient, reason in (unscored | refused).items()]
+    """Also accounts for what extraction left out."""
+    scores, refused = (
+        predict(file, extracted.lesions, batch=batch) if len(extracted.lesions) else (no_scores(file.model), {})
     )
+    left_out = pd.Series([e.patient_id for e in extracted.exclusions if e.lesion], dtype="str").value_counts()
+    scores["lesions_left_out"] = left_out.reindex(scores["patient_id"], fill_value=0).to_numpy()
+    unscored = [Exclusion(patient, "", "model", reason) for patient, reason in refused.items()]
+    return scores, sorted([*extracted.exclusions, *unscored])

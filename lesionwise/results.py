@@ -12,10 +12,11 @@ from lesionwise.checks.cohort import CohortChecks
 from lesionwise.cohorts.join import CohortData
 from lesionwise.features.kinds import known_kinds
 from lesionwise.features.names import feature_columns
-from lesionwise.pipeline.plan import Plan
+from lesionwise.features.parameters import Parameters
 from lesionwise.signature.analysis import SignatureResult
-from lesionwise.study import FeatureSource
-from lesionwise.survival.model import CoxModel, ModelFile
+from lesionwise.study import FeatureSource, Study
+from lesionwise.survival.frozen import LinearModel
+from lesionwise.survival.model import ModelFile
 from lesionwise.tables.writing import to_csv, to_parquet
 
 LESION_COLUMNS = ["cohort", "patient_id", "lesion", "image_series_uid", "mask_series_uid", "voxel_count"]
@@ -33,7 +34,8 @@ def versions() -> dict[str, str]:
 
 @dataclass
 class Results:
-    plan: Plan
+    study: Study
+    parameters: Parameters | None
     cohorts: dict[str, CohortData]
     comparison: Comparison | None = None
     signature: SignatureResult | None = None
@@ -42,15 +44,18 @@ class Results:
 
     @property
     def notices(self) -> list[str]:
-        notices = [notice for cohort in self.plan.cohorts.values() for notice in cohort.listing.notices]
+        notices = [notice for cohort in self.cohorts.values() for notice in cohort.listing.notices]
         if any(audit.disagreements for cohort in self.cohorts.values() for audit in cohort.extracted.audits):
             notices.append("The compiled kernels disagreed with PyRadiomics, so PyRadiomics computed every feature.")
-        notes = [
-            cohort.lesions["notes"]
+        overlapping = sum(
+            any(note.code == "overlaps" for note in notes)
             for cohort in self.cohorts.values()
-            if "notes" in cohort.lesions and cohort.spec.clinical
-        ]
-        if overlapping := sum(own.str.contains("overlaps ").sum() for own in notes):
+            for (patient, _), notes in cohort.extracted.notes.items()
+            if cohort.spec.clinical and patient in cohort.clinical.index
+        )
+        if self.signature and self.signature.gene_failure:
+            notices.append(f"Gene sets were not tested: {self.signature.gene_failure}.")
+        if overlapping:
             notices.append(
                 f"{overlapping} lesions overlap another. If `rois` matches two outlines of one tumour, narrow it."
             )
@@ -65,8 +70,8 @@ class Results:
     @cached_property
     def exclusions(self) -> pd.DataFrame:
         found = [(name, exclusion) for name, cohort in self.cohorts.items() for exclusion in cohort.exclusions]
-        if self.comparison and self.plan.study.aggregation:
-            found += [(self.plan.study.aggregation.cohort, exclusion) for exclusion in self.comparison.exclusions]
+        if self.comparison and self.study.aggregation:
+            found += [(self.study.aggregation.cohort, exclusion) for exclusion in self.comparison.exclusions]
         if self.signature:
             found += [(name, exclusion) for name, own in self.signature.exclusions.items() for exclusion in own]
         rows = [(name, e.patient_id, e.lesion, e.stage, e.reason) for name, e in found]
@@ -76,7 +81,7 @@ class Results:
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every table but the lesions, by file name."""
         parts: list[tuple[str, pd.DataFrame]] = []
-        if (found := self.comparison) and (spec := self.plan.study.aggregation):
+        if (found := self.comparison) and (spec := self.study.aggregation):
             own = {
                 "aggregation": found.table,
                 "selected_features": found.selections,
@@ -94,6 +99,11 @@ class Results:
                 "perturbation": checks.perturbation,
             }
             parts += [(name, _in_cohort(cohort, table)) for name, table in own.items() if table is not None]
+        parts += [
+            ("patients", _in_cohort(name, cohort.patient_table()))
+            for name, cohort in self.cohorts.items()
+            if len(cohort.lesions)
+        ]
         tables = {"exclusions": self.exclusions}
         for name, table in parts:
             if len(table):
@@ -115,7 +125,7 @@ class Results:
         lesions = self.lesion_table()
         files = {"lesions.parquet": to_parquet(lesions), "lesions.csv": to_csv(lesions)}
         files |= {f"{name}.csv": to_csv(table) for name, table in self.tables.items()}
-        study = self.plan.study
+        study = self.study
         if self.comparison and study.aggregation:
             for name, model in self.comparison.models.items():
                 files[f"models/{name}.json"] = self._model_file(
@@ -125,8 +135,8 @@ class Results:
             files["models/signature.json"] = self._model_file(self.signature.model, study.signature.train, None)
         return files
 
-    def _model_file(self, model: CoxModel, name: str, batch: str | None) -> bytes:
-        cohort, study = self.cohorts[name], self.plan.study
+    def _model_file(self, model: LinearModel, name: str, batch: str | None) -> bytes:
+        cohort, study = self.cohorts[name], self.study
         source = cohort.spec.source
         return ModelFile(
             versions=versions(),
@@ -134,7 +144,7 @@ class Results:
             cohort=name,
             synthetic=study.synthetic,
             rules=cohort.spec.rules,
-            extraction=self.plan.parameters if cohort.spec.has_images else None,
+            extraction=self.parameters if cohort.spec.has_images else None,
             engine=cohort.extracted.engine,
             modalities=known_kinds(cohort.lesions),
             patient_column=source.patient if isinstance(source, FeatureSource) else "patient_id",

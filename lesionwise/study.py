@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import ChainMap
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -75,6 +75,9 @@ class Section(BaseModel):
                 hint = f"did you mean {close[0]!r}?" if close else f"the keys here are {some(known, 30)}"
                 raise ValueError(f"unknown key {key!r}; {hint}")
         return {key: value for key, value in given.items() if value not in ("", "null", "~")}
+
+
+Parsed = TypeVar("Parsed", bound=Section)
 
 
 class TableFormat(Section):
@@ -279,7 +282,7 @@ class Signature(Section):
     train: str
     validation: Names = Field(default=[], alias="validate")
     features: Annotated[Names, Field(min_length=1)] | None = None
-    method: Literal["largest", "smallest", "primary", "lung", "uwa", "vwa", "vwa_top3"] = "largest"
+    method: str = "largest"
     stability: Stability = Stability()
     expression: Expression | None = None
 
@@ -390,8 +393,12 @@ def parse_study(content: Any, base: str = ".", origin: str = "the study") -> Stu
 
 
 def parse_rules(content: Any) -> RoiRules:
+    return parse_section(RoiRules, content)
+
+
+def parse_section(section: type[Parsed], content: Any) -> Parsed:
     try:
-        return RoiRules.model_validate(content)
+        return section.model_validate(content)
     except ValidationError as error:
         raise InputError(explain(error)) from None
 

@@ -1,6 +1,6 @@
 """Whole analyses of synthetic tables, in this process and without Prefect."""
 
-from lesionwise.aggregation.folds import one_by_one
+from lesionwise.evaluation.runner import one_by_one
 from lesionwise.features.reference import catalogue
 from lesionwise.pipeline import analysis
 from lesionwise.pipeline.plan import make_plan

@@ -8,28 +8,23 @@ import numpy as np
 import pandas as pd
 from scipy.stats import ks_2samp
 
-from lesionwise.aggregation.design import too_few
-from lesionwise.aggregation.folds import Data, Runner, Subgroup
-from lesionwise.aggregation.pipeline import fit_method
+from lesionwise.aggregation.design import Subgroup
 from lesionwise.errors import FitError
-from lesionwise.pooling.methods import METHODS, RADIOMIC
+from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.runner import Runner
 from lesionwise.stats.concordance import concordance_index
 from lesionwise.stats.cox import fit_cox, linear_risk
 from lesionwise.stats.outcomes import Outcomes, stratified_folds
-from lesionwise.support.arrays import Bools, Floats
+from lesionwise.support.arrays import Floats
 from lesionwise.support.hashing import seed_from
+from lesionwise.survival.specs import ModelSpec
 
 BOOTSTRAPS = 100
-COLUMNS = [
-    *("min_lesions", "method", "outcomes", "scoring", "n_patients", "bootstrap_median", "bootstrap_low"),
-    *("bootstrap_high", "test_refit", "ks_p_previous_subgroup", "reason"),
-]
 
 
 @dataclass(frozen=True)
 class Trial:
-    min_lesions: int
-    method: str
+    spec: ModelSpec
     members: list[int]
     shuffled_outcomes: bool
 
@@ -41,57 +36,53 @@ class InSample:
     failure: str = ""
 
 
-def published_protocol(data: Data, subgroups: Sequence[Subgroup], training: Bools, run: Runner) -> pd.DataFrame:
+def published_protocol(data: Data, subgroups: Sequence[Subgroup], run: Runner) -> pd.DataFrame:
     """Each method with the real outcomes and, beside it, with outcomes shuffled among the patients."""
-    trials = [
-        Trial(
-            subgroup.min_lesions,
-            method,
-            np.flatnonzero(members & METHODS[method].covers(data.patients)).tolist(),
-            shuffled,
-        )
-        for subgroup in subgroups
-        for members in [training & data.in_subgroup(subgroup.min_lesions, training)]
-        for method in subgroup.methods
-        if method in RADIOMIC
-        for shuffled in (False, True)
-    ]
-    rows, previous = [], dict[tuple[str, bool], list[float]]()
+    trials = []
+    for subgroup in subgroups:
+        for spec in subgroup.specs:
+            if spec.is_radiomic and not spec.candidates:
+                members = data.training & data.subgroup(subgroup.min_lesions) & spec.covers(data.patients)
+                as_published = replace(spec, learner="ridge_cox")
+                trials += [Trial(as_published, np.flatnonzero(members).tolist(), flag) for flag in (False, True)]
+    rows = []
+    previous: dict[tuple[str, bool], list[float]] = {}  # the scores of the subgroup before
     for trial, result in zip(trials, run(run_trial, data, trials), strict=True):
-        key, scores = (trial.method, trial.shuffled_outcomes), result.bootstraps
-        spread = np.percentile(scores, [50, 2.5, 97.5]) if scores else [np.nan] * 3
-        p_value = ks_2samp(previous[key], scores).pvalue if scores and previous.get(key) else np.nan
-        previous[key] = scores
-        outcomes = "shuffled" if trial.shuffled_outcomes else "real"
+        key, scores = (trial.spec.name, trial.shuffled_outcomes), result.bootstraps
+        median, low, high = np.percentile(scores, [50, 2.5, 97.5]) if scores else [np.nan] * 3
         rows.append(
-            (
-                trial.min_lesions,
-                trial.method,
-                outcomes,
-                "in-sample",
-                len(trial.members),
-                *spread,
-                result.test_refit,
-                p_value,
-                result.failure,
-            )
+            {
+                "min_lesions": trial.spec.min_lesions,
+                "method": trial.spec.name,
+                "outcomes": "shuffled" if trial.shuffled_outcomes else "real",
+                "scoring": "in-sample",
+                "n_patients": len(trial.members),
+                "bootstrap_median": median,
+                "bootstrap_low": low,
+                "bootstrap_high": high,
+                "test_refit": np.nan if result.test_refit is None else result.test_refit,
+                "ks_p_previous_subgroup": ks_2samp(previous[key], scores).pvalue
+                if scores and previous.get(key)
+                else np.nan,
+                "reason": result.failure,
+            }
         )
-    return pd.DataFrame(rows, columns=COLUMNS).astype({"test_refit": float})
+        previous[key] = scores
+    return pd.DataFrame(rows)
 
 
 def run_trial(data: Data, trial: Trial) -> InSample:
     members = np.array(trial.members, int)
     patients, outcomes = data.patients[members], data.outcomes[members]
-    if reason := too_few(outcomes):
+    if reason := outcomes.shortfall:
         return InSample([], failure=reason)
-    seed = seed_from(data.recipe.seed, trial.min_lesions, "published")
+    seed = seed_from(trial.spec.seed, trial.spec.min_lesions, "published")
     rng = np.random.default_rng(seed)
     outcomes = outcomes[rng.permutation(len(outcomes))] if trial.shuffled_outcomes else outcomes
     test = stratified_folds(5, seed, patients.counts) == 0
     try:
-        recipe = replace(data.recipe, min_lesions=trial.min_lesions, learner="ridge_cox")
-        pipeline = fit_method(trial.method, patients[~test], outcomes[~test], recipe)
-        values, penalty = pipeline[:-1].transform(patients).values, pipeline["learn"].penalty_
+        fitted = trial.spec.fit(patients[~test], outcomes[~test])
+        values, penalty = fitted.pipeline[:-1].transform(patients).values, fitted.step("learn").penalty_
     except FitError as error:
         return InSample([], failure=str(error))
     train = np.flatnonzero(~test)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from lesionwise.checks.scanners import FACTORS, scanner_effects, tabulate_scanners
 from lesionwise.cohorts.join import CohortData
-from lesionwise.features.names import VOLUMES, feature_columns
+from lesionwise.cohorts.lesions import lesion_volumes
 from lesionwise.stats.agreement import agreement_table
 
 
@@ -20,12 +20,11 @@ class CohortChecks:
 
 def check_cohort(cohort: CohortData) -> CohortChecks:
     """On each patient's largest lesion, since a patient's lesions are not independent."""
-    size = next(name for name in ("volume_mm3", *VOLUMES) if name in cohort.lesions)
-    lesions = cohort.lesions
-    largest = lesions.loc[lesions.groupby("patient_id")[size].idxmax()].set_index("patient_id")
+    lesions = cohort.lesions[cohort.lesions[cohort.features].notna().any(axis=1)]
+    largest = lesions.loc[lesion_volumes(lesions).groupby(lesions["patient_id"]).idxmax()].set_index("patient_id")
     described = largest.filter(FACTORS).join(cohort.clinical.filter(["site"]))
     factors = described.mask(described == "").dropna(axis=1, how="all").infer_objects()
-    effects = scanner_effects(factors, largest[feature_columns(largest.columns)])
+    effects = scanner_effects(factors, largest[cohort.features])
     return CohortChecks(tabulate_scanners(factors), effects, perturbation_agreement(cohort))
 
 
@@ -33,4 +32,4 @@ def perturbation_agreement(cohort: CohortData) -> pd.DataFrame:
     repeats = [values for patient, values in cohort.extracted.perturbed.items() if patient in cohort.clinical.index]
     if len(repeats) < 3:
         return pd.DataFrame()
-    return agreement_table(np.array(repeats), feature_columns(cohort.lesions.columns))
+    return agreement_table(np.array(repeats), cohort.features)

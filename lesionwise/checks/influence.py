@@ -4,18 +4,18 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.pooling.patients import Patients
-from lesionwise.survival.model import CoxModel
-from lesionwise.survival.scoring import risks
+from lesionwise.survival.frozen import LinearModel
+from lesionwise.survival.scoring import assess
 
 
-def lesion_influence(model: CoxModel, patients: Patients) -> pd.DataFrame:
+def lesion_influence(model: LinearModel, patients: Patients) -> pd.DataFrame:
     """One row for each lesion that the patient can still be scored without."""
     patients = patients.with_features(model.lesion_features)
-    risk = risks(model, patients)
+    risk, _ = assess(model, patients)
     spare = np.flatnonzero((patients.counts[patients.owners] > 1) & ~np.isnan(risk[patients.owners]))
     owners = patients.owners[spare]
     copies = patients[owners]
-    without = risks(model, copies.only(copies.rows != patients.rows[spare][copies.owners]))
+    without, _ = assess(model, copies.only(copies.rows != patients.rows[spare][copies.owners]))
     table = pd.DataFrame(
         {
             "patient_id": patients.ids[owners],

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from lesionwise.stats.ranks import spearman, varies
 from lesionwise.support.arrays import Floats
-from lesionwise.survival.selection import spearman, varies
 
 FACTORS = ("manufacturer", "scanner", "kernel", "slice_thickness", "pixel_spacing", "site")
 FALSE_DISCOVERY_RATE = 0.05

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from lesionwise.aggregation.comparison import compare
-from lesionwise.aggregation.folds import Runner
 from lesionwise.checks.cohort import check_cohort
 from lesionwise.cohorts.join import join_cohort
+from lesionwise.evaluation.runner import Runner
 from lesionwise.features.collection import Extracted
 from lesionwise.pipeline.plan import Plan
 from lesionwise.report.answers import answers
@@ -17,10 +17,10 @@ def analyse(plan: Plan, extracted: Mapping[str, Extracted], run: Runner) -> Resu
     """`extracted` has every cohort of the plan. Without `has_lesions`, the results hold little but exclusions."""
     study = plan.study
     cohorts = {
-        name: join_cohort(name, study.cohorts[name], extracted[name], cohort.clinical, cohort.listing.exclusions)
+        name: join_cohort(name, study.cohorts[name], extracted[name], cohort.clinical, cohort.listing)
         for name, cohort in plan.cohorts.items()
     }
-    results = Results(plan, cohorts)
+    results = Results(study, plan.parameters, cohorts)
     if not has_lesions(results):
         return results
     if study.aggregation:
@@ -34,7 +34,7 @@ def analyse(plan: Plan, extracted: Mapping[str, Extracted], run: Runner) -> Resu
 def has_lesions(results: Results) -> bool:
     """Every training cohort needs some. A study with no model needs some in any one cohort."""
     filled = {name for name, cohort in results.cohorts.items() if len(cohort.lesions)}
-    return bool(filled) and results.plan.study.training_cohorts <= filled
+    return bool(filled) and results.study.training_cohorts <= filled
 
 
 def findings(results: Results) -> list[str]:

@@ -1,17 +1,15 @@
 """Model fitting fanned out on the executor, with each fold's result cached as it arrives."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import TypeVar, get_type_hints
 
-import numpy as np
 from pydantic import TypeAdapter
 
 import lesionwise
-from lesionwise.aggregation.folds import Data
 from lesionwise.errors import RunError
+from lesionwise.evaluation.data import Data
 from lesionwise.pipeline.executor import Executor, WorkerLost
 from lesionwise.pipeline.monitor import Monitor
 from lesionwise.results import versions
@@ -23,7 +21,7 @@ Result = TypeVar("Result")
 
 _DAY = 86_400  # the time limit is for stuck lesions; a fold of forests is merely slow
 _DESCRIPTIONS = {
-    "score_split": "Fitting folds",
+    "score_fold": "Fitting folds",
     "freeze_all": "Fitting final models",
     "run_trial": "Published protocol",
 }
@@ -35,7 +33,7 @@ class CachingRunner:
 
     def __call__(self, function: Callable[[Data, Job], Result], data: Data, jobs: Sequence[Job], /) -> list[Result]:
         shape: TypeAdapter[Result] = TypeAdapter(get_type_hints(function)["return"])
-        common = digest(_code_digest(), function.__name__, *_content(data))
+        common = digest(_code_digest(), function.__name__, data.fingerprint)
         keys = [digest(common, job) for job in jobs]
         results = {key: found for key in keys if (found := self._store.cached("fits", key, shape)) is not None}
         pending = {key: job for key, job in zip(keys, jobs, strict=True) if key not in results}
@@ -50,28 +48,6 @@ class CachingRunner:
                 raise RunError("fitting a model crashed its worker each time, perhaps for lack of memory") from error
             self._store.cache("fits", key, results[key])
         return [results[key] for key in keys]
-
-
-def _content(data: Data) -> list[Any]:
-    patients, lesions = data.patients, data.patients.lesions
-    arrays = [
-        *(
-            lesions.values,
-            lesions.features,
-            lesions.lots,
-            lesions.is_shape,
-            lesions.volumes,
-            patients.ids,
-            patients.counts,
-            patients.rows,
-            patients.batches,
-        ),
-        *(data.outcomes.time, data.outcomes.event, data.shuffled),
-        *(array for named in (lesions.labels, patients.covariates, data.recipe.perturbed) for array in named.values()),
-    ]
-    names = [*lesions.labels, *patients.covariates, *data.recipe.perturbed]
-    parts = [a if a is None else a.tolist() if a.dtype == object else np.ascontiguousarray(a).data for a in arrays]
-    return [replace(data.recipe, perturbed={}), names, *parts]
 
 
 @cache

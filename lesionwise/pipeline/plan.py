@@ -62,15 +62,10 @@ class Plan:
 
 def make_plan(study: Study, store: Store | None = None, *, remember: bool = True, processes: int = 1) -> Plan:
     """Raises InputError for any mistake that can be known now. With `remember`, headers are cached."""
-    if study.aggregation:
-        from lesionwise.aggregation.design import check_methods
+    if study.aggregation or study.signature:
+        from lesionwise.aggregation.design import check_pooling
 
-        check_methods(study.aggregation.methods)
-        labels = study.cohorts[study.aggregation.cohort].labels
-        if unlabelled := {"primary", "lung"} & set(study.aggregation.methods or ()) - labels.keys():
-            raise InputError(
-                f"aggregation.methods: {some(sorted(unlabelled))} needs a pattern of that name under `labels`"
-            )
+        check_pooling(study)
     parameters = load_parameters(study.extraction) if any(c.has_images for c in study.cohorts.values()) else None
     names = feature_names(parameters, study.extraction) if parameters else []
     holdouts = {study.aggregation.cohort: study.aggregation.holdout} if study.aggregation else {}
@@ -162,14 +157,11 @@ def _with_signature(plan: Plan) -> Plan:
     features = spec.features and list(dict.fromkeys(canonical(name) or name for name in spec.features))
     scored = [spec.train, *spec.validation, *([spec.expression.cohort] if spec.expression else [])]
     for name in scored:
-        cohort = plan.study.cohorts[name]
         if absent := [feature for feature in features or () if feature not in plan.cohorts[name].features]:
             raise InputError(f"signature.features: cohort {name!r} does not have {some(absent)}")
         volume = volume_column(plan.cohorts[spec.train].features, spec.train)
         if name in spec.validation and volume not in plan.cohorts[name].features:
             raise InputError(f"cohort {name!r} lacks {volume}, by which the training cohort's lesions are sized")
-        if spec.method in ("primary", "lung") and spec.method not in cohort.labels:
-            raise InputError(f"signature.method: cohort {name!r} needs a `{spec.method}` pattern under `labels`")
     stages = {len(clinical.stage) for name in scored if (clinical := plan.study.cohorts[name].clinical)}
     if len(stages - {0}) > 1:
         raise InputError("every cohort that has `clinical.stage` must list as many columns, in the same order")

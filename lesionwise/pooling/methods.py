@@ -1,21 +1,18 @@
 """The ways to make one row of a patient's lesions. To add one, add it to METHODS."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from lesionwise.errors import FitError
 from lesionwise.pooling.patients import Patients
-from lesionwise.stats.outcomes import Outcomes
-from lesionwise.support.arrays import Array, Bools, Floats, Ints
+from lesionwise.pooling.rows import Rows
+from lesionwise.support.arrays import Bools, Floats, Ints
 from lesionwise.support.compiling import compiled
-from lesionwise.survival.selection import FillMissing, Rows, Step, independent_of, varies
 
 Family = Literal["one lesion", "some lesions", "all lesions", "chosen in training", "baseline", "clinical"]
-SELECTED_FEATURES = 10
 
 
 @dataclass(frozen=True)
@@ -23,30 +20,54 @@ class Method:
     family: Family
     description: str
     combine: Callable[[Patients, int], Rows]  # given N, the subgroup's least number of lesions
-    selects: int = SELECTED_FEATURES  # how many features mRMR picks; 0 if the row is used as it is
     label: str = ""  # only patients with a lesion of this label take part
-    compares_lesions: bool = False  # needs two lesions or more, on a common scale
+    compares_lesions: bool = False  # needs two lesions or more, on a common scale; its columns are never filtered
+    keeps_names: bool = True  # its columns are the lesions' features and no others, as a signature needs
+
+    @property
+    def is_radiomic(self) -> bool:
+        return self.family not in ("baseline", "clinical")
 
     def covers(self, patients: Patients) -> Bools:
         return (patients.labelled(self.label) if self.label else patients).counts > 0
 
 
 def _lesion_at(patients: Patients, rank: int | Ints) -> Rows:
-    lesions = patients.lesions
-    return Rows(lesions.values[patients.rows[patients.starts + rank]], lesions.features, lesions.volume_feature)
+    return Rows.of_features(patients, patients.lesions.values[patients.rows[patients.starts + rank]])
+
+
+def _smallest(patients: Patients) -> Rows:
+    patients = patients.with_known_features()
+    return _lesion_at(patients, patients.counts - 1)
+
+
+def _weighted_mean(patients: Patients, weights: Floats) -> Floats:
+    """Each feature over the lesions that have it."""
+    shares = weights / np.bincount(patients.owners, weights)[patients.owners]
+    layout = patients.rows, np.append(patients.starts, len(patients.rows))
+    means = csr_array((shares, *layout), (len(patients), len(patients.lesions))) @ patients.lesions.values
+    if (with_gaps := np.isnan(means).any(axis=1)).any():
+        others, own_weights = patients[with_gaps], weights[with_gaps[patients.owners], np.newaxis]
+        known_weight = np.add.reduceat(own_weights * ~np.isnan(others.values), others.starts)
+        totals = np.add.reduceat(own_weights * np.nan_to_num(others.values), others.starts)
+        means[with_gaps] = totals / np.where(known_weight > 0, known_weight, np.nan)
+    return np.asarray(means)
+
+
+def _summed(patients: Patients, columns: Bools) -> Floats:
+    """A lesion that lacks a value is taken to add in proportion to its volume."""
+    values = patients.lesions.values[np.ix_(patients.rows, columns)]
+    missing_volume = np.add.reduceat(patients.volumes[:, np.newaxis] * np.isnan(values), patients.starts)
+    known_share = 1 - missing_volume / patients.total_volumes[:, np.newaxis]
+    totals = np.add.reduceat(np.nan_to_num(values), patients.starts)
+    return np.asarray(totals / np.where(known_share > 1e-12, known_share, np.nan))
 
 
 def _averaged(patients: Patients, weights: Floats) -> Rows:
     """Shape features are summed; the rest are averaged with these weights."""
-    lesions = patients.lesions
-    layout = patients.rows, np.append(patients.starts, len(patients.rows))
-    shape = len(patients), len(lesions.values)
-    shares = weights / np.bincount(patients.owners, weights)[patients.owners]
-    values = csr_array((shares, *layout), shape) @ lesions.values
-    values[:, lesions.is_shape] = np.add.reduceat(
-        lesions.values[np.ix_(patients.rows, lesions.is_shape)], patients.starts
-    )
-    return Rows(values, lesions.features, lesions.volume_feature)
+    values, is_shape = _weighted_mean(patients, weights), patients.features.is_shape
+    values[:, is_shape] = _summed(patients, is_shape)
+    return Rows.of_features(patients, values)
 
 
 def _volume_weighted(patients: Patients) -> Rows:
@@ -55,21 +76,17 @@ def _volume_weighted(patients: Patients) -> Rows:
 
 def _side_by_side(patients: Patients, count: int) -> Rows:
     values = np.hstack([_lesion_at(patients, rank).values for rank in range(count)])
-    names = np.concatenate([patients.lesions.features + f"@{rank + 1}" for rank in range(count)])
-    return Rows(values, names, "total_volume").plus({"total_volume": patients.largest(count).total_volumes})
+    names = np.concatenate([patients.features.names + f"@{rank + 1}" for rank in range(count)])
+    return Rows(patients, values, names, "total_volume").plus({"total_volume": patients.largest(count).total_volumes})
 
 
 def _dissimilarity(patients: Patients) -> Rows:
     mean, most = _cosine_dissimilarities(patients.values, patients.counts)
-    return _just(patients, {"mean_dissimilarity": mean, "max_dissimilarity": most})
+    return Rows.empty(patients).plus({"mean_dissimilarity": mean, "max_dissimilarity": most})
 
 
-def _log_volume(patients: Patients) -> Rows:
-    return _just(patients, {"log_total_volume": np.log(patients.total_volumes)})
-
-
-def _just(patients: Patients, columns: dict[str, Array]) -> Rows:
-    return Rows(np.empty((len(patients), 0)), np.array([], object)).plus(columns, forced=True)
+def _just(patients: Patients, name: str, values: Floats | Ints) -> Rows:
+    return Rows.empty(patients).plus({name: values}, forced=True)
 
 
 METHODS = {
@@ -78,14 +95,11 @@ METHODS = {
         "one lesion",
         "the largest lesion, with lesion count forced in",
         lambda p, n: _lesion_at(p, 0).plus({"lesion_count": p.counts}, forced=True),
-        selects=SELECTED_FEATURES - 1,
+        keeps_names=False,
     ),
-    "smallest": Method("one lesion", "the smallest lesion", lambda p, n: _lesion_at(p, p.counts - 1)),
+    "smallest": Method("one lesion", "the smallest lesion", lambda p, n: _smallest(p)),
     "primary": Method(
-        "one lesion",
-        "the largest primary",
-        lambda p, n: _lesion_at(p.labelled("primary"), 0),
-        label="primary",
+        "one lesion", "the largest primary", lambda p, n: _lesion_at(p.labelled("primary"), 0), label="primary"
     ),
     "lung": Method(
         "one lesion", "the largest lung lesion", lambda p, n: _lesion_at(p.labelled("lung"), 0), label="lung"
@@ -96,81 +110,41 @@ METHODS = {
     "vwa_top3": Method(
         "some lesions", "up to three largest, weighted by volume", lambda p, n: _volume_weighted(p.largest(3))
     ),
-    "concatenation": Method("some lesions", "the N largest side by side, and their total volume", _side_by_side),
+    "concatenation": Method(
+        "some lesions", "the N largest side by side, and their total volume", _side_by_side, keeps_names=False
+    ),
     "cosine": Method(
         "some lesions",
         "how unlike each other N random lesions are",
-        lambda p, n: _dissimilarity(p.drawn(n)),
-        selects=0,
+        lambda p, n: _dissimilarity(p.with_known_features().drawn(n)),
         compares_lesions=True,
+        keeps_names=False,
     ),
     "uwa": Method("all lesions", "all lesions, averaged", lambda p, n: _averaged(p, np.ones(len(p.rows)))),
     "vwa": Method("all lesions", "all lesions, weighted by volume", lambda p, n: _volume_weighted(p)),
     "cosine_all": Method(
         "all lesions",
         "how unlike each other all lesions are",
-        lambda p, n: _dissimilarity(p),
-        selects=0,
+        lambda p, n: _dissimilarity(p.with_known_features()),
         compares_lesions=True,
+        keeps_names=False,
     ),
     "total_volume": Method(
-        "baseline",
-        "total lesion volume",
-        lambda p, n: _log_volume(p),
-        selects=0,
+        "baseline", "total lesion volume", lambda p, n: _just(p, "log_total_volume", np.log(p.total_volumes))
     ),
-    "lesion_count": Method(
-        "baseline", "the number of lesions", lambda p, n: _just(p, {"lesion_count": p.counts}), selects=0
-    ),
-    "clinical": Method("clinical", "the clinical covariates", lambda p, n: _just(p, {}), selects=0),
-    "clinical_plus_volume": Method(
-        "clinical", "the covariates and total volume", lambda p, n: _log_volume(p), selects=0
-    ),
+    "lesion_count": Method("baseline", "the number of lesions", lambda p, n: _just(p, "lesion_count", p.counts)),
+    "stage": Method("clinical", "the stage", lambda p, n: Rows.empty(p).plus(p.stages, forced=True)),
+    "clinical": Method("clinical", "the clinical covariates", lambda p, n: Rows.empty(p)),
 }
-RADIOMIC = [name for name, method in METHODS.items() if method.family not in ("baseline", "clinical")]
 
 
-class Aggregator(Step):
-    def __init__(self, method: str, min_lesions: int = 1) -> None:
-        self.method, self.min_lesions = method, min_lesions
-
-    def fit(self, patients: Patients, outcomes: Outcomes | None = None) -> Self:
-        return self
-
-    def transform(self, patients: Patients) -> Rows:
-        return replace(METHODS[self.method].combine(patients, self.min_lesions), covariates=patients.covariates)
-
-
-class LesionScaler(Step):
-    """Filters features and standardises them over all training lesions.
-
-    Within one patient, any two lesions would come out as exact opposites.
-    """
-
-    def fit(self, patients: Patients, outcomes: Outcomes | None = None) -> Self:
-        unfilled = Rows(patients.values, patients.lesions.features)
-        values = FillMissing().fit(unfilled).transform(unfilled).values
-        is_volume = patients.lesions.features == patients.lesions.volume_feature
-        kept = varies(values) & (is_volume | independent_of(patients.volumes, values))
-        if np.count_nonzero(kept) < 2:
-            raise FitError("fewer than two features are left to compare lesions on")
-        self.features_ = patients.lesions.features[kept]
-        self.mean_, self.scale_ = values[:, kept].mean(axis=0), values[:, kept].std(axis=0)
-        return self
-
-    def transform(self, patients: Patients) -> Patients:
-        patients = patients.with_features(self.features_)
-        return patients.with_values(np.nan_to_num((patients.lesions.values - self.mean_) / self.scale_))
-
-    @classmethod
-    def restored(cls, features: list[str], mean: Floats, scale: Floats) -> Self:
-        scaler = cls()
-        scaler.features_, scaler.mean_, scaler.scale_ = np.array(features, object), mean, scale
-        return scaler
+def radiomic_methods() -> list[str]:
+    return [name for name, method in METHODS.items() if method.is_radiomic]
 
 
 @compiled
 def _cosine_dissimilarities(values: Floats, counts: Ints) -> tuple[Floats, Floats]:
+    """NaN for a patient with one lesion, or with a missing value."""
     lengths = np.sqrt((values**2).sum(axis=1))
     mean, most = np.zeros(len(counts)), np.zeros(len(counts))
     start = 0
@@ -180,5 +154,7 @@ def _cosine_dissimilarities(values: Floats, counts: Ints) -> tuple[Floats, Float
                 unlike = 1 - (values[a] * values[b]).sum() / max(lengths[a] * lengths[b], 1e-300)
                 mean[patient] += unlike / (count * (count - 1) / 2)
                 most[patient] = max(most[patient], unlike)
+        if count < 2 or np.isnan(mean[patient]):
+            mean[patient] = most[patient] = np.nan
         start += count
     return mean, most

@@ -1,112 +1,75 @@
-"""A cohort's lesions as arrays, grouped by patient, largest first."""
+"""Some patients of a lesion table. Taking a fold copies no features."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from lesionwise.errors import InputError, some
-from lesionwise.features.names import feature_columns, is_shape, volume_column
-from lesionwise.study import matches
+from lesionwise.cohorts.lesions import Features, LesionTable
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
-from lesionwise.support.hashing import seed_from
-
-
-@dataclass(frozen=True)
-class Lesions:
-    """The table that every subset of patients shares, so that taking a fold copies no features."""
-
-    values: Floats
-    features: Array
-    is_shape: Bools
-    volume_feature: str
-    volumes: Floats
-    names: Array
-    labels: dict[str, Bools]
-    lots: Floats  # a seeded random number for each lesion, the same in any company
-    source_rows: Ints  # each lesion's position in the table that it came from
 
 
 @dataclass(frozen=True)
 class Patients:
-    lesions: Lesions
+    lesions: LesionTable
     ids: Array
     counts: Ints
     rows: Ints  # into `lesions`: the first patient's, then the second's, and so on
-    covariates: dict[str, Array] = field(default_factory=dict)
-    batches: Array | None = None
+    covariates: dict[str, Array] = field(default_factory=dict)  # floats, or categories as text with None for a gap
+    stages: dict[str, Array] = field(default_factory=dict)
+    batches: Array | None = None  # for ComBat
+    perturbed: Floats | None = None  # patient x perturbation x feature; NaN for a patient who has none
 
     @classmethod
-    def of(cls, table: pd.DataFrame, labels: Mapping[str, str] | None = None, seed: int = 0) -> "Patients":
-        """From one row a lesion: `patient_id`, optionally `lesion`, and features under PyRadiomics' names."""
-        features = feature_columns(table.columns)
-        volume = volume_column(features, "the lesion table")
-        if "patient_id" not in table or table["patient_id"].isna().any():
-            raise InputError("the lesion table needs a `patient_id` in every row")
-        if not (sized := table[volume] > 0).all():
-            raise InputError(f"lesions of {some(table['patient_id'][~sized])} have no positive {volume}")
-        values = table[features].to_numpy(float)
-        names = table["lesion"].astype(str).to_numpy(object) if "lesion" in table else np.full(len(table), "", object)
-        ids = table["patient_id"].astype(str).to_numpy(object)
-        volumes = table[volume].to_numpy(float)
-        # Equal volumes are common among small lesions, and row order must not be what settles them.
-        order = np.lexsort((np.nansum(values, axis=1), names, -volumes, ids))
-        unique, counts = np.unique(ids, return_counts=True)
-        rois = table["roi"].to_numpy(object)[order] if "roi" in table else names[order]
-        lots = [seed_from(seed, patient, rank) for patient, n in zip(unique, counts, strict=True) for rank in range(n)]
-        lesions = Lesions(
-            np.ascontiguousarray(values[order]),
-            np.array(features, object),
-            np.array([is_shape(name) for name in features]),
-            volume,
-            volumes[order],
-            names[order],
-            {
-                label: np.array([bool(matches(pattern, roi)) for roi in rois], bool)
-                for label, pattern in (labels or {}).items()
-            },
-            np.array(lots, float),
-            order,
-        )
-        return cls(lesions, unique, counts, np.arange(len(table)))
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        labels: Mapping[str, str] | None = None,
+        seed: int = 0,
+        features: Sequence[str] | None = None,
+    ) -> "Patients":
+        """Everyone in a frame that `LesionTable.of` accepts, in order of ID."""
+        return cls.all_in(LesionTable.of(frame, labels, seed, features))
+
+    @classmethod
+    def all_in(cls, lesions: LesionTable) -> "Patients":
+        owners, ids = pd.factorize(lesions.patient_ids)
+        return cls(lesions, ids, np.bincount(owners), np.arange(len(lesions)))
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, which: Array) -> "Patients":
         counts = self.counts[which]
-        positions = np.repeat(self.starts[which] - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
-        covariates = {name: column[which] for name, column in self.covariates.items()}
-        batches = None if self.batches is None else self.batches[which]
-        return Patients(self.lesions, self.ids[which], counts, self.rows[positions], covariates, batches)
+        new_starts = np.cumsum(counts) - counts
+        positions = np.repeat(self.starts[which] - new_starts, counts) + np.arange(counts.sum())
+        return Patients(
+            self.lesions,
+            self.ids[which],
+            counts,
+            self.rows[positions],
+            {name: column[which] for name, column in self.covariates.items()},
+            {name: column[which] for name, column in self.stages.items()},
+            None if self.batches is None else self.batches[which],
+            None if self.perturbed is None else self.perturbed[which],
+        )
 
     def only(self, lesions: Bools) -> "Patients":
         """The same patients with some of their lesions."""
         counts = np.bincount(self.owners[lesions], minlength=len(self))
         return replace(self, counts=counts, rows=self.rows[lesions])
 
-    def with_values(self, values: Floats, features: Array | slice = slice(None)) -> "Patients":
-        """With new values, one row for each of `rows`, for the features at the given positions."""
-        old, rows = self.lesions, self.rows
-        lesions = Lesions(
-            values,
-            old.features[features],
-            old.is_shape[features],
-            old.volume_feature,
-            old.volumes[rows],
-            old.names[rows],
-            {label: flags[rows] for label, flags in old.labels.items()},
-            old.lots[rows],
-            old.source_rows[rows],
-        )
-        return replace(self, lesions=lesions, rows=np.arange(len(rows)))
+    def with_features(self, names: Sequence[str] | Array) -> "Patients":
+        """With a table of their own, which holds their lesions and these features."""
+        lesions = self.lesions.take(self.rows, self.features.positions(names))
+        return replace(self, lesions=lesions, rows=np.arange(len(self.rows)))
 
-    def with_features(self, names: Iterable[str]) -> "Patients":
-        position = {name: index for index, name in enumerate(self.lesions.features)}
-        columns = np.array([position[name] for name in names], int)
-        return self.with_values(self.lesions.values[np.ix_(self.rows, columns)], columns)
+    def with_values(self, values: Floats) -> "Patients":
+        """With new values, in the shape of `values`."""
+        bare = self.with_features([])
+        return replace(bare, lesions=replace(bare.lesions, features=self.features, values=values))
 
     @cached_property
     def starts(self) -> Ints:
@@ -120,6 +83,10 @@ class Patients:
     def ranks(self) -> Ints:
         """Each lesion's place by size within its patient, from 0."""
         return np.arange(len(self.rows)) - self.starts[self.owners]
+
+    @property
+    def features(self) -> Features:
+        return self.lesions.features
 
     @property
     def values(self) -> Floats:
@@ -139,7 +106,23 @@ class Patients:
     def labelled(self, label: str) -> "Patients":
         return self.only(self.lesions.labels[label][self.rows])
 
+    def with_known_features(self) -> "Patients":
+        """Without the lesions that have no features, unless a patient has no other."""
+        known = self.lesions.has_features[self.rows]
+        has_none = np.bincount(self.owners, known, len(self)) == 0
+        return self.only(known | has_none[self.owners])
+
     def drawn(self, count: int) -> "Patients":
         """With `count` lesions each, at random."""
         by_lot = np.lexsort((self.lesions.lots[self.rows], self.owners))
         return self.only(np.isin(np.arange(len(self.rows)), by_lot[self.ranks < count]))
+
+
+def covariate_arrays(covariates: pd.DataFrame) -> dict[str, Array]:
+    arrays = {}
+    for name, column in covariates.items():
+        if pd.api.types.is_numeric_dtype(column):
+            arrays[name] = column.to_numpy(float, na_value=np.nan)
+        else:
+            arrays[name] = column.astype("str").to_numpy(object, na_value=None)
+    return arrays

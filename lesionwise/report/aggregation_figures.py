@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from lesionwise.aggregation.design import TESTED, VOLUME, family_of
+from lesionwise.aggregation.design import family_of, tested_methods
+from lesionwise.evaluation.baselines import VOLUME
 from lesionwise.report.drawing import (
     BLUE,
     GREEN,
@@ -37,7 +38,10 @@ def _forest(
 ) -> tuple[Figure, list[tuple[Any, pd.DataFrame]]]:
     """One panel for each subgroup, one line for each method."""
     table = table.dropna(subset=columns[0])
-    methods = sorted(dict.fromkeys(table["method"]), key=lambda name: TESTED.index(name) if name in TESTED else 99)
+    methods = sorted(
+        dict.fromkeys(table["method"]),
+        key=lambda name: tested_methods().index(name) if name in tested_methods() else 99,
+    )
     subgroups = list(table.groupby("min_lesions"))
     figure, axes = panels(len(subgroups), 2.6, 1.5 + 0.23 * len(methods), margin=1.6, sharex=True, sharey=True)
     for axis, (min_lesions, rows) in zip(axes, subgroups, strict=True):
@@ -99,7 +103,7 @@ def selection_frequency(selections: pd.DataFrame, min_lesions: int) -> Figure:
     own = selections[selections["min_lesions"] == min_lesions]
     own = own.assign(selected=own["selected"].str.removesuffix("@1"))
     shares = own.pivot(index="selected", columns="method", values="share_of_fits").fillna(0)
-    shares = shares.loc[shares.mean(axis=1).nlargest(15).index, [name for name in TESTED if name in shares]]
+    shares = shares.loc[shares.mean(axis=1).nlargest(15).index, [name for name in tested_methods() if name in shares]]
     figure, (axis,) = panels(1, 5.2 + 0.42 * shares.shape[1], 1.5 + 0.24 * len(shares))
     image = axis.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     axis.set_yticks(range(len(shares)), [short(name, 56) for name in shares.index])

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from lesionwise.aggregation.design import TESTED
-from lesionwise.aggregation.folds import BEST, COMBINED
+from lesionwise.aggregation.design import BEST, tested_methods
+from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS
 from lesionwise.results import Results
 
 Verdict = Literal["Yes", "No", "In part", "Not tested"]
@@ -63,7 +63,7 @@ def _named(row: Any) -> str:
 
 
 def _from_comparison(table: pd.DataFrame, holdout: pd.DataFrame | None) -> list[Finding]:
-    tried = table[table["method"].isin(TESTED)].dropna(subset="delta_volume")
+    tried = table[table["method"].isin(tested_methods())].dropna(subset="delta_volume")
     if tried.empty:
         why = next((reason for reason in table["reason"] if reason), "no radiomic method applies")
         return _untested(f"No radiomic model could be evaluated: {why}.")
@@ -149,7 +149,7 @@ def _shuffled(row: Any, tried: pd.DataFrame) -> Finding:
 
 
 def _clinical(table: pd.DataFrame, holdout: pd.DataFrame | None) -> Finding:
-    rows = table[table["method"] == COMBINED]
+    rows = table[table["method"] == CLINICAL_PLUS_RADIOMICS]
     if rows.empty:
         return "Not tested", "List covariates in the study file to fit a clinical model."
     row = rows.iloc[0]

@@ -12,7 +12,7 @@ from lesionwise.cohorts.join import CohortData
 from lesionwise.features.names import VOLUMES
 from lesionwise.report.answers import c_index, difference
 from lesionwise.results import Results
-from lesionwise.signature.statistics import kaplan_meier
+from lesionwise.stats.curves import kaplan_meier
 from lesionwise.stats.outcomes import Outcomes
 
 Column = str | Callable[[Any], object]
@@ -168,7 +168,7 @@ def _flow(results: Results) -> pd.DataFrame:
         kept = set(cohort.clinical.index)
         lost = {e.patient_id for e in cohort.exclusions} - kept - {""}
         clinical = {e.patient_id for e in cohort.exclusions if e.stage == "clinical"}
-        unimaged = clinical - set(results.plan.cohorts[name].patient_ids)
+        unimaged = clinical - cohort.found_ids
         counts = (
             len(kept | lost),
             len(unimaged),

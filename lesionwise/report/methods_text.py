@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 
-from lesionwise.aggregation.design import TESTED
-from lesionwise.aggregation.folds import BEST, FOLDS
+from lesionwise.aggregation.design import BEST, tested_methods
 from lesionwise.errors import counted
+from lesionwise.evaluation.splits import FOLDS
 from lesionwise.features import altered
 from lesionwise.features.names import feature_columns
-from lesionwise.pooling.methods import METHODS, SELECTED_FEATURES
+from lesionwise.pooling.methods import METHODS
 from lesionwise.results import Results, versions
+from lesionwise.signature.selection import Choice
+from lesionwise.stats.ranks import MOST_COMMON_SHARE
 from lesionwise.study import TciaSource
-from lesionwise.survival.selection import MOST_COMMON_SHARE, VOLUME_CORRELATION
+from lesionwise.survival.specs import PaperSelection
 
 _REFERENCES = {
     "van Griethuysen 2017": "van Griethuysen JJM et al. Cancer Research 77:e104. doi:10.1158/0008-5472.CAN-17-0339",
@@ -35,16 +37,16 @@ def for_author(what: str) -> str:
 
 def methods_paragraph(results: Results) -> tuple[str, dict[str, str]]:
     """The text, and the works that it cites."""
-    closing = f"The analysis used lesionwise {versions()['lesionwise']} with random seed {results.plan.study.seed}."
+    closing = f"The analysis used lesionwise {versions()['lesionwise']} with random seed {results.study.seed}."
     text = " ".join([*_data(results), *_extraction(results), *_aggregation(results), *_signature(results), closing])
     return text, {key: reference for key, reference in _REFERENCES.items() if key in text}
 
 
 def _data(results: Results) -> Iterator[str]:
-    if results.plan.study.synthetic:
+    if results.study.synthetic:
         yield "All data were synthetic."
     for name, cohort in results.cohorts.items():
-        source, credits = cohort.spec.source, results.plan.cohorts[name].listing.credits
+        source, credits = cohort.spec.source, cohort.listing.credits
         origin = for_author("source, dates, eligibility and data licence")
         if isinstance(source, TciaSource):
             origin = "from The Cancer Imaging Archive; " + "; ".join(
@@ -63,7 +65,7 @@ def _extraction(results: Results) -> Iterator[str]:
     imaged = {
         name: cohort for name, cohort in results.cohorts.items() if cohort.spec.has_images and len(cohort.lesions)
     }
-    if not (imaged and (parameters := results.plan.parameters)):
+    if not (imaged and (parameters := results.parameters)):
         return
     setting, first = parameters.setting, next(iter(imaged.values()))
     yield (
@@ -101,7 +103,7 @@ def _extraction(results: Results) -> Iterator[str]:
         )
     if any(len(checks.perturbation) for checks in results.checks.values()):
         yield (
-            f"Stability was the ICC(2,1) over {results.plan.study.checks.perturbations} perturbations of each "
+            f"Stability was the ICC(2,1) over {results.study.checks.perturbations} perturbations of each "
             "patient's largest lesion "
             f"(shifts up to {altered.SHIFT_VOXELS} voxel, rotations up to {altered.ROTATION_DEGREES}°, "
             f"volume changes up to {altered.VOLUME_CHANGE:.0%}, and noise at the image's own level)."
@@ -113,13 +115,13 @@ def _binning(settings: dict[str, object]) -> str:
 
 
 def _aggregation(results: Results) -> Iterator[str]:
-    if not (results.comparison and (spec := results.plan.study.aggregation)):
+    if not (results.comparison and (spec := results.study.aggregation)):
         return
     table = results.comparison.table.dropna(subset="c_index")
     if table.empty:
         yield "There were too few patients or events to compare ways of combining lesions."
         return
-    methods = [name for name in TESTED if name in set(table["method"])]
+    methods = [name for name in tested_methods() if name in set(table["method"])]
     subgroups = ", ".join(map(str, table["min_lesions"].unique()))
     yield (
         f"Lesions were combined by {', '.join(methods)} (Geady 2024, with additions), in subgroups by least number of "
@@ -136,16 +138,16 @@ def _aggregation(results: Results) -> Iterator[str]:
     steps += [
         "missing numbers were set to the median",
         f"features with one value in {MOST_COMMON_SHARE:.0%} of patients or an absolute Spearman correlation with "
-        f"volume over {VOLUME_CORRELATION} were dropped",
+        f"volume over {PaperSelection().volume_correlation} were dropped",
         "the rest were standardised",
     ]
-    if any(METHODS[name].selects for name in methods if name != BEST) or BEST in methods:
+    if any(not METHODS[name].compares_lesions for name in methods if name != BEST) or BEST in methods:
         steps.append(
-            f"up to {SELECTED_FEATURES} were selected by mRMR"
+            f"up to {PaperSelection().count} were selected by mRMR"
             + " (except for the cosine methods)" * any("cosine" in name for name in methods)
         )
     yield f"Inside each training fold, {', '.join(steps)}, and {_LEARNERS[spec.learner]}, was fitted."
-    if (clinical := results.plan.study.cohorts[spec.cohort].clinical) and clinical.covariates:
+    if (clinical := results.study.cohorts[spec.cohort].clinical) and clinical.covariates:
         yield (
             f"Clinical models used {', '.join(clinical.covariates)} (categories as indicators), alone, with volume "
             "and with radiomics."
@@ -163,15 +165,25 @@ def _aggregation(results: Results) -> Iterator[str]:
         yield f"Patients with {spec.holdout.column} = {' or '.join(spec.holdout.values)} were held out and scored once."
 
 
+def selection_sentence(choice: Choice | None) -> str:
+    if not (choice and choice.candidates):
+        return "The study file fixed the features."
+    pool = f"all {choice.candidates:,} features, since there is no stability cohort"
+    if choice.stable_by:
+        pool = f"the {choice.candidates} most stable features by {' and '.join(choice.stable_by).replace('_', '-')}"
+    absent = f" None of them is in the group {' or '.join(choice.empty_groups)}." if choice.empty_groups else ""
+    return f"The best feature of each group was chosen from {pool}.{absent}"
+
+
 def _signature(results: Results) -> Iterator[str]:
-    if not (results.signature and (model := results.signature.model) and (spec := results.plan.study.signature)):
+    if not (results.signature and (model := results.signature.model) and (spec := results.study.signature)):
         return
     features = ", ".join(term.name for term in model.terms)
     yield (
         f"A signature of {features} (after Aerts 2014; lesions combined by {model.method}) was fitted to {spec.train} "
         "by unpenalised Cox regression."
     )
-    yield results.signature.selection
+    yield selection_sentence(results.signature.choice)
     yield (
         f"It was then frozen and scored in {', '.join(spec.validation)}, with jackknife intervals."
         if spec.validation
@@ -186,7 +198,7 @@ def _signature(results: Results) -> Iterator[str]:
 
 def checklist(results: Results) -> list[tuple[str, str]]:
     """What CLEAR and TRIPOD ask for: where the run has it, or a mark where only the author can."""
-    study = results.plan.study
+    study = results.study
     outcomes = [
         f"{name}: event in “{clinical.event}”, time from “{clinical.follow_up}”"
         for name, cohort in study.cohorts.items()

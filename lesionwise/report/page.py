@@ -10,15 +10,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from lesionwise import __version__
-from lesionwise.aggregation.design import TESTED
-from lesionwise.aggregation.folds import BEST
+from lesionwise.aggregation.design import BEST, tested_methods
 from lesionwise.pooling.methods import METHODS
 from lesionwise.report import aggregation_figures, signature_figures
 from lesionwise.report.answers import answers
 from lesionwise.report.drawing import render, subgroup_name
 from lesionwise.report.gallery import gallery
 from lesionwise.report.listings import comparison_listings, study_listings
-from lesionwise.report.methods_text import checklist, methods_paragraph
+from lesionwise.report.methods_text import checklist, methods_paragraph, selection_sentence
 from lesionwise.results import Results
 
 Figures = dict[str, Callable[[], Figure]]
@@ -38,7 +37,7 @@ def report_files(results: Results) -> dict[str, bytes]:
     environment.filters["split_marks"] = partial(re.split, r"(\[AUTHOR: [^\]]*\])")
     found = results.comparison
     page = environment.get_template("report.html").render(
-        study=results.plan.study,
+        study=results.study,
         results=results,
         created=f"{datetime.now(UTC):%Y-%m-%d}",
         version=__version__,
@@ -52,6 +51,7 @@ def report_files(results: Results) -> dict[str, bytes]:
         descriptions={
             name: method.description for name, method in METHODS.items() if found and name in set(found.table["method"])
         },
+        selection_sentence=selection_sentence,
         subgroup_name=subgroup_name,
         gallery=gallery(results),
         methods=methods_paragraph(results),
@@ -79,9 +79,9 @@ def _comparison_figures(results: Results) -> Figures:
     if found.table["c_index"].notna().any():
         figures["methods"] = partial(aggregation_figures.methods_by_subgroup, found.table)
     for rival in ("volume", "shuffled"):
-        if found.table.loc[found.table["method"].isin(TESTED), f"delta_{rival}"].notna().any():
+        if found.table.loc[found.table["method"].isin(tested_methods()), f"delta_{rival}"].notna().any():
             figures[f"against_{rival}"] = partial(aggregation_figures.differences, found.table, rival)
-    selecting = found.selections[found.selections["method"].isin(set(TESTED) - {BEST})]
+    selecting = found.selections[found.selections["method"].isin(set(tested_methods()) - {BEST})]
     if len(selecting):
         figures["selected_features"] = partial(
             aggregation_figures.selection_frequency, selecting, selecting["min_lesions"].min()
@@ -90,14 +90,12 @@ def _comparison_figures(results: Results) -> Figures:
 
 
 def _signature_figures(results: Results) -> Figures:
-    found, spec = results.signature, results.plan.study.signature
-    if not (found and found.model and spec and found.curves):
+    found, spec = results.signature, results.study.signature
+    if not (found and found.model and spec and found.predictions):
         return {}
     figures: Figures = {
         "signature": partial(signature_figures.concordance, found.tables["signature"], spec.train),
-        "kaplan_meier": partial(
-            signature_figures.survival_curves, found.curves, found.model.risk_threshold, spec.train
-        ),
+        "kaplan_meier": partial(signature_figures.survival_curves, found.predictions, spec.train),
     }
     if "calibration" in found.tables:
         figures["calibration"] = partial(signature_figures.calibration, found.tables["calibration"], spec.train)

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.features.names import group_of
 from lesionwise.report.drawing import BLUE, GREY, PALETTE, VERMILION, panels, short
 from lesionwise.signature.clustering import Clustering
-from lesionwise.signature.statistics import kaplan_meier
-from lesionwise.stats.outcomes import Outcomes
+from lesionwise.stats.curves import kaplan_meier
 from lesionwise.support.arrays import Floats
 
 
@@ -20,13 +20,14 @@ def _title(cohort: str, training: str) -> str:
     return short(cohort, 20) + (" (training, in-sample)" if cohort == training else " (validation)")
 
 
-def survival_curves(curves: dict[str, tuple[Floats, Outcomes]], threshold: float, training: str) -> Figure:
+def survival_curves(curves: dict[str, Predictions], training: str) -> Figure:
     figure, axes = panels(len(curves), 4.3, 3.7, across=2)
-    for axis, (cohort, (risk, outcomes)) in zip(axes, curves.items(), strict=True):
+    for axis, (cohort, predictions) in zip(axes, curves.items(), strict=True):
+        outcomes, high = predictions.outcomes, predictions.is_high_risk
         last = outcomes.time.max() / 365.25
         ticks = [tick for tick in MaxNLocator(6).tick_values(0, last) if 0 <= tick <= last]
         for line, (name, own, colour, style) in enumerate(
-            [("low risk", risk <= threshold, BLUE, "-"), ("high risk", risk > threshold, VERMILION, "--")]
+            [("low risk", ~high, BLUE, "-"), ("high risk", high, VERMILION, "--")]
         ):
             if own.any():
                 curve = kaplan_meier(outcomes[own])

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 from scipy.cluster import hierarchy
 
-from lesionwise.survival.selection import varies
+from lesionwise.stats.ranks import varies
 
 CLUSTERS = 3
 _LARGEST_Z = 3  # many features have tails so long that one patient would be a cluster

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lesionwise.errors import InputError, some
+from lesionwise.errors import FitError, InputError, some
+from lesionwise.stats.ranks import spearman
 from lesionwise.study import Expression
 from lesionwise.support import limits
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import read_input
-from lesionwise.survival.selection import spearman
 from lesionwise.tables.cells import fold
 from lesionwise.tables.ids import match_ids
 from lesionwise.tables.reading import Table, decode, read_table
@@ -82,7 +82,7 @@ def enrichment(features: pd.DataFrame, genes: Genes, seed: int) -> pd.DataFrame:
 
     features = features.loc[features.index.intersection(genes.expression.index)].dropna()
     if len(features) < _FEWEST_PATIENTS:
-        raise InputError(
+        raise FitError(
             f"only {len(features)} patients have both features and expression; GSEA needs {_FEWEST_PATIENTS}"
         )
     expression, tables = genes.expression.loc[features.index], []

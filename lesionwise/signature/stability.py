@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.cohorts.join import CohortData
-from lesionwise.errors import Exclusion, InputError, some
-from lesionwise.features.names import feature_columns
+from lesionwise.errors import Exclusion, FitError, InputError, some
 from lesionwise.stats.agreement import agreement_table, friedman
 from lesionwise.study import matches
 from lesionwise.support.arrays import Floats
@@ -15,6 +14,9 @@ def replicate_array(cohort: CohortData) -> tuple[Floats, list[Exclusion]]:
     """Tumour x replicate x feature, for the tumours that have every replicate once."""
     lesions, pattern = cohort.lesions, cohort.spec.replicates
     assert pattern
+    if lesions.empty:
+        raise FitError(f"the stability cohort {cohort.name!r} has no lesion left")
+    lesions = lesions[lesions[cohort.features].notna().any(axis=1)]
     found = lesions["roi"].map(lambda name: matches(pattern, name))
     named = found.map(lambda match: bool(match and match[1]))
     # What is left of the name, without the scan or reader, says which of a patient's tumours it is.
@@ -42,7 +44,7 @@ def replicate_array(cohort: CohortData) -> tuple[Floats, list[Exclusion]]:
         )
     reason = f"its tumour does not have each of the replicates {some(replicates)} once"
     left = lesions.drop(index=complete)
-    values = lesions.loc[complete, feature_columns(lesions.columns)].to_numpy(float)
+    values = lesions.loc[complete, cohort.features].to_numpy(float)
     exclusions = [
         Exclusion(patient, lesion, "model", reason)
         for patient, lesion in zip(left["patient_id"], left["lesion"], strict=True)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from lesionwise.errors import counted
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
+
+MIN_PATIENTS, MIN_EVENTS = 20, 10
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class Outcomes:
     @property
     def events(self) -> int:
         return int(np.count_nonzero(self.event))
+
+    @property
+    def shortfall(self) -> str:
+        """Why these patients can give no estimate, or nothing if they can."""
+        if len(self) >= MIN_PATIENTS and self.events >= MIN_EVENTS:
+            return ""
+        found = f"{counted(len(self), 'patient')} with {counted(self.events, 'event')}"
+        return f"{found}; an estimate needs {MIN_PATIENTS} and {MIN_EVENTS}"
 
     def structured(self) -> Array:
         """In the form that scikit-survival takes."""

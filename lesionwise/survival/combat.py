@@ -10,7 +10,7 @@ from lesionwise.errors import FitError, some
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Array, Floats
-from lesionwise.survival.selection import Step
+from lesionwise.survival.steps import Step
 from lesionwise.tables.cells import as_text, fold
 
 
@@ -20,11 +20,11 @@ class ComBat(Step):
     def fit(self, patients: Patients, outcomes: Outcomes | None = None) -> Self:
         assert patients.batches is not None
         batches, values = patients.batches[patients.owners], patients.values
-        self.batches_, self.features_ = sorted(set(batches)), patients.lesions.features
+        self.batches_, self.features_ = sorted(set(batches)), patients.features.names
         members = [batches == batch for batch in self.batches_]
         if small := [batch for batch, own in zip(self.batches_, members, strict=True) if own.sum() < 2]:
             raise FitError(f"ComBat needs two training lesions from each batch, and {some(small)} has one")
-        adjusted = ~patients.lesions.is_shape & np.all(
+        adjusted = ~patients.features.is_shape & np.all(
             [np.fmax.reduce(values[own]) > np.fmin.reduce(values[own]) for own in members], axis=0
         )
         self.gain_, self.offset_ = (

@@ -1,17 +1,21 @@
 """The last step of a model: from standardised features to a risk, where higher is worse."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
 from lesionwise.errors import FitError
+from lesionwise.pooling.rows import Rows
 from lesionwise.stats.concordance import count_pairs
 from lesionwise.stats.cox import SEARCH_FOLDS, fit_cox, linear_risk, search_penalty
 from lesionwise.stats.intervals import Estimate
 from lesionwise.stats.outcomes import Outcomes, stratified_folds
 from lesionwise.support.arrays import Floats
-from lesionwise.survival.selection import Rows, Step
+from lesionwise.survival.steps import Step
+
+_SLIGHT_PENALTY = 0.001  # so that one patient with a rare stage cannot send a weight to infinity
 
 
 class Learner(Step):
@@ -28,17 +32,30 @@ class LinearLearner(Learner):
 
 
 class LargerIsWorse(Learner):
-    """A baseline's one number, as the risk.
+    """For size and stage: each column raises the risk, unless training clearly shows the opposite.
 
     A fitted sign would often be wrong where the effect is weak, and anything would then beat the baseline.
     """
 
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
-        self.names_, self.sign_ = rows.names, direction_of_risk(rows.values[:, 0], outcomes)
+        directions = np.array([direction_of_risk(column, outcomes) for column in rows.values.T], float)
+        self.weights_ = directions
+        if len(directions) > 1:
+            weights = fit_cox(rows.values, outcomes, _SLIGHT_PENALTY)
+            if (agreeing := weights * directions > 0).any():
+                self.weights_ = np.where(agreeing, weights, 0)
         return self
 
     def predict(self, rows: Rows) -> Floats:
-        return self.sign_ * rows.values[:, 0]
+        return linear_risk(rows.values, self.weights_)
+
+
+class JointCox(LinearLearner):
+    """A model's score together with size or stage."""
+
+    def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
+        self.weights_, self.penalty_ = fit_cox(rows.values, outcomes, _SLIGHT_PENALTY), _SLIGHT_PENALTY
+        return self
 
 
 def direction_of_risk(values: Floats, outcomes: Outcomes) -> int:
@@ -48,14 +65,14 @@ def direction_of_risk(values: Floats, outcomes: Outcomes) -> int:
 
 class UnpenalisedCox(LinearLearner):
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
-        self.names_, self.penalty_ = rows.names, 0.0
+        self.penalty_ = 0.0
         self.weights_ = fit_cox(rows.values, outcomes, 0)
         return self
 
 
 class RidgeCox(LinearLearner):
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
-        self.names_, self.penalty_ = rows.names, search_penalty(rows.values, outcomes, self.seed)
+        self.penalty_ = search_penalty(rows.values, outcomes, self.seed)
         self.weights_ = fit_cox(rows.values, outcomes, self.penalty_)
         return self
 
@@ -64,7 +81,6 @@ class ElasticNetCox(LinearLearner):
     """Half lasso, half ridge, at the best of ten penalties by five-fold concordance."""
 
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
-        self.names_ = rows.names
         path = self._path(rows.values, outcomes, n_alphas=11, alpha_min_ratio=0.01)
         penalties = path.alphas_[1:]  # the first leaves every weight at zero
         if not len(penalties):
@@ -97,7 +113,6 @@ class SurvivalForest(Learner):
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
         from sksurv.ensemble import RandomSurvivalForest
 
-        self.names_ = rows.names
         forest = RandomSurvivalForest(100, min_samples_leaf=5, low_memory=True, random_state=self.seed % 2**32)
         try:
             self.forest_ = forest.fit(rows.values, outcomes.structured())
@@ -109,4 +124,11 @@ class SurvivalForest(Learner):
         return np.asarray(self.forest_.predict(rows.values))
 
 
-LEARNERS = {"ridge_cox": RidgeCox, "elastic_net_cox": ElasticNetCox, "random_survival_forest": SurvivalForest}
+LEARNERS: dict[str, Callable[[int], Learner]] = {
+    "ridge_cox": RidgeCox,
+    "elastic_net_cox": ElasticNetCox,
+    "random_survival_forest": SurvivalForest,
+    "unpenalised_cox": UnpenalisedCox,
+    "larger_is_worse": LargerIsWorse,
+    "joint_cox": JointCox,
+}

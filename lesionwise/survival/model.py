@@ -1,177 +1,23 @@
-"""A fitted Cox model as plain numbers, and the JSON file that carries it to new patients."""
+"""The JSON file that carries a model to new patients."""
 
 import json
+import os
 from contextlib import suppress
 from posixpath import basename
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal
 
-import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError
 
 from lesionwise.errors import InputError, some
 from lesionwise.features.parameters import Parameters
-from lesionwise.pooling.methods import METHODS, Aggregator, LesionScaler
-from lesionwise.pooling.patients import Patients
-from lesionwise.stats.cox import baseline_hazard, linear_risk
-from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Engine, RoiRules, explain
 from lesionwise.support import limits
-from lesionwise.support.arrays import Floats
 from lesionwise.support.hashing import digest
-from lesionwise.support.locations import filesystem, parent, read_input, resolve
-from lesionwise.survival.combat import ComBat
+from lesionwise.support.locations import as_location, filesystem, parent, read_input, resolve
+from lesionwise.survival.calibration import Stored
+from lesionwise.survival.frozen import LinearModel
 
 MODEL_FORMAT = 1
-HORIZON_YEARS = (1, 2, 3, 5)
-
-
-class Stored(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Scaled(Stored):
-    name: str
-    mean: float
-    scale: Annotated[float, Field(gt=0)]
-
-
-class Term(Scaled):
-    weight: float  # for each unit of (value - mean) / scale
-    training_low: float
-    training_high: float
-
-
-class Adjustment(Stored):
-    """One batch's ComBat: gain * value + offset, for each of the model's `lesion_features`."""
-
-    gain: list[float]
-    offset: list[float]
-
-
-class CoxModel(Stored):
-    method: str
-    min_lesions: Annotated[int, Field(ge=1)]
-    seed: int
-    lesion_features: list[str]  # all that a new patient's lesions must have
-    combat: dict[str, Adjustment] = {}
-    lesion_scaling: list[Scaled] = []
-    terms: Annotated[list[Term], Field(min_length=1)]
-    penalty: float
-    calibration_slope: Annotated[float, Field(ge=0)]  # the log hazard ratio for each unit of risk
-    calibrated_risks: tuple[float, float] | None  # survival is not extrapolated past these
-    risk_threshold: float  # the training median
-    training_patients: int
-    training_events: int
-    follow_up_days: float
-    baseline_days: list[float]
-    baseline_cumulative_hazard: list[float]
-
-    @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        if self.method not in METHODS:
-            raise ValueError(f"unknown method {self.method!r}")
-        if len(self.baseline_days) != len(self.baseline_cumulative_hazard):
-            raise ValueError("the baseline hazard and its days differ in length")
-        return self
-
-    @classmethod
-    def freeze(
-        cls, pipeline: Any, patients: Patients, outcomes: Outcomes, seed: int, slope: float | None = None
-    ) -> Self:
-        """From a fitted pipeline and the patients that it was fitted to."""
-        steps, rows = pipeline.named_steps, pipeline[:-2].transform(patients)
-        learner, scaler, lesions = steps["learn"], steps["scale"], patients.lesions
-        scaling = steps.get("lesion_scale")
-        used = {
-            lesions.volume_feature,
-            *(name.partition("@")[0] for name in rows.names),
-            *(scaling.features_ if scaling else ()),
-        }
-        needed = [name for name in lesions.features if name in used]
-        combat = {}
-        if harmoniser := steps.get("combat"):
-            columns = np.isin(harmoniser.features_, needed)
-            combat = {
-                batch: Adjustment(gain=gain[columns].tolist(), offset=offset[columns].tolist())
-                for batch, gain, offset in zip(harmoniser.batches_, harmoniser.gain_, harmoniser.offset_, strict=True)
-            }
-        risk = pipeline.predict(patients)
-        bounds = None if slope is None else central_range(risk)
-        days, hazard = baseline_hazard(outcomes, risk if slope is None else slope * risk.clip(*central_range(risk)))
-        return cls(
-            method=steps["aggregate"].method,
-            min_lesions=steps["aggregate"].min_lesions,
-            seed=seed,
-            lesion_features=needed,
-            combat=combat,
-            lesion_scaling=[
-                Scaled(name=name, mean=mean, scale=scale)
-                for name, mean, scale in (
-                    zip(scaling.features_, scaling.mean_, scaling.scale_, strict=True) if scaling else ()
-                )
-            ],
-            terms=[
-                Term(
-                    name=name,
-                    mean=mean,
-                    scale=scale,
-                    weight=weight,
-                    training_low=column.min(),
-                    training_high=column.max(),
-                )
-                for name, mean, scale, weight, column in zip(
-                    rows.names, scaler.mean_, scaler.scale_, learner.weights_, rows.values.T, strict=True
-                )
-            ],
-            penalty=learner.penalty_,
-            calibration_slope=1 if slope is None else slope,
-            calibrated_risks=bounds,
-            risk_threshold=float(np.median(risk)),
-            training_patients=len(outcomes),
-            training_events=outcomes.events,
-            follow_up_days=outcomes.time.max(),
-            baseline_days=days.tolist(),
-            baseline_cumulative_hazard=hazard.tolist(),
-        )
-
-    def term_values(self, patients: Patients) -> Floats:
-        """Patient x term, before scaling. The method must cover every patient."""
-        patients = patients.with_features(self.lesion_features)
-        if self.combat:
-            gains, offsets = (
-                np.array([getattr(own, part) for own in self.combat.values()]) for part in ("gain", "offset")
-            )
-            patients = ComBat.restored(list(self.combat), gains, offsets).transform(patients)
-        if self.lesion_scaling:
-            patients = LesionScaler.restored(*_parts(self.lesion_scaling)).transform(patients)
-        rows = Aggregator(self.method, self.min_lesions).transform(patients)
-        position = {name: index for index, name in enumerate(rows.names)}
-        return rows.values[:, [position[term.name] for term in self.terms]]
-
-    def risk(self, term_values: Floats) -> Floats:
-        _, means, scales = _parts(self.terms)
-        return linear_risk((term_values - means) / scales, np.array([term.weight for term in self.terms]))
-
-    def survival(self, risk: Floats, days: Floats) -> Floats:
-        """Patient x day. NaN past the end of the training follow-up, where nothing is known."""
-        hazard = np.append(0, self.baseline_cumulative_hazard)[np.searchsorted(self.baseline_days, days, side="right")]
-        survival = np.exp(
-            -np.outer(np.exp(self.calibration_slope * risk.clip(*self.calibrated_risks or (None, 500))), hazard)
-        )
-        return np.where(days <= self.follow_up_days, survival, np.nan)
-
-
-def central_range(risk: Floats) -> tuple[float, float]:
-    """Features have long tails, and one far outlier would otherwise be given no chance of survival."""
-    return float(np.quantile(risk, 0.01)), float(np.quantile(risk, 0.99))
-
-
-def _parts(columns: list[Scaled] | list[Term]) -> tuple[list[str], Floats, Floats]:
-    return (
-        [c.name for c in columns],
-        np.array([c.mean for c in columns]),
-        np.array([c.scale for c in columns]),
-    )
 
 
 class ModelFile(Stored):
@@ -189,9 +35,9 @@ class ModelFile(Stored):
     modalities: list[str]
     patient_column: str
     lesion_column: str | None
-    missing_values: list[str] = []  # the training table's marks
+    missing_values: list[str] = Field(default_factory=list)  # the training table's marks
     batch: str | None  # what ComBat's batches are: `site`, or a property of the scanner
-    model: CoxModel
+    model: LinearModel
 
     def to_json(self) -> bytes:
         content = self.model_dump(mode="json")
@@ -203,7 +49,29 @@ def _checksum(content: dict[str, Any]) -> str:
     return digest(json.dumps(content, sort_keys=True).encode())
 
 
-def load_model(location: str) -> ModelFile:
+def load_model(location: str | os.PathLike[str]) -> ModelFile:
+    """Read a model file.
+
+    Parameters
+    ----------
+    location
+        A path or URL, such as a file in a run's models/ folder.
+
+    Returns
+    -------
+    ModelFile
+        The model, for `predict`.
+
+    Raises
+    ------
+    InputError
+        If the file is absent, damaged, edited, or from a newer lesionwise.
+
+    Examples
+    --------
+    >>> model = lesionwise.load_model("vwa.json")
+    """
+    location = as_location(location, "location")
     fs, path = filesystem(resolve(location))
     try:
         content = read_input(resolve(location), "model file", limits.MODEL_BYTES)

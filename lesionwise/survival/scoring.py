@@ -8,13 +8,12 @@ from lesionwise.pooling.methods import METHODS
 from lesionwise.pooling.patients import Patients
 from lesionwise.support.arrays import Array, Floats
 from lesionwise.survival.combat import unseen_batch
-from lesionwise.survival.model import HORIZON_YEARS, CoxModel
+from lesionwise.survival.frozen import LinearModel
 
-SURVIVAL_COLUMNS = [f"survival_{years}y" for years in HORIZON_YEARS]
-COLUMNS = ["patient_id", "risk", *SURVIVAL_COLUMNS, "risk_group", "outside_training_range"]
+HORIZON_YEARS = (1, 2, 3, 5)
 
 
-def out_of_scope(model: CoxModel, patients: Patients) -> Array:
+def out_of_scope(model: LinearModel, patients: Patients) -> Array:
     """Why the model is not meant for each patient; empty for those it is."""
     reasons = np.full(len(patients), "", object)
     method = METHODS[model.method]
@@ -28,41 +27,42 @@ def out_of_scope(model: CoxModel, patients: Patients) -> Array:
     return reasons
 
 
-def obstacles(model: CoxModel, patients: Patients) -> Array:
-    """Why each patient cannot be scored; empty for those who can."""
-    reasons = out_of_scope(model, patients)
+def assess(model: LinearModel, patients: Patients) -> tuple[Floats, Array]:
+    """Each patient's risk, or NaN and the reason why they have none."""
+    risk, reasons = np.full(len(patients), np.nan), out_of_scope(model, patients)
     if len(able := np.flatnonzero(reasons == "")):
-        gaps, names = np.isnan(model.term_values(patients[able])), np.array([term.name for term in model.terms], object)
-        for row in np.flatnonzero(gaps.any(axis=1)):
-            reasons[able[row]] = f"no value for {some(names[gaps[row]], 3)}"
-    return reasons
+        values, names = model.term_values(patients[able]), np.array([term.name for term in model.terms], object)
+        risk[able] = model.risk(values)
+        for row in np.flatnonzero(np.isnan(values).any(axis=1)):
+            reasons[able[row]] = f"no value for {some(names[np.isnan(values[row])], 3)}"
+    return risk, reasons
 
 
-def risks(model: CoxModel, patients: Patients) -> Floats:
-    """NaN for a patient who cannot be scored."""
-    able, risk = obstacles(model, patients) == "", np.full(len(patients), np.nan)
-    if able.any():
-        risk[able] = model.risk(model.term_values(patients[able]))
-    return risk
-
-
-def score_patients(model: CoxModel, patients: Patients) -> tuple[pd.DataFrame, dict[str, str]]:
+def score_patients(model: LinearModel, patients: Patients) -> tuple[pd.DataFrame, dict[str, str]]:
     """A row for each patient who can be scored, and a reason for each who cannot."""
-    reasons = obstacles(model, patients)
+    _, reasons = assess(model, patients)
     unscored = {patient: reason for patient, reason in zip(patients.ids, reasons, strict=True) if reason}
     patients = patients[reasons == ""]
     if not len(patients):
-        return pd.DataFrame(columns=COLUMNS), unscored
-    values = model.term_values(patients)
-    risk = model.risk(values)
-    # Far outside is more than one training standard deviation beyond the training range.
-    low, high = np.array([(t.training_low - t.scale, t.training_high + t.scale) for t in model.terms]).T
-    names = np.array([term.name for term in model.terms])
+        return no_scores(model), unscored
+    forecast = model.forecast(patients)
     columns = [
         patients.ids,
-        risk,
-        *model.survival(risk, 365.25 * np.array(HORIZON_YEARS)).T,
-        np.where(risk > model.risk_threshold, "high", "low"),
-        ["; ".join(names[outside]) for outside in (values < low) | (values > high)],
+        forecast.risks,
+        *(1 - forecast.chances(365.25 * np.array(HORIZON_YEARS))).T,
+        np.where(forecast.is_high_risk, "high", "low"),
+        _outside_training_range(model, patients),
     ]
-    return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True))), unscored
+    return pd.DataFrame(dict(zip(no_scores(model).columns, columns, strict=True))), unscored
+
+
+def no_scores(model: LinearModel) -> pd.DataFrame:
+    chances = [f"survival_{years}y" for years in HORIZON_YEARS]
+    return pd.DataFrame(columns=["patient_id", "risk", *chances, "risk_group", "outside_training_range"])
+
+
+def _outside_training_range(model: LinearModel, patients: Patients) -> list[str]:
+    """The terms that lie more than one training standard deviation beyond it."""
+    values, names = model.term_values(patients), np.array([term.name for term in model.terms])
+    low, high = np.array([(term.training_low - term.scale, term.training_high + term.scale) for term in model.terms]).T
+    return ["; ".join(names[outside]) for outside in (values < low) | (values > high)]

@@ -48,7 +48,7 @@ def test_combat_matches_neurocombat_and_removes_a_planted_site_effect(monkeypatc
     lesions, outcomes = with_site_effect(most_lesions=1)
     patients = replace(Patients.of(lesions), batches=outcomes["site"].to_numpy(object))
     combat = ComBat().fit(patients)
-    found = pd.DataFrame(combat.transform(patients).values, columns=patients.lesions.features.tolist())
+    found = pd.DataFrame(combat.transform(patients).values, columns=patients.features.names.tolist())
     expected = neuroCombat(lesions[TEXTURE].T.to_numpy(), outcomes[["site"]], "site")["data"].T
     np.testing.assert_allclose(found[TEXTURE], expected, atol=1e-4)  # it stops iterating at 1e-4
     pd.testing.assert_frame_equal(found.filter(like="shape"), lesions.filter(like="shape"))

@@ -8,33 +8,38 @@ import pandas as pd
 import pytest
 
 from benchmarks.error_rate import SCENARIOS, simulate
-from lesionwise.aggregation.design import TESTED, design_subgroup
-from lesionwise.aggregation.folds import Data, Split, fit_all, score_split
+from lesionwise.aggregation import design
+from lesionwise.aggregation.design import design_subgroup
 from lesionwise.aggregation.frames import compare_methods
-from lesionwise.aggregation.pipeline import Recipe, fit_method
 from lesionwise.errors import InputError
+from lesionwise.evaluation.accuracy import Predictions, calibration
+from lesionwise.evaluation.baselines import baseline
+from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.folds import FoldJob, fit_all, score_fold
+from lesionwise.evaluation.splits import Fold
 from lesionwise.pooling.patients import Patients
 from lesionwise.report.answers import answers
 from lesionwise.report.page import report_files
-from lesionwise.signature.statistics import calibration
 from lesionwise.stats.outcomes import Outcomes
-from lesionwise.survival.scoring import risks
+from lesionwise.study import Aggregation
+from lesionwise.survival.scoring import score_patients
 from lesionwise.synthetic.tables import make_tables
 from tests.tabular import analyse, cohort, tables
 
 LABELS = {"primary": "T1", "lung": "T3"}
 
 
-def everything_fitted(data, split):
+def everything_fitted(data, job):
     """A digest of every learned attribute of every step of every method."""
+    train = np.array(job.fold.train)
     return {
         method: joblib.hash(
             [
                 (name, {key: value for key, value in vars(step).items() if key.endswith("_")})
-                for name, step in pipeline.steps
+                for name, step in fitted.pipeline.steps
             ]
         )
-        for method, pipeline in fit_all(data, split).items()
+        for method, fitted in fit_all(job.specs, data.patients[train], data.outcomes[train]).items()
     }
 
 
@@ -54,13 +59,10 @@ def altered(data, patients, seed=1):
         lesions=replace(old.lesions, values=values, volumes=volumes),
         covariates=covariates,
         batches=np.where(chosen, "a", old.batches),
+        perturbed=np.where(chosen[:, None, None], old.perturbed + rng.normal(0, 0.5, old.perturbed.shape), old.perturbed),
     )
     outcomes = Outcomes(np.where(chosen, 1.0, data.outcomes.time), data.outcomes.event ^ chosen)
-    perturbed = {
-        name: rng.normal(0, 99, own.shape) if name in old.ids[chosen] else own
-        for name, own in data.recipe.perturbed.items()
-    }
-    return Data(new, outcomes, replace(data.recipe, perturbed=perturbed))
+    return Data.of_one_cohort(new, outcomes)
 
 
 @pytest.mark.parametrize("learner", ["ridge_cox", "elastic_net_cox"])
@@ -75,24 +77,27 @@ def test_held_out_patients_change_nothing_that_is_fitted(learner):
     patients = replace(
         Patients.of(lesions, LABELS), covariates=covariates, batches=rng.choice(["a", "b"], 110).astype(object)
     )
-    perturbed = {name: rng.normal(size=41) + rng.normal(0, np.linspace(0.1, 1, 41), (3, 41)) for name in patients.ids}
-    data = Data(patients, Outcomes.of(outcomes), Recipe(learner=learner, min_icc=0.6, perturbed=perturbed))
+    perturbed = rng.normal(size=(110, 1, 41)) + rng.normal(0, np.linspace(0.1, 1, 41), (110, 3, 41))
+    data = Data.of_one_cohort(replace(patients, perturbed=perturbed), Outcomes.of(outcomes))
     members = np.flatnonzero(patients.counts >= 2).tolist()
-    split = Split(design_subgroup(2, TESTED, patients[np.array(members)])[0], members[20:], members[:20])
+    settings = Aggregation(cohort="c", learner=learner, min_icc=0.6)
+    split = FoldJob(
+        design_subgroup(2, settings, patients[np.array(members)], 0).specs, Fold(members[20:], members[:20])
+    )
 
     fitted = everything_fitted(data, split)
     assert set(fitted) == {
-        *TESTED,
+        *design.tested_methods(),
         "total_volume",
         "lesion_count",
         *(f"clinical{more}" for more in ("", "_plus_volume", "_plus_radiomics")),
     }
-    assert everything_fitted(altered(data, split.test), split) == fitted
+    assert everything_fitted(altered(data, split.fold.test), split) == fitted
     # The same change to training patients is seen by every method, so the comparison can fail.
-    unmoved = set(everything_fitted(altered(data, split.train[:10]), split).items()) & set(fitted.items())
+    unmoved = set(everything_fitted(altered(data, split.fold.train[:10]), split).items()) & set(fitted.items())
     assert dict(unmoved).keys() <= {"lesion_count"}  # no count was changed
     # Nor does one held-out patient affect another's score.
-    before, after = score_split(data, split), score_split(altered(data, split.test[1:]), split)
+    before, after = score_fold(data, split), score_fold(altered(data, split.fold.test[1:]), split)
     assert all(before[method].risks[0] == after[method].risks[0] for method in fitted)
 
 
@@ -207,7 +212,7 @@ def test_counting_lesions_alone_does_not_earn_radiomics_a_yes(tmp_path):
 def test_volume_keeps_its_direction_unless_clearly_protective(effect, flipped):
     lesions, outcomes = make_tables(100, volume_effect=effect, seed=1)
     patients = Patients.of(lesions)
-    risk = fit_method("total_volume", patients, Outcomes.of(outcomes), Recipe()).predict(patients)
+    risk = baseline("total_volume").fit(patients, Outcomes.of(outcomes)).risk(patients)
     assert np.corrcoef(risk, np.log(patients.total_volumes))[0, 1] == pytest.approx(-1 if flipped else 1)
 
 
@@ -217,7 +222,7 @@ def test_predicted_survival_spreads_as_far_as_new_patients_really_do(tmp_path, e
     aggregation = {"cohort": "c", "methods": "uwa", "repeats": 1, "min_lesions": 1}
     model = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation).comparison.models["uwa"]
     lesions, outcomes = tables(4000, texture_effect=effect, seed=2)
-    quarters = pd.DataFrame(calibration(model, risks(model, Patients.of(lesions)), Outcomes.of(outcomes)))
+    quarters = calibration(Predictions.of(model.forecast(Patients.of(lesions)), None, Outcomes.of(outcomes)))
     assert (quarters["predicted"] - quarters["observed"]).abs().mean() < 0.04
 
 
@@ -239,3 +244,25 @@ def test_a_patient_whom_a_model_file_cannot_score_is_listed(tmp_path):
     results = analyse(tmp_path, cohorts={"c": cohort(tmp_path, "c", lesions, outcomes)}, aggregation=aggregation)
     assert results.exclusions[["patient_id", "stage"]].to_numpy().tolist() == [["PSYN-00000", "model"]]
     assert sorted(results.comparison.risks["patient_id"]) == outcomes["patient_id"][1:].tolist()
+
+
+def test_patients_csv_shows_how_the_sheet_was_read(tmp_path):
+    lesions, outcomes = tables(30)
+    spec = cohort(tmp_path, "c", lesions, outcomes.assign(time=outcomes["time"] / 7), time_unit="weeks")
+    found = analyse(tmp_path, cohorts={"c": spec}).tables["patients"]
+    volumes = lesions.groupby("patient_id")["original_shape_VoxelVolume"]
+    assert found[["cohort", "endpoint"]].drop_duplicates().to_numpy().tolist() == [["c", "survival"]]
+    assert found["patient_id"].tolist() == outcomes["patient_id"].tolist()
+    expected = np.column_stack([outcomes["time"], outcomes["event"], volumes.size(), volumes.sum()])
+    np.testing.assert_allclose(found[["time_days", "event", "lesions", "total_volume_mm3"]].astype(float), expected)
+
+
+def test_a_cosine_model_does_not_score_a_patient_whose_features_are_missing(tmp_path):
+    lesions, outcomes = tables(80, texture_effect=1)
+    aggregation = {"cohort": "c", "methods": "cosine_all", "repeats": 1, "min_lesions": 2}
+    results = analyse(tmp_path, cohorts={"c": cohort(tmp_path, "c", lesions, outcomes)}, aggregation=aggregation)
+    first, second = lesions.loc[lesions["lesion"] == "T2", "patient_id"][:2]
+    lesions.loc[lesions["patient_id"] == first, lesions.columns[3:]] = np.nan
+    _, unscored = score_patients(results.comparison.models["cosine_all-min2"], Patients.of(lesions))
+    assert unscored[first].startswith("no value for")
+    assert second not in unscored

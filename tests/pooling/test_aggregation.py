@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
-from lesionwise.aggregation.frames import aggregate
+from lesionwise.aggregation.frames import aggregate, compare_methods
 from lesionwise.errors import InputError
-from lesionwise.pooling.methods import METHODS, RADIOMIC, LesionScaler
+from lesionwise.pooling.methods import METHODS, radiomic_methods
 from lesionwise.pooling.patients import Patients
+from lesionwise.survival.steps import LesionScaler
 from lesionwise.synthetic.tables import make_tables
 
 LESIONS = pd.DataFrame(
@@ -58,7 +59,8 @@ def test_by_hand(method, min_lesions, expected):
 def test_cosine_by_hand():
     patients = Patients.of(LESIONS[LESIONS["patient_id"] != "C"])
     # A's lesions point east, north, west and north-east, so that its six pairs add to 7 - 1 / sqrt(2).
-    patients = patients.with_values(np.array([[1.0, 0], [0, 2], [-3, 0], [1, 1], [3, 4], [4, 3]]), np.array([1, 2]))
+    patients = patients.with_features(LESIONS.columns[3:])
+    patients = patients.with_values(np.array([[1.0, 0], [0, 2], [-3, 0], [1, 1], [3, 4], [4, 3]]))
     np.testing.assert_allclose(
         METHODS["cosine_all"].combine(patients, 2).values, [[(7 - 0.5**0.5) / 6, 2], [1 / 25, 1 / 25]]
     )
@@ -71,7 +73,7 @@ def test_cosine_is_scaled_over_all_lesions_so_two_lesion_patients_differ():
     lesions, _ = make_tables(60, most_lesions=2)
     found = aggregate(lesions, "cosine", min_lesions=2)["mean_dissimilarity"]
     pairs = lesions[lesions["patient_id"].isin(found.index)]
-    kept = pairs[LesionScaler().fit(Patients.of(pairs)).features_]
+    kept = pairs[LesionScaler(0.1).fit(Patients.of(pairs)).features_]
     expected = (
         ((kept - kept.mean()) / kept.std()).groupby(pairs["patient_id"]).apply(lambda own: pdist(own, "cosine")[0])
     )
@@ -84,7 +86,7 @@ def test_cosine_is_scaled_over_all_lesions_so_two_lesion_patients_differ():
 def test_row_order_changes_nothing_even_with_equal_volumes(seed):
     lesions, _ = make_tables(30, seed=seed)
     lesions["original_shape_VoxelVolume"] = lesions["original_shape_VoxelVolume"].round(-3) + 1
-    for method in RADIOMIC:
+    for method in radiomic_methods():
         first, second = (
             aggregate(table, method, min_lesions=2, labels={"primary": "T1", "lung": "T[23]"})
             for table in (lesions, lesions.sample(frac=1, random_state=seed))
@@ -98,3 +100,44 @@ def test_row_order_changes_nothing_even_with_equal_volumes(seed):
 def test_a_method_that_does_not_apply_says_why(method, message):
     with pytest.raises(InputError, match=message):
         aggregate(LESIONS, method)
+
+
+def test_one_missing_value_does_not_blank_the_feature():
+    lesions = LESIONS.astype({"original_shape_SurfaceArea": float, "original_firstorder_Mean": float})
+    lesions.iloc[3, 3:] = lesions.iloc[6, 4] = np.nan
+    np.testing.assert_allclose(aggregate(lesions, "vwa").loc["A"], [10, 95 / 0.9, (20 + 60 + 160) / 9])
+    np.testing.assert_allclose(aggregate(lesions, "uwa").loc["A", "original_firstorder_Mean"], 70 / 3)
+    assert np.isnan(aggregate(lesions, "vwa").loc["C", "original_firstorder_Mean"])
+
+
+def test_a_lesion_with_no_features_counts_and_adds_its_volume():
+    speck = pd.DataFrame([{"patient_id": "B", "lesion": "speck", "volume_mm3": 0.5}])
+    lesions = pd.concat([LESIONS, speck])
+    np.testing.assert_allclose(aggregate(lesions, "vwa", min_lesions=3).loc["B"], [8.5, 60 * 8.5 / 8, 2])
+    np.testing.assert_allclose(aggregate(lesions, "smallest").loc["B"], [2, 10, 5])
+    assert aggregate(lesions, "largest_plus_count").loc["B", "lesion_count"] == 3
+
+
+def test_two_cohorts_patients_who_share_an_id_are_not_merged():
+    both = pd.concat([LESIONS.assign(cohort="x"), LESIONS[-1:].assign(cohort="y")])
+    with pytest.raises(InputError, match="'C' are each in several cohorts"):
+        aggregate(both, "vwa")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: aggregate("lesions.csv", "vwa"),
+        lambda: aggregate(LESIONS, "vwa", min_lesions=0),
+        lambda: aggregate(LESIONS, "vwa", seed=-1),
+        lambda: aggregate(LESIONS, "primary", labels={"primary": "("}),
+        lambda: aggregate(LESIONS.assign(original_firstorder_Mean="high"), "vwa"),
+        lambda: compare_methods(LESIONS, None),
+        lambda: compare_methods(*make_tables(30), learner="magic"),
+        lambda: compare_methods(*make_tables(30), repeats=0),
+        lambda: compare_methods(*make_tables(30), covariates="time"),
+    ],
+)
+def test_every_mistake_is_an_input_error(call):
+    with pytest.raises(InputError):
+        call()

@@ -1,6 +1,7 @@
 """The signature study on synthetic cohorts with planted answers, and the model file."""
 
 import json
+from dataclasses import replace
 
 import gseapy
 import numpy as np
@@ -11,12 +12,22 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from lesionwise.errors import InputError
+from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration
+from lesionwise.evaluation.runner import one_by_one
 from lesionwise.features.names import group_of
+from lesionwise.pipeline import analysis
+from lesionwise.pipeline.plan import make_plan
+from lesionwise.pooling.methods import METHODS, Method
+from lesionwise.pooling.patients import Patients
+from lesionwise.pooling.rows import Rows
 from lesionwise.prediction import predict, read_lesions
 from lesionwise.report.answers import answers
 from lesionwise.report.page import report_files
-from lesionwise.signature.statistics import accuracy, calibration, kaplan_meier
+from lesionwise.signature.analysis import build_signature
+from lesionwise.signature.genes import Genes
+from lesionwise.stats.curves import kaplan_meier
 from lesionwise.stats.outcomes import Outcomes
+from lesionwise.study import Signature, parse_study
 from lesionwise.survival.model import load_model
 from tests.tabular import NAMES, analyse, cohort, tables
 
@@ -49,7 +60,7 @@ def test_selection_validation_and_report(tmp_path, cohorts):
     results = analyse(tmp_path, cohorts=cohorts, signature={"train": "train", "validate": "test", "method": "uwa"})
     model, found = results.signature.model, results.tables
     assert [group_of(term.name) for term in model.terms] == ["intensity", "shape", "texture", "wavelet"]
-    assert "no stability cohort" in results.signature.selection
+    assert (results.signature.choice.candidates, results.signature.choice.stable_by) == (41, ())
     rows = found["signature"].set_index(["cohort", "model"])
     assert rows.loc["test"].index.tolist() == [
         "signature",
@@ -190,14 +201,16 @@ def test_accuracy_without_censoring_is_the_ordinary_auc_and_brier_score(trained)
         predict(load_model(str(path)), lesions)[0]["risk"].to_numpy(),
         Outcomes(training.time, np.ones(150, bool)),
     )
-    found = accuracy(model, risk, outcomes, training)
+    predictions = Predictions.of(model.forecast(Patients.of(lesions)), lesions["patient_id"], outcomes)
+    found = accuracy(predictions, training)
     assert found["auc_1y"] == pytest.approx(roc_auc_score(outcomes.time <= 365.25, risk))
     days = np.linspace(outcomes.time.min(), 365.25 * found["brier_up_to_years"], 50)
     scores = [
-        brier_score_loss(outcomes.time > day, own) for day, own in zip(days, model.survival(risk, days).T, strict=True)
+        brier_score_loss(outcomes.time > day, own)
+        for day, own in zip(days, 1 - predictions.chances(days).T, strict=True)
     ]
     assert found["integrated_brier"] == pytest.approx(np.trapezoid(scores, days) / np.ptp(days))
-    assert calibration(model, risk, outcomes)[0]["observed"] == pytest.approx(
+    assert calibration(predictions)["observed"][0] == pytest.approx(
         np.mean(outcomes.time[np.argsort(risk)[:38]] > 365.25)
     )
     curve = kaplan_meier(training)["survival"]
@@ -276,9 +289,31 @@ def test_a_model_keeps_to_its_kind_of_scan_and_its_missing_values(tmp_path):
         signature={"train": "a", "validate": "b", "features": FIXED},
     )
     (refused,) = results.tables["signature"].query("cohort == 'b'")["reason"]
-    assert refused == "its scans are PT in GML, and the signature was trained on PT in BQML"
+    assert refused == "its scans are PT in GML, and the model was trained on PT in BQML"
     (tmp_path / "model.json").write_bytes(results.files()["models/signature.json"])
     file = load_model(str(tmp_path / "model.json"))
     same, other = (predict(file, read_lesions(file, str(tmp_path / f"{name}.csv")).lesions) for name in "ab")
     assert (len(same[0]), same[1]) == (59, {"aSYN-00000": f"no value for '{FIXED[0]}'"})
     assert (len(other[0]), len(other[1])) == (0, 60)
+
+
+def test_an_expression_cohort_with_no_lesion_left_costs_only_the_gene_sets(tmp_path, cohorts):
+    plan = make_plan(parse_study({"name": "s", "cohorts": cohorts, "signature": {"train": "train"}}, str(tmp_path)))
+    both = analysis.analyse(plan, {name: own.extracted for name, own in plan.cohorts.items()}, one_by_one).cohorts
+    both["test"] = replace(both["test"], lesions=both["test"].lesions[:0])
+    settings = Signature(train="train", expression={"cohort": "test", "table": "t", "gene_sets": "g"})
+    result = build_signature(both, settings, Genes(pd.DataFrame(), {}, ""), 0)
+    assert result.model.terms
+    assert result.gene_failure == "cohort 'test' has no lesion left"
+
+
+def test_a_new_way_of_pooling_is_one_entry_and_serves_the_signature_too(tmp_path, cohorts, monkeypatch):
+    last = Method("one lesion", "the last", lambda p, n: Rows.of_features(p, p.values[p.starts + p.counts - 1]))
+    monkeypatch.setitem(METHODS, "last", last)
+    aggregation = {"cohort": "train", "methods": ["last", "smallest"], "repeats": 1, "min_lesions": 1}
+    results = analyse(
+        tmp_path, cohorts=cohorts, aggregation=aggregation, signature={"train": "train", "method": "last"}
+    )
+    scores = results.tables["aggregation"].set_index("method")["c_index"]
+    assert scores["last"] == scores["smallest"] > 0.55
+    assert results.signature.model.method == "last"

@@ -14,12 +14,14 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.metrics import concordance_index_censored
 
 from lesionwise.errors import FitError
-from lesionwise.signature.statistics import log_rank
+from lesionwise.pooling.rows import Rows
 from lesionwise.stats.concordance import concordance_index, count_pairs, feature_concordance
 from lesionwise.stats.cox import PENALTIES, baseline_hazard, fit_cox, search_penalty
+from lesionwise.stats.curves import log_rank
 from lesionwise.stats.intervals import Estimate, above_zero
 from lesionwise.stats.outcomes import Outcomes, stratified_folds
-from lesionwise.survival.selection import MinimumRedundancyMaximumRelevance, Rows, spearman, varies
+from lesionwise.stats.ranks import spearman, varies
+from lesionwise.survival.selection import MinimumRedundancyMaximumRelevance
 
 SEEDS = st.integers(0, 10**6)
 
@@ -129,7 +131,7 @@ def test_mrmr_against_mrmr_selection(seed):
         lambda target_column, features: frame[features].corrwith(frame[target_column]),
         show_progress=False,
     )
-    rows = Rows(frame.to_numpy(), frame.columns.to_numpy())
+    rows = Rows(None, frame.to_numpy(), frame.columns.to_numpy())
     assert MinimumRedundancyMaximumRelevance(10).fit(rows, outcomes).transform(rows).names.tolist() == expected
 
 

@@ -1,0 +1,81 @@
+"""Each method refitted on all its training patients, and what those models say of everyone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from lesionwise.aggregation.design import Subgroup
+from lesionwise.checks.influence import lesion_influence
+from lesionwise.errors import Exclusion, FitError
+from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.folds import FoldJob, fit_all
+from lesionwise.evaluation.runner import Runner
+from lesionwise.evaluation.splits import fit_once
+from lesionwise.survival.frozen import LinearModel
+from lesionwise.survival.learners import LinearLearner
+from lesionwise.survival.scoring import assess, out_of_scope
+
+
+@dataclass(frozen=True)
+class FinalModels:
+    models: dict[str, LinearModel]  # by file name
+    failures: list[tuple[int, str, str]]  # subgroup, method and reason
+
+
+def fit_final_models(data: Data, subgroups: list[Subgroup], run: Runner) -> FinalModels:
+    jobs = []
+    for subgroup in subgroups:
+        members = data.training & data.subgroup(subgroup.min_lesions)
+        if specs := [spec for spec in subgroup.specs if spec.is_radiomic]:
+            jobs += [FoldJob(specs, fold) for fold in fit_once(data, members, members).folds]
+    final = FinalModels({}, [])
+    for job, frozen in zip(jobs, run(freeze_all, data, jobs), strict=True):
+        min_lesions = job.specs[0].min_lesions
+        for name, model in frozen.items():
+            if isinstance(model, str):
+                final.failures.append((min_lesions, name, f"no model file: {model}"))
+            else:
+                final.models[name if min_lesions == 1 else f"{name}-min{min_lesions}"] = model
+    return final
+
+
+def freeze_all(data: Data, job: FoldJob) -> dict[str, LinearModel | str]:
+    """Each linear model, or why there is none."""
+    train = np.array(job.fold.train)
+    patients, outcomes = data.patients[train], data.outcomes[train]
+    frozen: dict[str, LinearModel | str] = {}
+    for name, fitted in fit_all(job.specs, patients, outcomes).items():
+        if isinstance(fitted, FitError):
+            frozen[name] = str(fitted)
+        elif isinstance(fitted.step("learn"), LinearLearner):
+            try:
+                frozen[name] = outcomes[fitted.learned_from].shortfall or LinearModel.freeze(fitted, patients, outcomes)
+            except FitError as error:
+                frozen[name] = str(error)
+    return frozen
+
+
+def risk_table(data: Data, models: dict[str, LinearModel]) -> tuple[pd.DataFrame, dict[str, Exclusion]]:
+    """Each model's risks, and who has none. Evaluation fills a gap with the median, but a model file never guesses."""
+    everyone = pd.DataFrame({"cohort": data.cohorts, "patient_id": data.patients.ids, "in_sample": data.training})
+    tables, exclusions = [], {}
+    for name, model in models.items():
+        risk, reasons = assess(model, data.patients)
+        tables.append(everyone.assign(model=name, risk=risk).dropna(subset="risk"))
+        has_gap = np.isnan(risk) & (out_of_scope(model, data.patients) == "")
+        for patient, reason in zip(data.patients.ids[has_gap], reasons[has_gap], strict=True):
+            if patient not in exclusions:
+                why = f"evaluated, but given no risk by a model file, such as {name}: {reason}"
+                exclusions[patient] = Exclusion(patient, "", "model", why)
+    columns = ["cohort", "model", "patient_id", "risk", "in_sample"]
+    return pd.concat(tables)[columns] if tables else pd.DataFrame(columns=columns), exclusions
+
+
+def influence_table(data: Data, models: dict[str, LinearModel], min_lesions: int) -> pd.DataFrame:
+    """For the first cohort, under the models of its widest subgroup."""
+    patients = data.patients[data.cohorts == data.cohorts[0]]
+    tables = {
+        name: lesion_influence(model, patients) for name, model in models.items() if model.min_lesions == min_lesions
+    }
+    return pd.concat(tables, names=["model"]).reset_index(level=0) if tables else pd.DataFrame()

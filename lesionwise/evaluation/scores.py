@@ -1,0 +1,129 @@
+"""The one way that models are evaluated: C-indices on unseen patients, and paired differences between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from lesionwise.errors import FitError
+from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.folds import FoldJob, FoldScores, score_fold
+from lesionwise.evaluation.runner import Runner, one_by_one
+from lesionwise.evaluation.splits import Split
+from lesionwise.stats.concordance import count_pairs
+from lesionwise.stats.intervals import Estimate
+from lesionwise.support.arrays import Bools, Floats
+from lesionwise.survival.specs import ModelSpec
+
+
+def shuffled(name: str) -> str:
+    """The name of a model's negative control."""
+    return f"{name}_shuffled"
+
+
+@dataclass
+class Score:
+    """One model among some patients. `reason` says why anything is missing."""
+
+    patients: int
+    events: int
+    c_index: Estimate | None = None
+    differences: dict[str, Estimate] = field(default_factory=dict)  # by rival
+    reason: str = ""
+
+    def row(self) -> dict[str, Any]:
+        row: dict[str, Any] = {"n_patients": self.patients, "n_events": self.events, "reason": self.reason}
+        if self.c_index:
+            row["c_index"] = self.c_index.value
+            row["ci_low"], row["ci_high"] = self.c_index.interval(lowest=0)
+        for rival, difference in self.differences.items():
+            row[f"delta_{rival}"] = difference.value
+            row[f"delta_{rival}_low"], row[f"delta_{rival}_high"] = difference.interval()
+        return row
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    data: Data
+    split: Split
+    specs: dict[str, ModelSpec]
+    results: dict[str, list[FoldScores]]  # by model, and then by fold
+
+    @property
+    def models(self) -> list[str]:
+        """Without their controls."""
+        return [name for name, spec in self.specs.items() if name == spec.name]
+
+    def risks(self, name: str) -> Floats:
+        """Fold x patient. NaN for a patient whom that fold did not score."""
+        results = self.results[name]
+        if failures := [result.failure for result in results if result.failure]:
+            how_often = f" in {len(failures)} of {len(results)} fits" if len(results) > 1 else ""
+            raise FitError(f"{name} failed{how_often}: {failures[0]}")
+        risks = np.full((len(results), len(self.data.patients)), np.nan)
+        for row, fold, result in zip(risks, self.split.folds, results, strict=True):
+            row[fold.test] = np.array(result.risks, float)
+        is_control = name != self.specs[name].name
+        return np.where(self.data.has_control, risks, np.nan) if is_control else risks
+
+    def scored(self, name: str) -> Bools:
+        return np.asarray(~np.isnan(self.risks(name)).all(axis=0))
+
+    def score(self, name: str, among: Bools, rivals: Mapping[str, str] | None = None) -> Score:
+        """`rivals` gives, for each kind of difference, the model to pair this one with on the patients both score."""
+        covered = self.specs[name].covers(self.data.patients)
+        among = among & covered
+        score = self._counted(among)
+        if not score.reason and self.data.outcomes[self.split.training & covered].shortfall:
+            score.reason = "too few training patients or events"
+        if score.reason:
+            return score
+        try:
+            among = among & self.scored(name)
+            score = self._counted(among)
+            if not score.reason:
+                score.c_index = self._estimate(name, among)
+                for kind, rival in (rivals or {}).items():
+                    self._add_difference(score, name, among, kind, rival)
+        except FitError as error:
+            score.reason = str(error)
+        return score
+
+    def _add_difference(self, score: Score, name: str, among: Bools, kind: str, rival: str) -> None:
+        if rival not in self.results:
+            return
+        try:
+            both = among & self.scored(rival)
+            if not self.data.outcomes[both].shortfall:
+                own = score.c_index if score.c_index and (both == among).all() else self._estimate(name, both)
+                score.differences[kind] = own - self._estimate(rival, both)
+        except FitError as error:
+            score.reason = str(error)
+
+    def _counted(self, among: Bools) -> Score:
+        outcomes = self.data.outcomes[among]
+        return Score(len(outcomes), outcomes.events, reason=outcomes.shortfall)
+
+    def _estimate(self, name: str, among: Bools) -> Estimate:
+        """From pairs within each fold, since the risks of different folds' models are not on one scale."""
+        outcomes = self.data.outcomes
+        pairs = reduce(add, (count_pairs(outcomes, np.where(among, risk, np.nan)) for risk in self.risks(name)))
+        if np.isnan(pairs.c_index):
+            raise FitError("no pair of held-out patients can be put in order")
+        return Estimate.of(pairs, outcomes[among].events, self.split.widening)
+
+
+def evaluate(specs: Sequence[ModelSpec], split: Split, data: Data, run: Runner = one_by_one) -> Evaluation:
+    """Every model on the same folds. Where there are shuffled voxels, each radiomic model is fitted to those too."""
+    controls = [spec for spec in specs if spec.is_radiomic and data.shuffled is not None]
+    jobs = [FoldJob(list(specs), fold) for fold in split.folds]
+    jobs += [FoldJob(controls, fold, shuffled=True) for fold in split.folds if controls]
+    by_name = {spec.name: spec for spec in specs} | {shuffled(spec.name): spec for spec in controls}
+    results: dict[str, list[FoldScores]] = {name: [] for name in by_name}
+    for job, found in zip(jobs, run(score_fold, data, jobs), strict=True):
+        for name, result in found.items():
+            results[shuffled(name) if job.shuffled else name].append(result)
+    return Evaluation(data, split, by_name, results)

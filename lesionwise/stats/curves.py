@@ -1,0 +1,29 @@
+"""Survival curves, and tests of the difference between two."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sksurv.nonparametric import kaplan_meier_estimator
+
+from lesionwise.stats.outcomes import Outcomes
+from lesionwise.support.arrays import Bools, Floats
+
+
+def log_rank(outcomes: Outcomes, groups: Bools) -> Floats:
+    """The G-rho test with rho = 0, for each column's split of the patients. NaN where a side is empty."""
+    order = np.argsort(outcomes.time)
+    time, event, groups = outcomes.time[order], outcomes.event[order], groups[order]
+    times, deaths = np.unique(time[event], return_counts=True)
+    first = np.searchsorted(time, times)
+    at_risk = len(time) - first
+    share = np.cumsum(groups[::-1], axis=0)[::-1][first] / at_risk[:, np.newaxis]
+    excess = groups[event].sum(axis=0) - deaths @ share
+    variance = (deaths * (at_risk - deaths) / np.maximum(at_risk - 1, 1)) @ (share * (1 - share))
+    return np.asarray(stats.chi2.sf(excess**2 / np.where(variance > 0, variance, np.nan), 1))
+
+
+def kaplan_meier(outcomes: Outcomes) -> pd.DataFrame:
+    """Survival with its 95% band, indexed by day from 0."""
+    days, survival, band = kaplan_meier_estimator(outcomes.event, outcomes.time, conf_type="log-log")
+    curve = pd.DataFrame({"survival": [1, *survival], "low": [1, *band[0]], "high": [1, *band[1]]}, index=[0, *days])
+    return curve[~curve.index.duplicated(keep="last")]
