@@ -5,6 +5,7 @@ from typing import IO, Literal
 
 import pydicom
 from pydicom import Dataset
+from pydicom.tag import Tag
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from lesionwise.errors import Unusable, safe_cause
@@ -159,10 +160,13 @@ def _bounded(value: str) -> str:
 
 def _content(header: Header, dataset: Dataset) -> Header:
     wanted = header.modality in (*IMAGE_MODALITIES, *MASK_MODALITIES)
-    if header.modality and not wanted:
+    cut_short = not header.series_uid and any(m.startswith(header.modality) for m in IMAGE_MODALITIES + MASK_MODALITIES)
+    if header.modality and not (wanted or cut_short):
         return header
     if not (wanted and header.series_uid):
         raise Unusable("it has no Modality or SeriesInstanceUID")
+    if max(dataset.keys()) == Tag("SeriesInstanceUID"):  # or a slice would pass for one of another series
+        raise Unusable("it ends at its SeriesInstanceUID")
     lists = ("StructureSetROISequence", "ROIContourSequence", "SegmentSequence")
     if not all(is_whole(item) for name in lists for item in nested(dataset, name)):
         raise Unusable("its list of ROIs is cut short")

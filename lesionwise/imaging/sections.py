@@ -47,8 +47,8 @@ def _between(below: Bools, above: Bools, shares: Floats) -> Bools:
     """Shapes blended by distance from their edges, with areas that change linearly, so that volume is kept."""
     blends = np.zeros((len(shares), *below.shape), bool)
     blends[shares == 0] = below
-    either = np.argwhere(below | above) if shares.any() else np.empty((0, 2))
-    if not either.size:
+    either = np.argwhere(below | above)
+    if not (shares.any() and either.size):
         return blends
     rows, columns = either.T
     depth_below, depth_above = (_depth_inside(section)[rows, columns] for section in (below, above))
@@ -69,4 +69,4 @@ def _depth_inside(section: Bools) -> Floats:
         return np.zeros(section.shape)
     framed = np.pad(section, 1)
     signed = np.where(framed, distance_transform_edt(framed) - 0.5, 0.5 - distance_transform_edt(~framed))
-    return signed[1:-1, 1:-1]
+    return np.asarray(signed[1:-1, 1:-1])

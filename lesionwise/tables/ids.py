@@ -43,7 +43,8 @@ def read_id_map(location: str | None) -> IdMap:
     """The first row counts as a pair too, so that a header may be there or not."""
     if not location:
         return NO_MAP
-    from lesionwise.tables.reading import as_text, read_table  # pandas is slow to import
+    from lesionwise.tables.cells import as_text
+    from lesionwise.tables.reading import read_table  # pandas is slow to import
 
     table = read_table(location, [])
     if len(table.header) != 2:

@@ -153,3 +153,12 @@ def test_the_synthetic_cohorts_last_patient_is_broken(tmp_path):
     write_cohort(tmp_path, 2)
     found = Read(tmp_path / "dicom")
     assert (found.exclusions[0].patient_id, "too wide to bridge" in found.reason) == ("SYN-002", True)
+
+
+def test_a_mask_cut_short_inside_its_modality_is_not_taken_for_another_kind_of_file(tmp_path):
+    slices = ct()
+    save([*slices, structures(slices, TWO[:1]), dicom.seg(slices, TWO[1:])], tmp_path)
+    (path,) = tmp_path.glob("SEG*")
+    content = path.read_bytes()
+    path.write_bytes(content[: content.index(b"CS\x04\x00SEG") + 6])
+    assert "damaged" in Read(tmp_path).whole_patient_reason
