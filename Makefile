@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint install lock schema
+.PHONY: demo test quick lint install lock schema
 
 demo: install
 	$(BIN)/lesionwise demo
@@ -11,6 +11,10 @@ demo: install
 # In name order the slow files start early, so both cores stay busy to the end.
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# Leaves out every test that starts a server, a cluster or a browser.
+quick: install
+	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
 # mypy and import-linter do not follow the package-dir mapping, so they read the unpacked wheel.
 lint: install

@@ -108,10 +108,10 @@ def inspect(source: Scans) -> None:
     from lesionwise.sources.samplesheet import is_table
     from lesionwise.sources.sheet_inspection import inspect_samplesheet
     from lesionwise.support.locations import resolve
-    from lesionwise.tasks.cores import header_readers
+    from lesionwise.tasks.local import map_on_workers
 
     location = resolve(source)
-    print(inspect_samplesheet(location) if is_table(location) else inspect_folder(location, header_readers()))
+    print(inspect_samplesheet(location) if is_table(location) else inspect_folder(location, map_on_workers))
 
 
 @app.command()

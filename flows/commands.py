@@ -1,7 +1,6 @@
 """The commands that need a Prefect server. Each checks its input before it starts one."""
 
 import gc
-import sys
 import tempfile
 import threading
 from contextlib import suppress
@@ -16,19 +15,21 @@ from lesionwise.support.progress import printable
 
 
 def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> None:
+    from lesionwise.pipeline.monitor import Monitor
     from lesionwise.pipeline.plan import make_plan
-    from lesionwise.tasks.cores import header_readers
+    from lesionwise.tasks.workers import Workers
 
-    store = Store(out)
+    store, monitor = Store(out), Monitor()
     store.check_writable()
-    plan = make_plan(study, store, processes=header_readers(workers, scheduler))
-    print("The study is sound. Starting Prefect...", file=sys.stderr)
-    with prefect_server(preload="lesionwise.flows.study") as page:
-        from lesionwise.flows.study import run_planned
+    with Workers(workers, scheduler, study.timeout_minutes, monitor.say) as executor:
+        plan = make_plan(study, store, spread=executor.map_here)
+        monitor.say("The study is sound. Starting Prefect...")
+        with prefect_server(preload="lesionwise.flows.study") as page:
+            from lesionwise.flows.study import run_planned
 
-        gc.freeze()  # or each full collection walks everything imported, while the workers wait on the scheduler
-        print(f"Watch the run at {page}", file=sys.stderr)
-        summary = run_planned(plan, store, workers, scheduler)
+            gc.freeze()  # or each full collection walks everything imported, while the workers wait on the scheduler
+            monitor.say(f"Watch the run at {page}")
+            summary = run_planned(plan, store, executor)
     print("\n".join(map(printable, summary)))
 
 
@@ -46,7 +47,7 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
     from prefect.client.schemas.schedules import CronSchedule
 
     from lesionwise.pipeline.plan import make_plan
-    from lesionwise.tasks.cores import header_readers
+    from lesionwise.tasks.workers import Workers
 
     try:
         CronSchedule(cron=cron)
@@ -54,7 +55,8 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
         raise InputError(f"--cron {cron!r} is not a cron expression, such as '0 2 * * *'") from None
     settings, store = load_study(study), Store(out)
     store.check_writable()
-    make_plan(settings, store, processes=header_readers(workers, scheduler))
+    with Workers(workers, scheduler) as executor:
+        make_plan(settings, store, spread=executor.map_here)
     with prefect_server(port, schedules=True) as page:
         from prefect.types.entrypoint import EntrypointType
         from slugify import slugify

@@ -2,7 +2,6 @@
 
 import posixpath
 import sys
-import tempfile
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -15,7 +14,7 @@ from lesionwise.prediction import predict_extracted, read_lesions
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.samplesheet import COLUMNS, is_table, list_samplesheet
 from lesionwise.store import Store
-from lesionwise.study import Study, TableFormat, parse_rules
+from lesionwise.study import TableFormat, parse_rules
 from lesionwise.support.locations import filesystem, parent, resolve
 from lesionwise.support.progress import printable
 from lesionwise.survival.model import ModelFile, load_model
@@ -86,21 +85,12 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
             "this model was trained on a feature table, so its extraction settings are unknown. "
             "Extract with the settings of that table (`lesionwise extract --params FILE`), and give predict lesions.csv"
         )
-    from lesionwise.tasks.cores import header_readers
-
-    if request.samplesheet:
-        listing = list_samplesheet(source, file.rules, file.extraction.label_choice)
-    else:
-        listing = list_folder(source, file.rules, processes=header_readers(request.workers))
-    from lesionwise.pipeline.extraction import extract_cohorts
-    from lesionwise.pipeline.monitor import Monitor
+    from lesionwise.pipeline.extraction import extract_uncached
     from lesionwise.tasks.workers import Workers
 
-    monitor, work = Monitor(), {"input": (listing, Extraction(file.rules, file.extraction, file.engine))}
-    timeout = 60 * Study.model_fields["timeout_minutes"].default
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        Workers(request.workers, None, timeout, monitor.say) as workers,
-    ):
-        extracted = extract_cohorts(work, Store(cache), workers, monitor)["input"]
-    return replace(extracted, exclusions=[*listing.exclusions, *extracted.exclusions])
+    with Workers(request.workers) as executor:
+        if request.samplesheet:
+            listing = list_samplesheet(source, file.rules, file.extraction.label_choice)
+        else:
+            listing = list_folder(source, file.rules, spread=executor.map_here)
+        return extract_uncached(listing, Extraction(file.rules, file.extraction, file.engine), executor)

@@ -8,13 +8,13 @@ from lesionwise.pipeline.plan import CohortPlan, make_plan
 from lesionwise.store import Store
 from lesionwise.study import load_study
 from lesionwise.support.progress import printable
-from lesionwise.tasks.cores import header_readers
+from lesionwise.tasks.local import map_on_workers
 
 
 def preview(study: str, out: str, *, as_json: bool) -> str:
     settings, store = load_study(study), Store(out)
     store.check_bucket()
-    plan = make_plan(settings, store, remember=False, processes=header_readers())
+    plan = make_plan(settings, store, remember=False, spread=map_on_workers)
     cohorts = {name: _facts(cohort, store) for name, cohort in plan.cohorts.items()}
     steps = [step for step in ("aggregation", "signature") if getattr(settings, step)]
     if as_json:

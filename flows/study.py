@@ -6,13 +6,15 @@ from typing import Any
 from prefect import flow
 from prefect.runtime import flow_run
 
-from lesionwise.pipeline.plan import Plan, make_plan
+from lesionwise.errors import InputError, RunError
+from lesionwise.pipeline.monitor import Monitor
+from lesionwise.pipeline.plan import Plan
 from lesionwise.pipeline.stages import Run, run_stages
 from lesionwise.store import Store
 from lesionwise.study import Engine, load_study
-from lesionwise.tasks.cores import header_readers
 from lesionwise.tasks.monitor import FlowMonitor
-from lesionwise.tasks.study import TASKS
+from lesionwise.tasks.redaction import redacting, unredacted
+from lesionwise.tasks.study import TASKS, plan_study
 from lesionwise.tasks.workers import Workers
 
 
@@ -25,6 +27,7 @@ _FLOW: dict[str, Any] = {"name": "lesionwise", "flow_run_name": _run_name, "pers
 
 
 @flow(**_FLOW)
+@redacting
 def run_study(
     study: str,
     out: str,
@@ -34,21 +37,28 @@ def run_study(
     only_if_changed: bool = True,
 ) -> list[str]:
     """Run the study file at `study` and publish to `out`. Each is a path or a URL. This is what deployments run."""
-    settings, store, monitor = load_study(study).with_engine(engine), Store(out), FlowMonitor()
-    store.check_writable()
-    plan = make_plan(settings, store, processes=header_readers(workers, scheduler))
-    with Workers(workers, scheduler, 60 * settings.timeout_minutes, monitor.say) as executor:
-        return run_stages(Run(plan, store, executor, monitor), TASKS, only_if_changed=only_if_changed).summary
-
-
-def run_planned(plan: Plan, store: Store, workers: int | None, scheduler: str | None) -> list[str]:
-    """The same flow, for a study that was checked before any server started."""
     monitor = FlowMonitor()
+    try:
+        settings, store = load_study(study).with_engine(engine), Store(out)
+        store.check_writable()
+        with Workers(workers, scheduler, settings.timeout_minutes, monitor.say) as executor:
+            plan = plan_study(settings, store, executor.map_here)
+            return run_stages(Run(plan, store, executor, monitor), TASKS, only_if_changed=only_if_changed).summary
+    except (InputError, RunError) as error:
+        Monitor().say(f"Error: {unredacted(error)}")  # on the terminal alone
+        raise
+
+
+def run_planned(plan: Plan, store: Store, executor: Workers) -> list[str]:
+    """The same flow, for a study that was checked before any server started."""
 
     @flow(**_FLOW)
+    @redacting
     def run(study: str) -> list[str]:
-        with Workers(workers, scheduler, 60 * plan.study.timeout_minutes, monitor.say) as executor:
-            return run_stages(Run(plan, store, executor, monitor), TASKS).summary
+        with executor:  # closed within the flow, so that after a failure its other tasks end too
+            return run_stages(Run(plan, store, executor, FlowMonitor()), TASKS).summary
 
-    summary: list[str] = run(plan.study.name)
-    return summary
+    try:
+        return run(plan.study.name)
+    except (InputError, RunError) as error:
+        raise unredacted(error) from None

@@ -15,6 +15,7 @@ _HOMES = {
     "compare_methods": "lesionwise.aggregation.frames",
     "load_model": "lesionwise.survival.model",
     "predict": "lesionwise.prediction",
+    "extract": "lesionwise.pipeline.features_api",
     "run": "lesionwise.pipeline.api",
 }
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from lesionwise.aggregation.frames import aggregate as aggregate
     from lesionwise.aggregation.frames import compare_methods as compare_methods
     from lesionwise.pipeline.api import run as run
+    from lesionwise.pipeline.features_api import extract as extract
     from lesionwise.prediction import predict as predict
     from lesionwise.survival.model import load_model as load_model
 else:

@@ -4,6 +4,7 @@ They run in the flow's process and hand their work to Dask. So a task's state st
 workers need no route to the Prefect server.
 """
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -14,15 +15,21 @@ from prefect.client.schemas.objects import State, TaskRun
 from prefect.runtime import deployment
 from prefect.utilities.annotations import quote
 
+from lesionwise.errors import RunError
 from lesionwise.features.collection import Extracted, PatientFeatures
 from lesionwise.pipeline import extraction, stages
 from lesionwise.pipeline.extraction import CohortExtractor, PatientFailed, PatientStage
+from lesionwise.pipeline.plan import Plan, make_plan
 from lesionwise.pipeline.provenance import Provenance
 from lesionwise.pipeline.stages import Published, Run, Stages
 from lesionwise.report.page import data_uri
 from lesionwise.results import Results
+from lesionwise.sources.index import Spread
 from lesionwise.sources.patient import Patient
+from lesionwise.store import Store
+from lesionwise.study import Study
 from lesionwise.tasks.monitor import as_markdown_text
+from lesionwise.tasks.redaction import redacting
 
 LAST_TASKS: deque[str] = deque(maxlen=20)  # once the server has these as ended, it has caught up
 
@@ -36,6 +43,10 @@ def _download_failed(task: Task[..., Any], run: TaskRun, state: State[Any]) -> b
     return isinstance(state.data, PatientFailed) and state.data.exclusion.stage == "fetch"
 
 
+def _source_is_down(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool:
+    return isinstance(state.data, RunError)
+
+
 # Results stay in our own cache: Prefect's would be a pickle.
 _EVERY_TASK: dict[str, Any] = {
     "cache_policy": NO_CACHE,
@@ -45,7 +56,21 @@ _EVERY_TASK: dict[str, Any] = {
 }
 
 
+@task(
+    name="plan-study",
+    task_run_name="Check the study and list its patients",
+    retries=2,
+    retry_delay_seconds=30,
+    retry_condition_fn=_source_is_down,
+    **_EVERY_TASK,
+)
+@redacting
+def plan_study(study: Study, store: Store, spread: Spread) -> Plan:
+    return make_plan(study, store, spread=spread)
+
+
 @task(name="extract-lesions", task_run_name="Extract lesions", **_EVERY_TASK)
+@redacting
 def extract_lesions(run: Run, each_patient: PatientStage) -> dict[str, Extracted]:
     return stages.extract(run, each_patient)
 
@@ -58,21 +83,25 @@ def extract_lesions(run: Run, each_patient: PatientStage) -> dict[str, Extracted
     retry_condition_fn=_download_failed,
     **_EVERY_TASK,
 )
+@redacting
 def extract_patient(cohort: CohortExtractor, patient: Patient) -> PatientFeatures:
     return extraction.extract_patient(cohort, patient)
 
 
 @task(name="analyse", task_run_name="Analyse", **_EVERY_TASK)
+@redacting
 def analyse(run: Run, extracted: dict[str, Extracted]) -> Results:
     return stages.analyse(run, extracted)
 
 
 @task(name="report", task_run_name="Write tables and the report", **_EVERY_TASK)
+@redacting
 def report(results: Results) -> dict[str, bytes]:
     return stages.report(results)
 
 
 @task(name="publish", task_run_name="Publish", **_EVERY_TASK)
+@redacting
 def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Provenance) -> Published:
     published = stages.publish(run, results, files, provenance)
     for name in ("verdicts", "aggregation", "signature", "exclusions"):
@@ -96,4 +125,12 @@ def _quoted(stage: Task[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: stage(*map(quote, arguments))
 
 
-TASKS = Stages(*map(_quoted, (extract_lesions, extract_patient, analyse, report, publish)))
+def _says_something(record: logging.LogRecord) -> bool:
+    """Each of these tasks logs what it did, and the UI shows its state. Other tasks' logs are left alone."""
+    is_ours = getattr(record, "task_name", None) in {stage.name for stage in (plan_study, *_STAGES)}
+    return not (is_ours and record.getMessage() == "Finished in state Completed()")
+
+
+_STAGES: tuple[Task[..., Any], ...] = (extract_lesions, extract_patient, analyse, report, publish)
+TASKS = Stages(*map(_quoted, _STAGES))
+logging.getLogger("prefect.task_runs").addFilter(_says_something)

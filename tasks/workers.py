@@ -3,29 +3,33 @@
 import logging
 import threading
 import uuid
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Future, KilledWorker
+from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.system import MEMORY_LIMIT
-from prefect_dask.task_runners import DaskTaskRunner
 from tenacity import Retrying, stop_after_attempt
 
 from lesionwise import __version__
 from lesionwise.errors import RunError, cause
 from lesionwise.pipeline.executor import ATTEMPTS, WorkerLost
+from lesionwise.study import Study
 from lesionwise.tasks.guard import IgnoreCtrlC, Sealed, guarded, installed_version, unchanged
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _RESUBMISSIONS = 10
 _MOST_PATIENTS = 256  # each in hand has a thread
+_HOUR = 3600
 _WORKER_BYTES = 2 * 2**30
-_WAIT_FOR_WORKERS_SECONDS = 3600  # a batch queue can be slow
+_WAIT_FOR_WORKERS_SECONDS = _HOUR  # a batch queue can be slow
 _CONFIG = {
     # By default a local worker that is slow to restart is dropped for good, and the run hangs.
     "distributed.deploy.lost-worker-timeout": "1 hour",
@@ -44,12 +48,20 @@ _CONFIG = {
 
 
 class Workers(ExitStack):
+    """An `Executor`: `count` processes on this machine, or the workers of an existing `scheduler`."""
+
     def __init__(
-        self, count: int | None, scheduler: str | None, timeout_seconds: float, log: Callable[[str], None]
+        self,
+        count: int | None = None,
+        scheduler: str | None = None,
+        timeout_minutes: float = Study.model_fields["timeout_minutes"].default,
+        log: Callable[[str], None] = print,
     ) -> None:
         super().__init__()
         self._count = count or max(1, min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES))
-        self._scheduler, self.timeout_seconds, self._log = scheduler, timeout_seconds, log
+        self._scheduler = scheduler
+        self._timeout_seconds = 60 * timeout_minutes
+        self._log = log
         self._client: Any = None
         self._closed, self._lock = False, threading.Lock()
 
@@ -80,50 +92,62 @@ class Workers(ExitStack):
     def submit(
         self, function: Callable[..., Result], *arguments: Any, extra_seconds: float = 0, attempts: int = ATTEMPTS
     ) -> Callable[[], Result]:
-        return Job(self.client, self.timeout_seconds + extra_seconds, attempts, function, arguments).result
+        return Job(self.client, self._timeout_seconds + extra_seconds, attempts, function, arguments).result
 
     def share(self, value: object) -> Any:
         """A stand-in for a large argument. Unlike scattered data, it survives the loss of its worker."""
         return self.client.submit(unchanged, Sealed(value), key=f"shared-{uuid.uuid4().hex}")
 
+    def map_here(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """For work on this machine's disk, which the workers of an existing cluster may not see."""
+        if self._scheduler or self._count == 1:
+            yield from map(function, items)
+            return
+        results = deque(self.submit(function, item, extra_seconds=_HOUR) for item in items)
+        try:
+            while results:
+                yield results.popleft()()
+        except WorkerLost as error:
+            raise RunError(f"a job on local files failed, perhaps for lack of memory: {error}") from error
+
     def _connect(self) -> Any:
         self.enter_context(dask.config.set(_CONFIG))
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        local = {
-            "n_workers": self._count,
-            "threads_per_worker": 1,
-            "memory_limit": 0,  # Dask would pause for good a worker that is reading one large scan
-            "host": "127.0.0.1",
-            "security": True,  # throwaway certificates, or anyone on a shared machine could have it run their code
-            "dashboard_address": None,
-            "worker_dashboard_address": None,
-            "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
-            "plugins": [IgnoreCtrlC()],
-            "silence_logs": logging.CRITICAL,
-        }
-        runner = (
-            DaskTaskRunner(address=self._scheduler)
-            if self._scheduler  # its workers may be out of this machine's reach, so results come by way of it
-            else DaskTaskRunner(cluster_kwargs=local, client_kwargs={"direct_to_workers": True})
+        return self._join(self._scheduler) if self._scheduler else self._start_local()
+
+    def _start_local(self) -> Any:
+        start = partial(
+            LocalCluster,
+            n_workers=self._count,
+            threads_per_worker=1,
+            memory_limit=0,  # Dask would pause for good a worker that is reading one large scan
+            host="127.0.0.1",
+            security=True,  # throwaway certificates, or anyone on a shared machine could have it run their code
+            dashboard_address=None,
+            worker_dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+            plugins=[IgnoreCtrlC()],
+            silence_logs=logging.CRITICAL,
         )
-        self.enter_context(runner)
-        if not self._scheduler:
-            try:  # a worker that dies while starting takes the new cluster with it
-                return Retrying(stop=stop_after_attempt(ATTEMPTS), reraise=True)(lambda: runner.client)
-            except Exception as error:  # not the fault of the patient who was first to need it
-                raise RunError(f"cannot start the local Dask cluster: {cause(error)}") from error
+        try:  # a worker that dies while starting takes the new cluster with it
+            cluster = self.enter_context(Retrying(stop=stop_after_attempt(ATTEMPTS), reraise=True)(start))
+            return self.enter_context(closing(Client(cluster, direct_to_workers=True, set_as_default=False)))
+        except Exception as error:  # not the fault of the patient who was first to need it
+            raise RunError(f"cannot start the local Dask cluster: {cause(error)}") from error
+
+    def _join(self, scheduler: str) -> Any:
         try:
-            if not runner.client.nthreads():
-                self._log(f"Waiting for a worker to join {self._scheduler}")
-                runner.client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS_SECONDS)
-            found = set(runner.client.run(installed_version).values())
+            # Its workers may be out of this machine's reach, so results come by way of the scheduler.
+            client = self.enter_context(closing(Client(scheduler, set_as_default=False)))
+            if not client.nthreads():
+                self._log(f"Waiting for a worker to join {scheduler}")
+                client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS_SECONDS)
+            installed = set(client.run(installed_version).values())
         except Exception as error:  # a connection's errors, or an import's on the worker
-            raise RunError(f"cannot use the Dask cluster at {self._scheduler}: {cause(error)}") from error
-        if found != {__version__}:
-            raise RunError(
-                f"the workers at {self._scheduler} have lesionwise {sorted(found)}, and this is {__version__}"
-            )
-        return runner.client
+            raise RunError(f"cannot use the Dask cluster at {scheduler}: {cause(error)}") from error
+        if installed != {__version__}:
+            raise RunError(f"the workers at {scheduler} have lesionwise {sorted(installed)}, and this is {__version__}")
+        return client
 
 
 class Job(Generic[Result]):

@@ -1,5 +1,6 @@
-"""Running the installed command, and reading what it published."""
+"""Running a study, by the installed command or in this process, and reading what it published."""
 
+import gzip
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+import lesionwise
 from tests.services import BIN
 
 
@@ -49,6 +51,18 @@ class Run:
     @property
     def work(self):
         return self.provenance["lesions_computed"], self.provenance["lesions_cached"]
+
+
+def run_here(study, out):
+    lesionwise.run(study, out)
+    return Run(out)
+
+
+def everything_stored(out):
+    """The names and unzipped content of all results and cache."""
+    paths = [path for path in Path(out).rglob("*") if path.is_file()]
+    contents = [gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes() for path in paths]
+    return b"\n".join([*(str(path.relative_to(out)).encode() for path in paths), *contents])
 
 
 def write_study(path, **study):

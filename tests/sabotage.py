@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -34,8 +35,7 @@ def dask_setup(worker):
             os.kill(os.getpid(), signal.SIGKILL)
         if "wait" in faults and mark == WAITS:
             (folder / "waiting").touch()
-            while not (folder / "go").exists():
-                ctypes.CDLL(None).usleep(50_000)
+            time.sleep(3600)
         return extract(voxels, mask, *rest)
 
     def only_own_disk(url):

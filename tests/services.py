@@ -45,6 +45,14 @@ def eventually(condition, seconds=180):
     raise AssertionError("gave up waiting")
 
 
+def ask(api, what, **body):
+    """Through Prefect's own client: its server answers 503 while SQLite is busy, and expects a retry."""
+    from prefect.client.base import PrefectHttpxSyncClient  # importing reads PREFECT_HOME, which a fixture sets
+
+    with PrefectHttpxSyncClient(timeout=60) as client:
+        return client.post(f"{api}/{what}", json=body).json()
+
+
 def is_alive(process):
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

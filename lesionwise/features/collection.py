@@ -1,18 +1,57 @@
-"""Gathering patients' extracted features into a cohort's lesion table."""
+"""Gathering patients' features into a cohort's lesion table, by one rule for training and for `predict`.
+
+A lesion that can have no features keeps its row, since its size still counts. A patient is left out if none of their
+lesions has features, or if a lesion was lost to a failure that may pass.
+"""
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lesionwise.errors import Exclusion
-from lesionwise.features.records import Audit, PatientRecord, Work
+from lesionwise.features.records import Audit, LesionRecord, PatientRecord, Work
 from lesionwise.features.vectors import Vector
 from lesionwise.imaging.notes import Note
 from lesionwise.study import Engine
 from lesionwise.support.arrays import Floats
 from lesionwise.support.hashing import digest
+
+_DESCRIBED = ("lesion", "image_series_uid", "mask_series_uid", "voxel_count", "roi", "volume_mm3", "mean_intensity")
+
+
+@dataclass(frozen=True)
+class LesionFeatures:
+    patient_id: str
+    record: LesionRecord
+    real: Vector
+    shuffled: Vector | None
+    computed: bool  # in this run, rather than found in the cache
+
+    @property
+    def notes(self) -> list[Note]:
+        if not self.real.failure:
+            return self.record.notes
+        return [*self.record.notes, Note("no_features", f"no features: {self.real.failure}")]
+
+    @property
+    def control(self) -> Vector:
+        """A gap would weaken the control alone. The real values can only make it harder to beat."""
+        if self.shuffled is None or self.shuffled.failure or self.real.failure:
+            return self.real
+        return self.shuffled
+
+    def described(self) -> dict[str, Any]:
+        return {
+            "patient_id": self.patient_id,
+            **{name: getattr(self.record, name) for name in _DESCRIBED},
+            **dict(zip(("centroid_x", "centroid_y", "centroid_z"), self.record.centroid, strict=True)),
+            **asdict(self.record.acquisition),
+            "notes": "; ".join(note.text for note in self.notes),
+        }
 
 
 @dataclass(frozen=True)
@@ -21,23 +60,56 @@ class PatientFeatures:
     vectors: dict[Work, Vector] = field(default_factory=dict)
     computed: frozenset[int] = frozenset()  # the lesions whose real features were not in the cache
 
+    @cached_property
+    def lesions(self) -> list[LesionFeatures]:
+        return [
+            LesionFeatures(
+                self.record.patient_id,
+                lesion,
+                Vector(failure=lesion.failure) if lesion.failure else self.vectors[index, "real"],
+                self.vectors.get((index, "shuffled")),
+                index in self.computed,
+            )
+            for index, lesion in enumerate(self.record.lesions)
+        ]
+
+    @property
+    def perturbed(self) -> list[Vector]:
+        """Every perturbed copy, or none if any failed."""
+        copies = [vector for (_, variant), vector in self.vectors.items() if isinstance(variant, int)]
+        return [] if any(vector.failure for vector in copies) else copies
+
     @property
     def lost(self) -> Exclusion | None:
         """Without a lesion that may be computed another time, the patient would be pooled wrongly."""
-        for index, lesion in enumerate(self.record.lesions):
-            if (vector := self.vectors[index, "real"]).transient:
-                reason = f"the features of {lesion.lesion} were lost: {vector.failure}"
-                return Exclusion(self.record.patient_id, "", "extraction", reason, transient=True)
+        for lesion in self.lesions:
+            if lesion.real.transient:
+                reason = f"the features of {lesion.record.lesion} were lost: {lesion.real.failure}"
+                return Exclusion(lesion.patient_id, "", "extraction", reason, transient=True)
         return None
 
     @property
+    def is_kept(self) -> bool:
+        return not self.lost and any(not lesion.real.failure for lesion in self.lesions)
+
+    @property
     def exclusions(self) -> list[Exclusion]:
-        return self.record.exclusions
+        if self.lost:
+            return [self.lost]
+        exclusions, is_kept = list(self.record.exclusions), self.is_kept
+        for lesion in self.lesions:
+            name, failure = lesion.record.lesion, lesion.real.failure
+            if failure and is_kept:
+                reason = f"it has no features ({failure}), but still counts toward lesion count and total volume"
+                exclusions.append(Exclusion(lesion.patient_id, name, "model", reason))
+            elif failure:
+                exclusions.append(Exclusion(lesion.patient_id, name, "extraction", failure))
+        return exclusions
 
 
 @dataclass(frozen=True)
 class Extracted:
-    """A cohort's lesions, whether from images or from a table."""
+    """A cohort's lesions, whether from images or from a table. A lesion with no features has NaN for each."""
 
     lesions: pd.DataFrame
     exclusions: list[Exclusion]
@@ -56,68 +128,37 @@ class Extracted:
 
 def collect(patients: list[PatientFeatures], engine: Engine) -> Extracted:
     patients = sorted(patients, key=lambda patient: patient.record.patient_id)
-    names = tuple(
-        dict.fromkeys(
-            name for own in dict.fromkeys(v.names for p in patients for v in p.vectors.values()) for name in own
-        )
-    )
-    rows, real, shuffled, perturbed, pictures, exclusions = [], [], [], {}, {}, []
-    computed = 0
-    for patient in patients:
-        patient_id = patient.record.patient_id
-        exclusions += patient.record.exclusions
-        for index, lesion in enumerate(patient.record.lesions):
-            vector = patient.vectors[index, "real"]
-            if vector.failure:
-                exclusions.append(Exclusion(patient_id, lesion.lesion, "extraction", vector.failure, vector.transient))
-                continue
-            described = {name: getattr(lesion, name) for name in _DESCRIBED}
-            centroid = dict(zip(("centroid_x", "centroid_y", "centroid_z"), lesion.centroid, strict=True))
-            rows.append(
-                {
-                    "patient_id": patient_id,
-                    **described,
-                    **centroid,
-                    **asdict(lesion.acquisition),
-                    "notes": "; ".join(note.text for note in lesion.notes),
-                }
-            )
-            real.append(vector.under(names))
-            pictures[patient_id, lesion.lesion] = lesion.picture
-            computed += index in patient.computed
-            if control := patient.vectors.get((index, "shuffled")):
-                # A gap would weaken the control alone. The real values can only make it harder to beat.
-                shuffled.append((vector if control.failure else control).under(names))
-        repeats = [vector for (_, variant), vector in patient.vectors.items() if isinstance(variant, int)]
-        if repeats and not any(vector.failure for vector in repeats):
-            perturbed[patient_id] = np.array([vector.under(names) for vector in repeats])
-    features = pd.DataFrame(np.reshape(real, (len(rows), len(names))), columns=list(names), copy=False)
+    kept = {patient.record.patient_id: patient for patient in patients if patient.is_kept}
+    lesions = [lesion for patient in kept.values() for lesion in patient.lesions]
+    measured = [lesion for lesion in lesions if not lesion.real.failure]
+    name_lists = dict.fromkeys(lesion.real.names for lesion in measured)
+    names = tuple(dict.fromkeys(name for name_list in name_lists for name in name_list))
+    described = pd.DataFrame([lesion.described() for lesion in lesions] or {"patient_id": [], "lesion": []})
+    has_control = any(lesion.shuffled for lesion in lesions)
     return Extracted(
-        pd.DataFrame(rows or {"patient_id": [], "lesion": []}).join(features),
-        exclusions,
-        pd.DataFrame(np.array(shuffled), columns=list(names), copy=False) if shuffled else None,
-        perturbed,
-        pictures,
-        {(p.record.patient_id, own.lesion): own.notes for p in patients for own in p.record.lesions},
-        {
-            p.record.patient_id: digest([(own.lesion, own.content) for own in p.record.lesions])[:16]
-            for p in patients
-            if p.record.lesions
+        lesions=described.join(feature_table([lesion.real for lesion in lesions], names)),
+        exclusions=[exclusion for patient in patients for exclusion in patient.exclusions],
+        shuffled=feature_table([lesion.control for lesion in lesions], names) if has_control else None,
+        perturbed={
+            patient_id: np.array([vector.under(names) for vector in patient.perturbed])
+            for patient_id, patient in kept.items()
+            if patient.perturbed
         },
-        computed,
-        len(rows) - computed,
-        engine,
-        [audit for patient in patients for audit in patient.record.audits],
-        sum(vector.transient for p in patients for (_, variant), vector in p.vectors.items() if variant != "real"),
+        pictures={(lesion.patient_id, lesion.record.lesion): lesion.record.picture for lesion in lesions},
+        notes={(lesion.patient_id, lesion.record.lesion): lesion.notes for lesion in lesions},
+        contents={
+            patient_id: digest([(lesion.lesion, lesion.content) for lesion in patient.record.lesions])[:16]
+            for patient_id, patient in kept.items()
+        },
+        computed=sum(lesion.computed for lesion in measured),
+        cached=sum(not lesion.computed for lesion in measured),
+        engine=engine,
+        audits=[audit for patient in patients for audit in patient.record.audits],
+        failed_controls=sum(vector.transient for patient in kept.values() for vector in patient.vectors.values()),
+        computed_by=Counter(lesion.real.computed_by for lesion in measured),
     )
 
 
-_DESCRIBED = (
-    "lesion",
-    "image_series_uid",
-    "mask_series_uid",
-    "voxel_count",
-    "roi",
-    "volume_mm3",
-    "mean_intensity",
-)
+def feature_table(vectors: list[Vector], names: tuple[str, ...]) -> pd.DataFrame:
+    values = np.reshape([vector.under(names) for vector in vectors], (len(vectors), len(names)))
+    return pd.DataFrame(values, columns=list(names), copy=False)

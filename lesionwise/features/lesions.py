@@ -64,24 +64,26 @@ def read_and_compute(
 
 def read_patient(
     patient: Patient, extraction: Extraction, audit: bool = False, names_seen: set[str] | None = None
-) -> tuple[PatientRecord, list[Crop]]:
-    """The record of a patient's lesions, and a crop for each. Each scan is read once."""
+) -> tuple[PatientRecord, dict[int, Crop]]:
+    """A patient's record, and each lesion's crop by its place in that record. Each scan is read once."""
     record = PatientRecord(patient.patient_id)
-    crops: list[Crop] = []
+    crops: dict[int, Crop] = {}
     for found in patient.read(extraction.rules, set() if names_seen is None else names_seen):
         if isinstance(found, Exclusion):
             record.exclusions.append(found)
             continue
-        cropper, usable = Cropper(found.image, extraction.parameters), []
+        cropper = Cropper(found.image, extraction.parameters)
+        usable = []
         for lesion in found.lesions:
             try:
                 crop = cropper.crop(lesion.mask, itk_only=extraction.engine == "pyradiomics")
             except Unusable as error:
-                record.exclusions.append(Exclusion(patient.patient_id, lesion.name, "extraction", str(error)))
-                continue
-            record.lesions.append(_describe(patient.patient_id, found.outlined, lesion, crop))
-            crops.append(crop)
-            usable.append(lesion)
+                bare = Crop(found.image.voxels[lesion.mask.box], lesion.mask.voxels, found.image.grid.spacing)
+                record.lesions.append(_describe(patient.patient_id, found.outlined, lesion, bare, str(error)))
+            else:
+                crops[len(record.lesions)] = crop
+                record.lesions.append(_describe(patient.patient_id, found.outlined, lesion, crop))
+                usable.append(lesion)
         if audit and usable and not record.audits:
             seed = seed_from(extraction.seed, patient.patient_id)
             record.audits.extend(
@@ -110,7 +112,7 @@ def _library_versions() -> str:
     return ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
 
 
-def _describe(patient_id: str, scan: Scan, lesion: Lesion, crop: Crop) -> LesionRecord:
+def _describe(patient_id: str, scan: Scan, lesion: Lesion, crop: Crop, failure: str = "") -> LesionRecord:
     mask, grid = lesion.mask, scan.image.grid
     profiles = [mask.voxels.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
     centre = mask.start + [np.average(np.arange(len(profile)), weights=profile) for profile in profiles]
@@ -138,4 +140,5 @@ def _describe(patient_id: str, scan: Scan, lesion: Lesion, crop: Crop) -> Lesion
             crop.spacing.tolist(),
             *(np.ascontiguousarray(a).data for a in (crop.voxels, crop.mask)),
         ),
+        failure,
     )

@@ -34,6 +34,7 @@ class LesionRecord:
     acquisition: Acquisition
     picture: str  # a data: URI
     content: str  # the digest of its crop
+    failure: str = ""  # why it has no crop, and so no features
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Extraction:
 
     def work(self, record: PatientRecord) -> list[Work]:
         """Each (lesion, variant) to extract. Only the largest lesion is perturbed, as the ICC counts patients."""
-        lesions = range(len(record.lesions))
+        lesions = [index for index, lesion in enumerate(record.lesions) if not lesion.failure]
         wanted: list[Work] = [(index, "real") for index in lesions]
         wanted += [(index, "shuffled") for index in lesions if self.shuffles]
         largest = max(lesions, key=lambda index: record.lesions[index].voxel_count, default=None)

@@ -4,12 +4,11 @@ import io
 import os
 import re
 import stat
-import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -174,13 +173,6 @@ class Opener(ExitStack):
                     raise Transient(f"a file cannot be read: {cause(error)}") from error
                 yield from contents
 
-    def read_once(self, files: list[File]) -> Iterator[bytes]:
-        """As `read_each`, for a series. Workers that fill the disk's cache with a cohort slow one another down."""
-        for file, content in zip(files, self.read_each(files), strict=True):
-            if file.content is None and file.member is None and not is_url(file.url):
-                _drop_from_cache(file.url)
-            yield content
-
     def _archive(self, url: str) -> zipfile.ZipFile:
         if url not in self._archives:
             self._archives[url] = self.enter_context(zipfile.ZipFile(self.enter_context(_open(url))))
@@ -193,12 +185,6 @@ def _open(url: str) -> IO[bytes]:
     fs, path = filesystem(url)
     stream: IO[bytes] = fs.open(path, "rb", block_size=2**16)  # a header is far less than the default block
     return stream
-
-
-def _drop_from_cache(path: str) -> None:
-    if sys.platform == "linux":
-        with suppress(OSError), open(path, "rb", buffering=0) as stream:  # only advice, so it may be refused
-            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def with_content(files: list[File]) -> list[File]:

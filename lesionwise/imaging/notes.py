@@ -14,6 +14,7 @@ Code = Literal[
     "lost_file",
     "missing_slices",
     "near_nan",
+    "no_features",
     "overlaps",
     "padding",
     "single_slice",

@@ -1,6 +1,7 @@
 """Extracting a cohort: each patient read once, their large lesions shared among the workers, nothing done twice."""
 
 import contextvars
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -64,6 +65,8 @@ class CohortExtractor:
         )
         with ThreadPoolExecutor(8) as pool:
             cached = list(pool.map(self._cached, patients))
+        if all(features is None or _has_no_match(features.record) for features in cached):
+            cached = [None] * len(patients)  # the cache cannot tell the user which names there are
         done = [features for features in cached if features]
         pending = [patient for patient, features in zip(patients, cached, strict=True) if not features]
         self.monitor.say(f"{self.name}: {counted(len(pending), 'patient')} to extract, {len(done):,} cached")
@@ -228,8 +231,15 @@ def extract_cohorts(
     return {name: replace(cohort, audits=extracted[name].audits) for name, cohort in again.items()}
 
 
+def extract_uncached(listing: Listing, extraction: Extraction, executor: Executor) -> Extracted:
+    """For input that belongs to no study. The exclusions take in the listing's."""
+    with tempfile.TemporaryDirectory() as cache:
+        extracted = extract_cohorts({"input": (listing, extraction)}, Store(cache), executor, Monitor())["input"]
+    return replace(extracted, exclusions=[*listing.exclusions, *extracted.exclusions])
+
+
 def _has_no_match(record: PatientRecord) -> bool:
-    """Whether the patient was read, and no ROI of theirs got as far as a mask."""
+    """Whether the patient was read, and no ROI of theirs matched."""
     return not record.lesions and not any(exclusion.transient or exclusion.lesion for exclusion in record.exclusions)
 
 

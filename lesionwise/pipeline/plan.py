@@ -15,6 +15,7 @@ from lesionwise.features.names import canonical, feature_columns, volume_column
 from lesionwise.features.parameters import Parameters, feature_names, load_parameters
 from lesionwise.features.records import Extraction
 from lesionwise.sources.folder import list_folder
+from lesionwise.sources.index import Spread
 from lesionwise.sources.patient import Listing
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.sources.tcia import list_tcia
@@ -60,7 +61,7 @@ class Plan:
         }
 
 
-def make_plan(study: Study, store: Store | None = None, *, remember: bool = True, processes: int = 1) -> Plan:
+def make_plan(study: Study, store: Store | None = None, *, remember: bool = True, spread: Spread = map) -> Plan:
     """Raises InputError for any mistake that can be known now. With `remember`, headers are cached."""
     if study.aggregation or study.signature:
         from lesionwise.aggregation.design import check_pooling
@@ -77,7 +78,7 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
             cohort = _from_table(name, spec, spec.source)
         else:
             assert parameters
-            listing = list_source(spec.source, spec, parameters, store, remember=remember, processes=processes)
+            listing = list_source(spec.source, spec, parameters, store, remember=remember, spread=spread)
             ids = sorted(
                 {*(p.patient_id for p in listing.patients), *(e.patient_id for e in listing.exclusions)} - {""}
             )
@@ -114,10 +115,10 @@ def list_source(
     store: Store | None,
     *,
     remember: bool,
-    processes: int,
+    spread: Spread,
 ) -> Listing:
     if isinstance(source, DicomSource):
-        return list_folder(source.dicom, spec.rules, store, remember=remember, processes=processes)
+        return list_folder(source.dicom, spec.rules, store, remember=remember, spread=spread)
     if isinstance(source, TciaSource):
         return list_tcia(source)
     return list_samplesheet(source.samplesheet, spec.rules, parameters.label_choice)

@@ -16,7 +16,7 @@ from lesionwise.imaging.phases import choose_slices
 from lesionwise.imaging.rtstruct import contour_mask
 from lesionwise.imaging.seg import PAST_AN_END, place_frames, read_segments
 from lesionwise.imaging.series import Series, read_series
-from lesionwise.sources.index import index_folder
+from lesionwise.sources.index import Spread, index_folder
 from lesionwise.sources.patient import Listing, require_match
 from lesionwise.sources.sorting import Holding, crossed_ids, renamed, sort_files
 from lesionwise.store import Store
@@ -87,7 +87,7 @@ class DicomPatient:
         try:
             with as_unusable():
                 slices, notes = choose_slices(slices, [(outline.mask, outline.roi) for outline in outlines])
-                series = read_series(opener.read_once([header.file for header in slices]))
+                series = read_series(opener.read_each([header.file for header in slices]))
         except Unusable as error:
             return Exclusion(self.patient_id, "", "image", f"{error} (series {series_uid})")
         notes += [*series.notes, *self.doubts]
@@ -166,13 +166,13 @@ def list_folder(
     store: Store | None = None,
     *,
     remember: bool = True,
-    processes: int = 1,
+    spread: Spread = map,
     ids_from_folders: bool = False,
     id_map: IdMap = NO_MAP,
 ) -> Listing:
     if ids_from_folders and location.lower().endswith(".zip"):
         store = None  # the cache keeps no names of the folders in a zip
-    headers = index_folder(location, store, remember=remember, processes=processes)
+    headers = index_folder(location, store, rois=rules.rois, remember=remember, spread=spread)
     holdings, strays = sort_files(renamed(headers, location, ids_from_folders, id_map))
     if not (holdings or strays):
         raise InputError(f"no CT, MR or PET series was found in {location}")

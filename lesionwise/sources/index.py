@@ -1,44 +1,86 @@
-"""The header of every file in a folder: read on several cores, and only once."""
+"""The header of every file in a folder, read only once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 
+from more_itertools import constrained_batches
 from pydantic import TypeAdapter
 
 from lesionwise.imaging.files import AT_ONCE, File, list_files
-from lesionwise.imaging.headers import Header, read_headers
-from lesionwise.sources.readers import read_in_processes
+from lesionwise.imaging.headers import Header, in_full, read_headers
 from lesionwise.store import READER_VERSION, Store
+from lesionwise.study import matches
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import is_url
 from lesionwise.support.progress import track
 
+# Like the built-in `map`, but perhaps on an executor's workers. They must see this machine's disk.
+Spread = Callable[
+    [Callable[[Sequence[File]], list[list[Header]]], Iterable[Sequence[File]]], Iterable[list[list[Header]]]
+]
+
 _HEADERS = TypeAdapter(dict[str, list[Header]])
-_WORTH_A_PROCESS = 2**30  # bytes of DICOM, zipped or not; the headers of less take no longer than its start
+_WORTH_WORKERS = 2 * 2**30  # bytes of DICOM, zipped or not; the headers of less take no longer than their start
+_JOB_BYTES, _JOB_FILES = 2**28, 500
 
 
 def index_folder(
-    location: str, store: Store | None = None, *, remember: bool = True, processes: int = 1
+    location: str, store: Store | None = None, *, rois: str = ".*", remember: bool = True, spread: Spread = map
 ) -> list[Header]:
-    """Every file's header. With a store, only new and changed files are opened."""
-    files, entry = {digest(file)[:32]: file for file in list_files(location)}, digest(READER_VERSION, location)
-    known = (store.cached("headers", entry, _HEADERS) if store else None) or {}
-    new = {key: file for key, file in files.items() if key not in known}
-    found = _read_all(list(new.values()), processes, remote=is_url(location))
-    known |= zip(new, track(found, "Reading headers", len(new)), strict=True)
+    """Every file's header. With a store, only new and changed files are opened.
+
+    A header from the store has only those ROI names that match `rois`, since the others may identify someone.
+    """
+    files, entry = list_files(location), digest(READER_VERSION, location)
+    stored = (store.cached("headers", entry, _HEADERS) if store else None) or {}
+    known = {}
+    for file in files if stored else ():
+        if cached := stored.get(_key(file)) or stored.get(_key(file, rois)):
+            known[file] = [replace(header, file=replace(header.file, url=file.url)) for header in cached]
+    new = [file for file in files if file not in known]
+    read = _read_all(new, spread, remote=is_url(location))
+    known |= zip(new, track(read, "Reading headers", len(new)), strict=True)
     if store and remember and new:
-        # A failure to read may pass, so it is not remembered.
-        sound = [key for key in files if all(header.kind in ("image", "mask", "other") for header in known[key])]
-        store.cache("headers", entry, {key: [header.without_identity() for header in known[key]] for key in sound})
-    return [replace(h, file=replace(h.file, url=file.url)) for key, file in files.items() for h in known[key]]
+        store.cache("headers", entry, _to_store(known, rois))
+    headers = [header for file in files for header in known[file]]
+    if any(matches(rois, name) for header in headers for roi in header.rois for name in roi.names):
+        return headers
+    return [in_full([header])[0] if header.rois else header for header in headers]  # to tell the user what is there
 
 
-def _read_all(files: list[File], processes: int, *, remote: bool) -> Iterator[list[Header]]:
+def _key(file: File, rois: str | None = None) -> str:
+    return digest(file, rois)[:32]
+
+
+def _to_store(known: dict[File, list[Header]], rois: str) -> dict[str, list[Header]]:
+    """A failure to read may pass, so it is not remembered. A mask is remembered for this pattern alone."""
+    stored = {}
+    for file, headers in known.items():
+        kinds = {header.kind for header in headers}
+        if kinds <= {"image", "mask", "other"}:
+            key = _key(file, rois if "mask" in kinds else None)
+            stored[key] = [_with_names_that_match(header.without_identity(), rois) for header in headers]
+    return stored
+
+
+def _with_names_that_match(header: Header, rois: str) -> Header:
+    kept = [replace(roi, names=tuple(name for name in roi.names if matches(rois, name))) for roi in header.rois]
+    return replace(header, rois=tuple(kept))
+
+
+def _read_all(files: list[File], spread: Spread, *, remote: bool) -> Iterator[list[Header]]:
     """Threads hide a network's latency; on a disk they would only fight over the interpreter."""
-    processes = min(processes, len(files), sum(file.size for file in files) // _WORTH_A_PROCESS)
     if remote:
         with ThreadPoolExecutor(AT_ONCE) as threads:
             yield from threads.map(read_headers, files)
+    elif sum(file.size for file in files) < _WORTH_WORKERS:
+        yield from map(read_headers, files)
     else:
-        yield from read_in_processes(files, processes) if processes > 1 else map(read_headers, files)
+        jobs = constrained_batches(files, _JOB_BYTES, _JOB_FILES, get_len=lambda file: file.size, strict=False)
+        yield from chain.from_iterable(spread(_read_each, jobs))
+
+
+def _read_each(files: Sequence[File]) -> list[list[Header]]:
+    return [read_headers(file) for file in files]

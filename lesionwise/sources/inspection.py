@@ -10,15 +10,15 @@ from lesionwise.imaging.pairing import MISSING_SLICES, Images
 from lesionwise.imaging.phases import choose_slices
 from lesionwise.imaging.stack import Stack
 from lesionwise.sources.folder import DicomPatient
-from lesionwise.sources.index import index_folder
+from lesionwise.sources.index import Spread, index_folder
 from lesionwise.sources.sorting import crossed_ids, sort_files
 from lesionwise.support.grouping import group
 from lesionwise.support.progress import printable
 
 
-def inspect_folder(location: str, processes: int = 1) -> str:
+def inspect_folder(location: str, spread: Spread = map) -> str:
     """For the user's own terminal, so unlike results it shows descriptions, dates and paths."""
-    headers = index_folder(location, processes=processes)
+    headers = index_folder(location, spread=spread)
     holdings, strays = sort_files(headers)
     patients = [DicomPatient(own.headers[0].patient_id, own.headers) for own in holdings.values()]
     if not (patients or strays):

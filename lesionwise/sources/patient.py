@@ -39,9 +39,18 @@ class Listing:
     most_at_once: int | None = None  # how many patients may be fetched at one time
 
 
+class NoRoiMatches(InputError):
+    """Its message lists the names that were found. They may identify someone, so they are for the terminal alone."""
+
+    def __init__(self, without_names: str, names: set[str]) -> None:
+        super().__init__(without_names, names)
+        self.without_names, self._names = without_names, names
+
+    def __str__(self) -> str:
+        return f"{self.without_names} Names found: {some(sorted(self._names), 60)}"
+
+
 def require_match(pattern: str, names: set[str], where: str) -> None:
     if not any(matches(pattern, name) for name in names):
-        raise InputError(
-            f"no ROI in {where} matches '{pattern}'. The pattern must match a whole name, "
-            f"ignoring case; '.*' stands for any text. Names found: {some(sorted(names), 60)}"
-        )
+        rule = "The pattern must match a whole name, ignoring case; '.*' stands for any text."
+        raise NoRoiMatches(f"{where}: no ROI matches '{pattern}'. {rule}", names)

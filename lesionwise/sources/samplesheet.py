@@ -111,7 +111,7 @@ def _read_dicom(files: tuple[File, ...]) -> tuple[str, Series]:
     ((uid, slices),) = by_series.items()
     with Opener() as opener, as_unusable():
         slices, notes = choose_slices(slices, [])
-        series = read_series(opener.read_once([header.file for header in slices]))
+        series = read_series(opener.read_each([header.file for header in slices]))
     if series.stack.notes:
         # Converters each make another grid of such a series, and some give it positions that are not true.
         raise Unusable(

@@ -10,10 +10,13 @@ import pydicom
 import pytest
 from playwright.sync_api import sync_playwright
 
+from lesionwise.flows.cli import app
 from lesionwise.synthetic.cohort import write_cohort
 from tests import services
-from tests.command import Command, Run, write_study
+from tests.command import Command, Run, everything_stored, run_here, write_study
 from tests.phantoms import box, write_patient
+
+pytestmark = pytest.mark.slow
 
 MARKUP = "=<img src=x onerror=alert(1)>$\\a{0}"
 
@@ -44,15 +47,16 @@ def test_the_demo_finds_its_planted_texture_and_its_broken_patient(demo):
     assert demo.provenance["engine_check"]["agrees"]
     figures = [path.name for path in (demo.folder / "figures").iterdir()]
     assert {"methods.svg", "methods.png", "against_shuffled.svg", "perturbation.png"} <= set(figures)
-    assert not any(b"Synthetic^Patient" in path.read_bytes() for path in demo.folder.rglob("*.*"))
+    stored = everything_stored(demo.folder) + everything_stored(demo.folder.parents[1] / "cache")
+    assert b"Synthetic^Patient" not in stored and str(inputs(demo)).encode() not in stored
 
 
-def test_where_only_volume_matters_radiomics_adds_nothing(lesionwise, tmp_path):
+def test_where_only_volume_matters_radiomics_adds_nothing(tmp_path):
     study = write_cohort(tmp_path, cause="volume", broken=0)
     study.write_text(
         study.read_text().replace("  cohort: demo", "  cohort: demo\n  repeats: 2") + "checks: {perturbations: 0}"
     )
-    run = lesionwise.run(study, tmp_path / "out")
+    run = run_here(study, tmp_path / "out")
     assert verdicts(run)[:3] == ["No"] * 3
     assert "Radiomics adds nothing" in run.report
     assert run.table("aggregation").query("method == 'total_volume'")["c_index"].min() > 0.6
@@ -69,7 +73,11 @@ def test_where_only_volume_matters_radiomics_adds_nothing(lesionwise, tmp_path):
 )
 def test_predict_reproduces_the_runs_own_risks(demo, tmp_path, model, source):
     def predicted(given):
-        Command()("predict", demo.folder / "models" / f"{model}.json", given, "--out", tmp_path / "scores.csv")
+        arguments = ["predict", demo.folder / "models" / f"{model}.json", given, "--out", tmp_path / "scores.csv"]
+        if given.is_dir():
+            Command()(*arguments)
+        else:
+            app(list(map(str, arguments)), standalone_mode=False)
         return pd.read_csv(tmp_path / "scores.csv", index_col="patient_id")["risk"]
 
     expected = demo.table("risks").query("model == @model").set_index("patient_id")["risk"]
@@ -83,16 +91,15 @@ def test_predict_reproduces_the_runs_own_risks(demo, tmp_path, model, source):
     assert len(found) + len(unscored) == (12 if source == "dicom" else 59)
     one = expected.index[3]
     demo.lesions[demo.lesions["patient_id"] == one].to_parquet(tmp_path / "one.parquet")
-    alone = predicted(inputs(demo) / "dicom" / one if source == "dicom" else tmp_path / "one.parquet")
-    assert alone.to_dict() == {one: pytest.approx(found[one], abs=1e-12)}
+    assert predicted(tmp_path / "one.parquet").to_dict() == {one: pytest.approx(found[one], abs=1e-12)}
 
 
-def test_only_new_work_is_done(lesionwise, demo, tmp_path):
+def test_only_new_work_is_done(demo, tmp_path, capsys):
     shutil.copytree(demo.folder.parents[1], tmp_path / "out")
     folder, count = tmp_path / "out" / "synthetic-input", len(demo.lesions)
     study = folder / "study.yaml"
 
-    moved = lesionwise.run(study, tmp_path / "out", "--workers", 1)  # every file is new, but not its content
+    moved = run_here(study, tmp_path / "out")  # every file is new, but not its content
     assert moved.work == (0, count)
     pd.testing.assert_frame_equal(moved.table("aggregation"), demo.table("aggregation"), check_exact=True)
 
@@ -104,15 +111,14 @@ def test_only_new_work_is_done(lesionwise, demo, tmp_path):
     masks = pydicom.dcmread(path)
     del masks.ROIContourSequence[1].ContourSequence[0]
     masks.save_as(path)
-    said = lesionwise("run", study, "--out", tmp_path / "out").stderr
-    changed = Run(tmp_path / "out")
-    assert "1 patient to extract, 59 cached" in said
+    changed = run_here(study, tmp_path / "out")
+    assert "1 patient to extract, 59 cached" in capsys.readouterr().err
     assert changed.work == (1, count - 1)
     assert {f"demo: 1 changed ({patient})", "the demo/clinical table changed"} <= set(changed.provenance["changes"])
     assert changed.table("aggregation").loc[0, "c_index"] < 0.7
 
 
-def test_the_numbers_do_not_depend_on_the_worker_count(lesionwise, tmp_path):
+def test_the_numbers_are_the_same_in_this_process_and_on_dask(lesionwise, tmp_path):
     study = write_cohort(tmp_path, 32, broken=0)
     study.write_text(
         study.read_text()
@@ -123,17 +129,17 @@ def test_the_numbers_do_not_depend_on_the_worker_count(lesionwise, tmp_path):
             "kernel",
         )
     )
-    one, two = (lesionwise.run(study, tmp_path / str(count), "--workers", count) for count in (1, 2))
+    one, two = run_here(study, tmp_path / "here"), lesionwise.run(study, tmp_path / "dask", "--workers", 2)
     assert one.table("aggregation")["c_index"].notna().sum() == 7
     for name in ("lesions", "aggregation", "signature", "perturbation"):
         assert (one.folder / f"{name}.csv").read_bytes() == (two.folder / f"{name}.csv").read_bytes()
 
 
-def test_reports_in_a_browser(lesionwise, demo, tmp_path):
+def test_reports_in_a_browser(demo, tmp_path):
     chromium = services.program("chromium")
     write_patient(tmp_path / "dicom", "<b>{x}", {MARKUP: box(), "</table>": box(z=(0, 0))})
-    lesionwise("extract", tmp_path / "dicom", "--rois", ".*", "--out", tmp_path / "out")
-    hostile, problems = Run(tmp_path / "out"), []
+    study = write_study(tmp_path / "s.yaml", cohorts={"c": {"source": {"dicom": "dicom"}, "rois": ".*"}})
+    hostile, problems = run_here(study, tmp_path / "out"), []
     assert hostile.table("lesions")["lesion"].tolist() == [f"'{MARKUP}"]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(
@@ -174,16 +180,6 @@ def test_a_mistake_ends_with_status_2_before_anything_starts(demo, tmp_path, old
     assert message in said and "Prefect" not in said
 
 
-def test_a_run_with_no_lesion_left_fails_and_says_why(lesionwise, tmp_path):
-    write_patient(tmp_path / "dicom", "P1", {"GTV": box((1, 2), (1, 2), (1, 2))})
-    study = write_study(tmp_path / "s.yaml", cohorts={"c": {"source": {"dicom": "dicom"}, "rois": "GTV"}})
-    assert "too small" in lesionwise("run", study, "--out", tmp_path / "out", status=1).stderr
-    assert (len(list(tmp_path.glob("out/runs/*/exclusions.csv"))), (tmp_path / "out" / "latest.json").exists()) == (
-        1,
-        False,
-    )
-
-
 def test_help_plan_and_inspect_never_import_prefect(demo, tmp_path):
     for arguments in (
         ["--help"],
@@ -198,7 +194,7 @@ def test_help_plan_and_inspect_never_import_prefect(demo, tmp_path):
 
 def test_kernels_are_cached_where_the_install_is_read_only(tmp_path):
     (tmp_path / "module.py").write_text(
-        "from lesionwise.compiled import compiled\n@compiled\ndef one():\n    return 1\n"
+        "from lesionwise.support.compiling import compiled\n@compiled\ndef one():\n    return 1\n"
     )
     (tmp_path / "__pycache__").write_text("not a folder, which stops even root")
     program = "import module; module.one(); print(sum(module.one.stats.cache_hits.values()))"

@@ -5,21 +5,20 @@ import os
 import signal
 import subprocess
 
+import fsspec
 import httpx
+import pytest
 import s3fs
 
+import lesionwise
+from lesionwise.errors import InputError
 from tests import sabotage, services
 from tests.command import Run, write_study
 from tests.paths import ROOT
 from tests.phantoms import write_patient
+from tests.services import ask
 
-
-def ask(api, what, **body):
-    """Through Prefect's own client: its server answers 503 while SQLite is busy, and expects a retry."""
-    from prefect.client.base import PrefectHttpxSyncClient  # importing reads PREFECT_HOME, which a fixture sets
-
-    with PrefectHttpxSyncClient(timeout=60) as client:
-        return client.post(f"{api}/{what}", json=body).json()
+pytestmark = pytest.mark.slow
 
 
 def ended_run(api, deployment, seconds=180):
@@ -123,14 +122,12 @@ def test_a_schedule_publishes_only_what_is_new(tmp_path):
         assert (password_file.stat().st_mode & 0o077, password in (tmp_path / "log").read_text()) == (0, False)
         api = api.replace("//", f"//{password}@")
         assert Run(out).work == (3, 0)
-        next((tmp_path / "dicom" / "P0").iterdir()).touch()
         tick()
         assert len(list((out / "runs").iterdir())) == 1
         write_patient(tmp_path / "arriving", "P3", seed=3)
         (tmp_path / "arriving").rename(tmp_path / "dicom" / "new")
         tick()
         assert (Run(out).work, Run(out).provenance["changes"]) == ((1, 3), ["c: 1 added (P3)"])
-        tick()
         assert len(list((out / "runs").iterdir())) == 2
         assert (
             httpx.get(f"http://127.0.0.1:{port}/v2/", headers={"Accept": "text/html"}, timeout=60)
@@ -141,17 +138,17 @@ def test_a_schedule_publishes_only_what_is_new(tmp_path):
         process.wait(60)
 
 
-def test_scans_and_results_in_object_storage(lesionwise, s3, tmp_path):
+def test_scans_and_results_in_object_storage(s3, tmp_path, monkeypatch, capsys):
     write_patient(tmp_path / "dicom", "P1")
-    fs = bucket(s3, "scans")
-    fs.put(str(tmp_path / "dicom"), "scans/dicom", recursive=True)
-    command, env = (
-        ["extract", "s3://scans/dicom", "--rois", "GTV", "--params", "aerts", "--out"],
-        {"AWS_ENDPOINT_URL": s3},
-    )
-    assert "1 computed" in lesionwise(*command, "s3://scans/out", env=env).stdout
-    assert "0 patients to extract, 1 cached" in lesionwise(*command, "s3://scans/out", env=env).stderr
-    assert "cannot write to s3://absent" in lesionwise(*command, "s3://absent/out", env=env, status=2).stderr
+    bucket(s3, "scans").put(str(tmp_path / "dicom"), "scans/dicom", recursive=True)
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": s3})
+    cohort = {"source": {"dicom": "s3://scans/dicom"}, "rois": "GTV"}
+    study = write_study(tmp_path / "study.yaml", extraction="aerts", cohorts={"c": cohort})
+    assert "1 computed" in lesionwise.run(study, "s3://scans/out").summary[0]
+    lesionwise.run(study, "s3://scans/out")
+    assert "0 patients to extract, 1 cached" in capsys.readouterr().err
+    with pytest.raises(InputError, match="cannot write to s3://absent"):
+        lesionwise.run(study, "s3://absent/out")
 
 
 def test_the_compose_file_validates_publishes_on_loopback_and_has_no_default_password():

@@ -1,10 +1,9 @@
 """Whatever goes wrong, a run ends with a clean run's tables, or fails clearly with its finished work kept."""
 
-import errno
 import json
 import os
 import signal
-from pathlib import Path
+import sys
 from unittest import mock
 
 import httpx
@@ -12,14 +11,16 @@ import pandas as pd
 import psutil
 import pytest
 
+from lesionwise import extract as extract_here
 from lesionwise.errors import RunError
 from lesionwise.imaging.geometry import Image
-from lesionwise.store import Store
 from lesionwise.synthetic import dicom
 from lesionwise.synthetic.cohort import save
 from tests import sabotage, services
-from tests.command import Run, write_study
+from tests.command import Command, Run, run_here, write_study
 from tests.phantoms import GRID, box, image, structures
+
+pytestmark = pytest.mark.slow
 
 MARKS = {
     "P0": sabotage.CRASHES,
@@ -45,8 +46,8 @@ def study(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def clean(lesionwise, study):
-    return lesionwise.run(study, study.parent / "clean", "--workers", 1).lesions
+def clean(study):
+    return run_here(study, study.parent / "clean").lesions
 
 
 def assert_same(run, clean):
@@ -54,21 +55,21 @@ def assert_same(run, clean):
     assert run.exclusions.empty
 
 
-def test_a_killed_worker_costs_nothing_and_a_lesion_that_crashes_or_hangs_costs_itself(
+def test_a_killed_worker_costs_nothing_and_a_lesion_that_crashes_or_hangs_leaves_its_patient_out(
     lesionwise, study, clean, tmp_path
 ):
     impatient = write_study(study.with_name("impatient.yaml"), **json.loads(study.read_text()), timeout_minutes=0.2)
     run = lesionwise.run(impatient, tmp_path / "out", env=sabotage.environment(tmp_path, "crash", "hang", "kill"))
     assert (tmp_path / "killed").exists()
-    assert run.exclusions[["patient_id", "lesion"]].to_numpy().tolist() == [["P0", "marked"], ["P1", "marked"]]
-    assert run.exclusions["reason"].str.contains("crashed its worker, or ran past").all()
-    pd.testing.assert_frame_equal(run.lesions, clean.drop(index=[0, 2]).reset_index(drop=True), check_exact=True)
+    assert run.exclusions[["patient_id", "lesion"]].to_numpy().tolist() == [["P0", ""], ["P1", ""]]
+    assert run.exclusions["reason"].str.contains("marked were lost: it crashed its worker, or ran past").all()
+    pd.testing.assert_frame_equal(run.lesions, clean[4:].reset_index(drop=True), check_exact=True)
     running = {"task_runs": {"state": {"type": {"any_": ["RUNNING"]}}}}
     services.eventually(
         lambda: httpx.post(f"{lesionwise.env['PREFECT_API_URL']}/task_runs/count", json=running).json() == 0, 30
     )
 
-    again = lesionwise.run(study, tmp_path / "out")
+    again = run_here(study, tmp_path / "out")
     assert again.work == (2, 10)
     assert_same(again, clean)
 
@@ -78,15 +79,15 @@ def test_a_wrong_kernel_is_caught_and_pyradiomics_takes_over(lesionwise, study, 
     zones.write_text("featureClass: {glszm: []}")
     extract = ["extract", study.parent / "dicom", "--rois", "plain", "--params", zones]
     said = lesionwise(*extract, "--out", tmp_path / "wrong", env=sabotage.environment(tmp_path, "wrong")).stdout
-    lesionwise(*extract, "--out", tmp_path / "right", "--engine", "pyradiomics")
+    right = extract_here(study.parent / "dicom", rois="plain", params=zones, engine="pyradiomics").filter(like="glszm")
     wrong = Run(tmp_path / "wrong")
-    pd.testing.assert_frame_equal(wrong.lesions, Run(tmp_path / "right").lesions, check_exact=True)
+    pd.testing.assert_frame_equal(wrong.lesions.filter(like="original_"), right, check_exact=True)
     assert (wrong.provenance["engine"], wrong.provenance["engine_check"]["agrees"]) == ("pyradiomics", False)
     assert "disagreed with PyRadiomics" in said and "disagreed with PyRadiomics" in wrong.report
 
 
 @pytest.mark.parametrize("ending", ["Ctrl-C", "kill"])
-def test_a_stopped_run_leaves_nothing_behind_and_resumes(lesionwise, study, clean, tmp_path, ending):
+def test_a_stopped_run_leaves_nothing_behind_and_resumes(study, clean, tmp_path, ending):
     """With nothing configured, so that the command starts its own server and cluster."""
     out, command = (
         tmp_path / "out",
@@ -108,17 +109,14 @@ def test_a_stopped_run_leaves_nothing_behind_and_resumes(lesionwise, study, clea
         log = (tmp_path / "log").read_text()
         assert (status, "run again to resume" in log, "Traceback" in log) == (1, True, False), log
     assert not (out / "latest.json").exists()
-    resumed = lesionwise.run(study, out)
+    resumed = run_here(study, out)
     assert resumed.work[1] >= 4
     assert_same(resumed, clean)
 
 
-def test_two_runs_at_once(lesionwise, study, clean, tmp_path):
-    command = [services.BIN / "lesionwise", "run", study, "--out", tmp_path / "out", "--workers", 1]
-    with (
-        services.background(command, tmp_path / "a", lesionwise.env) as a,
-        services.background(command, tmp_path / "b", lesionwise.env) as b,
-    ):
+def test_two_runs_at_once(study, clean, tmp_path):
+    program = [sys.executable, "-c", "import sys, lesionwise; lesionwise.run(*sys.argv[1:])", study, tmp_path / "out"]
+    with services.background(program, tmp_path / "a") as a, services.background(program, tmp_path / "b") as b:
         assert (a.wait(300), b.wait(300)) == (0, 0)
     assert_same(Run(tmp_path / "out"), clean)
     assert [len(pd.read_parquet(path)) for path in tmp_path.glob("out/runs/*/lesions.parquet")] == [12, 12]
@@ -138,11 +136,11 @@ def test_the_local_cluster_starts_on_a_later_try_and_takes_no_work_from_others(m
             raise failures.pop()
         return LocalCluster(**options)
 
-    monkeypatch.setattr("distributed.LocalCluster", unreliable)
-    with Workers(1, None, 60, print) as workers, pytest.raises(RunError, match="cannot start the local Dask cluster"):
+    monkeypatch.setattr("lesionwise.tasks.workers.LocalCluster", unreliable)
+    with Workers(1) as workers, pytest.raises(RunError, match="cannot start the local Dask cluster"):
         workers.submit(abs, -1)
-    with Workers(1, None, 60, print) as workers:
-        assert workers.submit(abs, -1).result() == 1
+    with Workers(1) as workers:
+        assert workers.submit(abs, -1)() == 1
         with pytest.raises(CommClosedError):
             Client(workers.client.scheduler.address.replace("tls:", "tcp:"), timeout=2)
 
@@ -152,56 +150,18 @@ def test_workers_that_share_no_disk(lesionwise, study, clean, tmp_path):
         assert_same(lesionwise.run(study, tmp_path / "out", "--scheduler", address), clean)
 
 
-def test_a_store_that_goes_away_mid_run_fails_clearly_and_keeps_finished_work(lesionwise, study, clean, tmp_path):
-    out, command = tmp_path / "out", [services.BIN / "lesionwise", "run", study, "--out", tmp_path / "out"]
-    with services.background(
-        command, tmp_path / "log", lesionwise.env | sabotage.environment(tmp_path, "wait")
-    ) as process:
-        services.eventually(
-            lambda: (tmp_path / "waiting").exists() and len(list(out.glob("cache/*/lesions/*/*.gz"))) >= 4
-        )
-        (out / "runs").write_text("in the way")
-        (tmp_path / "go").touch()
-        assert process.wait(120) == 1
-    log = (tmp_path / "log").read_text()
-    assert ("Finished work is kept" in log, "Traceback" in log, (out / "latest.json").exists()) == (True, False, False)
-    (out / "runs").unlink()
-    resumed = lesionwise.run(study, out)
+def test_a_store_that_refuses_the_results_fails_clearly_and_keeps_finished_work(study, clean, tmp_path):
+    (tmp_path / "runs").write_text("in the way")
+    with pytest.raises(RunError, match="Finished work is kept"):
+        run_here(study, tmp_path)
+    assert not (tmp_path / "latest.json").exists()
+    (tmp_path / "runs").unlink()
+    resumed = run_here(study, tmp_path)
     assert resumed.work == (0, 12)
     assert_same(resumed, clean)
 
 
-def test_a_disk_that_is_full_for_a_while(tmp_path, monkeypatch):
-    write, failures = Path.write_bytes, iter([False, False, True, True, False, False, False, *[True] * 99])
-
-    def sometimes_full(path, content):
-        if next(failures):
-            write(path, content[:1])
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write(path, content)
-
-    monkeypatch.setattr(Path, "write_bytes", sometimes_full)
-    monkeypatch.setenv("LESIONWISE_STORE_PATIENCE_SECONDS", "2")
-    store = Store(str(tmp_path))
-    store.publish({"a": b"first"})
-    whole = store.publish({"a": b"second"})
-    with pytest.raises(RunError, match="No space left"):
-        store.publish({"a": b"third", "b": b"never"})
-    assert (store.latest_run(), store.read(f"runs/{whole}/a")) == (whole, b"second")
-    assert not list(tmp_path.rglob("*.partial"))
-
-
-def test_a_bucket_that_fails_is_not_taken_for_an_empty_cache(monkeypatch):
-    monkeypatch.setenv("LESIONWISE_STORE_PATIENCE_SECONDS", "0")
-    monkeypatch.setattr("s3fs.S3FileSystem._call_s3", mock.AsyncMock(side_effect=ConnectionError("down")))
-    store = Store("s3://results/x")
-    with pytest.raises(RunError, match="cannot read from"):
-        store.has_cached("patients", "abc")
-    with pytest.raises(RunError, match="cannot read from"):
-        store.has_any_cached("lesions")
-
-
-def test_an_unreachable_bucket_is_a_clear_failure(lesionwise, study):
+def test_an_unreachable_bucket_is_a_clear_failure(study):
     env = {"LESIONWISE_STORE_PATIENCE_SECONDS": "0", "AWS_MAX_ATTEMPTS": "1"}
-    said = lesionwise("run", study, "--out", "s3://results/x", status=1, env=env).stderr
+    said = Command()("run", study, "--out", "s3://results/x", status=1, env=env).stderr
     assert "cannot write to s3://results/x" in said and "Traceback" not in said

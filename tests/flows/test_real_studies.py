@@ -1,4 +1,4 @@
-"""Real public data through the real command, against known answers."""
+"""Real public data through whole runs, against known answers."""
 
 import json
 import shutil
@@ -10,10 +10,13 @@ import pytest
 from lesionwise.features import kernels, reference
 from lesionwise.features.names import group_of
 from lesionwise.features.parameters import load_parameters
-from tests.command import write_study
+from lesionwise.study import load_study
+from tests.command import run_here, write_study
 from tests.extraction import assert_equal, ours
 from tests.phantoms import Read
 from tests.tabular import analyse
+
+pytestmark = pytest.mark.slow
 
 CASES = [
     *("dcmqi_23x38x3", "dcmqi_ct_3slice", "highdicom_gapped_ct", "highdicom_single_slice", "ibsi1_ct_phantom"),
@@ -22,9 +25,9 @@ CASES = [
 ]
 
 
-def test_sarcoma(lesionwise, shared, unpack, tmp_path):
+def test_sarcoma(shared, unpack, tmp_path):
     (tmp_path / "sarcoma_cohort").symlink_to(unpack("sarcoma_cohort"))
-    run = lesionwise.run(shutil.copy(shared / "studies" / "sarcoma.yaml", tmp_path), tmp_path / "out")
+    run = run_here(shutil.copy(shared / "studies" / "sarcoma.yaml", tmp_path), tmp_path / "out")
     expected = pd.read_csv(tmp_path / "sarcoma_cohort" / "expected.csv")
     pd.testing.assert_frame_equal(run.lesions[expected.columns], expected, check_dtype=False, rtol=1e-6)
     assert run.lesions["voxel_count"].tolist() == expected["voxel_count"].tolist()
@@ -64,8 +67,8 @@ def test_every_imaging_case_gives_its_expected_values(lesionwise, unpack, tmp_pa
     assert run.provenance["engine_check"]["agrees"]
 
 
-def test_hnscc(lesionwise, shared, tmp_path):
-    run = lesionwise.run(shared / "studies" / "hnscc.yaml", tmp_path)
+def test_hnscc(shared, tmp_path):
+    run = run_here(shared / "studies" / "hnscc.yaml", tmp_path)
     table = run.table("aggregation").set_index(["method", "min_lesions"])
     assert (len(run.lesions), table.loc["vwa", "n_patients"].tolist(), table.loc[("vwa", 1), "n_events"]) == (
         1177,
@@ -79,13 +82,13 @@ def test_hnscc(lesionwise, shared, tmp_path):
     assert (reasons.str.contains("no feature values").sum(), reasons.str.startswith("no outcome").sum()) == (1, 1)
 
 
-def test_the_lung1_signature(lesionwise, shared, tmp_path):
-    run = lesionwise.run(shared / "studies" / "lung1-signature.yaml", tmp_path)
+def test_the_lung1_signature(shared, tmp_path):
+    run = run_here(shared / "studies" / "lung1-signature.yaml", tmp_path)
     table = run.table("signature").query("model in ('signature', 'volume')")
     assert table[["n_patients", "n_events"]].to_numpy().tolist() == [[388, 343]] * 2 + [[118, 64]] * 2
     np.testing.assert_allclose(table["c_index"], [0.578, 0.578, 0.625, 0.631], atol=0.003)
 
-    study = run.provenance["study"]
+    study = load_study(str(shared / "studies" / "lung1-signature.yaml")).model_dump(by_alias=True, exclude_none=True)
     del study["signature"]["features"]
     terms = analyse(tmp_path, **study).signature.model.terms
     assert [group_of(term.name) for term in terms] == ["intensity", "shape", "texture", "wavelet"]

@@ -209,11 +209,11 @@ def test_tiny_lesions_are_excluded_and_flat_ones_flagged(tmp_path):
     write_patient(tmp_path, "P1", rois)
     extraction = Extraction(RoiRules(), load_parameters("geady"))
     record, _ = read_patient(list_folder(str(tmp_path), extraction.rules).patients[0], extraction)
-    assert {lesion.lesion: [note.code for note in lesion.notes] for lesion in record.lesions} == {
+    assert {lesion.lesion: [note.code for note in lesion.notes] for lesion in record.lesions[2:]} == {
         "flat": ["single_slice"],
         "GTV": [],
     }
-    assert [(e.lesion, "too small" in e.reason) for e in record.exclusions] == [("dot", True), ("pair", True)]
+    assert [(own.lesion, "too small" in own.failure) for own in record.lesions[:2]] == [("dot", True), ("pair", True)]
 
 
 def test_a_lesion_that_resampling_shrinks_to_nothing_is_excluded():

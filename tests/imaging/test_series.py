@@ -1,11 +1,8 @@
 """From slices to one image."""
 
 import copy
-import errno
 import locale
-import os
 import shutil
-import sys
 import zipfile
 
 import numpy as np
@@ -25,22 +22,6 @@ def test_pixel_spacing_is_between_rows_then_between_columns(tmp_path):
     found = Read(tmp_path, [*slices, structures(slices)]).scans[0].image
     np.testing.assert_allclose(found.grid.spacing, [0.8, 1.25, 3])
     np.testing.assert_array_equal(found.voxels, image().voxels)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked")
-def test_each_slice_is_offered_back_from_the_disks_cache_and_a_refusal_does_no_harm(tmp_path, monkeypatch):
-    offered = []
-
-    def refuse(descriptor, *advice):
-        offered.append((os.fstat(descriptor).st_ino, advice))
-        raise OSError(errno.EINVAL, "Invalid argument")
-
-    monkeypatch.setattr(os, "posix_fadvise", refuse)
-    save(slices := ct(), tmp_path)
-    wanted = [(path.stat().st_ino, (0, 0, os.POSIX_FADV_DONTNEED)) for path in tmp_path.iterdir()]
-    save([structures(slices)], tmp_path / "outlines")
-    np.testing.assert_array_equal(Read(tmp_path).scans[0].image.voxels, image().voxels)
-    assert sorted(offered) == sorted(wanted)
 
 
 def test_slices_are_ordered_by_position_not_by_number(tmp_path):

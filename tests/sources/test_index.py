@@ -18,10 +18,13 @@ from lesionwise.sources import index
 from lesionwise.sources.folder import list_folder
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
+from lesionwise.tasks.workers import Workers
 from tests import services
 from tests.phantoms import image, write_patient
 
 
+@pytest.mark.slow
+@mock.patch.dict(os.environ)  # Dask sets its workers' variables here
 def test_several_processes_give_the_same_headers(tmp_path, monkeypatch):
     for seed in range(3):
         write_patient(tmp_path, f"P{seed}", seed=seed)
@@ -29,14 +32,16 @@ def test_several_processes_give_the_same_headers(tmp_path, monkeypatch):
     cut = min((tmp_path / "P1").iterdir())
     cut.write_bytes(cut.read_bytes()[:100])
     alone = index.index_folder(str(tmp_path))
-    monkeypatch.setattr(index, "_WORTH_A_PROCESS", 1)
+    monkeypatch.setattr(index, "_WORTH_WORKERS", 1)
+    monkeypatch.setattr(index, "_JOB_FILES", 5)
     monkeypatch.setattr("lesionwise.imaging.headers._read", None)  # so only another process can read one
-    assert index.index_folder(str(tmp_path), processes=2) == alone
+    with Workers(2) as workers:
+        assert index.index_folder(str(tmp_path), spread=workers.map_here) == alone
     assert {header.kind for header in alone} == {"image", "mask", "unreadable"}
 
 
-@pytest.mark.parametrize(("ending", "said"), [("Ctrl-C", "Stopped."), ("kill", ""), ("kill a reader", "died")])
-def test_header_readers_end_with_the_command(tmp_path, ending, said):
+@pytest.mark.slow
+def test_ctrl_c_while_headers_are_read_leaves_nothing_running(tmp_path):
     write_patient(tmp_path, "P1")
     scans, original = tmp_path / "P1", min((tmp_path / "P1").iterdir())
     for number in range(10_000):
@@ -45,18 +50,13 @@ def test_header_readers_end_with_the_command(tmp_path, ending, said):
         large.truncate(2**31)
     command = [services.BIN / "lesionwise", "extract", scans, "--rois", "GTV", "--workers", 2, "--out", tmp_path / "o"]
     with services.background(command, tmp_path / "log") as process:
-        children = psutil.Process(process.pid).children
-        services.eventually(lambda: sum("lesionwise.sources.readers" in own.cmdline() for own in children()) == 2)
-        readers = children()
-        if ending == "Ctrl-C":
-            readers[0].suspend()  # as if deep in a large zip
-            os.killpg(process.pid, signal.SIGINT)
-        else:
-            (process if ending == "kill" else readers[0]).kill()
-        assert process.wait(60) == (-signal.SIGKILL if ending == "kill" else 1)
-        services.eventually(lambda: not any(map(services.is_alive, readers)), 20)
+        services.eventually(lambda: "Reading headers" in (tmp_path / "log").read_text())
+        workers = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)
+        assert (len(workers) >= 2, process.wait(60)) == (True, 1)
+        services.eventually(lambda: not any(map(services.is_alive, workers)), 20)
     log = (tmp_path / "log").read_text()
-    assert said in log and "Traceback" not in log
+    assert "Stopped." in log and "Traceback" not in log
 
 
 def test_a_remote_series_is_fetched_several_files_at_a_time(tmp_path, monkeypatch):

@@ -6,10 +6,11 @@ import tempfile
 import pytest
 
 from lesionwise.errors import DownloadFailed, InputError, RunError
+from lesionwise.flows.preview import preview
 from lesionwise.sources import remote
 from lesionwise.sources.tcia import list_tcia
 from lesionwise.study import RoiRules, TciaSource
-from tests.command import Command, write_study
+from tests.command import Command, run_here, write_study
 from tests.phantoms import box, ct, structures
 from tests.services import free_port
 
@@ -166,17 +167,17 @@ def test_the_real_manifests(shared, name):
     assert (len(found.patients), found.series, found.exclusions) == (51, 612, [])
 
 
-def test_a_failed_download_is_retried_next_run_and_nothing_is_fetched_twice(nbia, lesionwise, tmp_path):
+def test_a_failed_download_is_retried_next_run_and_nothing_is_fetched_twice(nbia, tmp_path):
     uids = [nbia.add_patient(f"P{number}", number) for number in range(5)]
     nbia.faults[uids[0][0]] = ["denied"]
     source = {"tcia": "Synthetic-CT", "via": "nbia", "nbia_url": nbia.url, "downloads": 1}
     study = write_study(tmp_path / "tcia.yaml", extraction="aerts", cohorts={"c": {"source": source, "rois": "GTV"}})
-    first = lesionwise.run(study, tmp_path / "out")
+    first = run_here(study, tmp_path / "out")
     assert (first.work, nbia.most_active) == ((4, 0), 1)
     assert first.exclusions[["patient_id", "stage"]].to_numpy().tolist() == [["P0", "fetch"]]
     assert "doi:10.0000/synthetic, CC BY 4.0" in first.report
-    facts = json.loads(lesionwise("plan", study, "--json", "--out", tmp_path / "out").stdout)["cohorts"]["c"]
+    facts = json.loads(preview(str(study), str(tmp_path / "out"), as_json=True))["cohorts"]["c"]
     assert facts["patients_cached"] == 4
     nbia.downloads.clear()
-    assert lesionwise.run(study, tmp_path / "out").work == (1, 4)
+    assert run_here(study, tmp_path / "out").work == (1, 4)
     assert set(nbia.downloads) == set(uids[0])

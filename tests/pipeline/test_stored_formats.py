@@ -7,7 +7,7 @@ import pytest
 
 from lesionwise.prediction import predict
 from lesionwise.survival.model import load_model
-from tests.command import Run, write_study
+from tests.command import Run, run_here, write_study
 from tests.paths import ROOT
 from tests.phantoms import box, write_patient
 
@@ -46,9 +46,11 @@ def test_stored_models_give_their_stored_risks(stored, name):
 
 
 @FORMATS
-def test_a_stored_output_folder_is_resumed(lesionwise, stored, tmp_path):
+@pytest.mark.slow
+def test_a_stored_output_folder_is_resumed(stored, tmp_path):
     shutil.copytree(stored, tmp_path / "out")
-    run, before = lesionwise.run(write_inputs(tmp_path), tmp_path / "out"), Run(stored)
+    run, before = run_here(write_inputs(tmp_path), tmp_path / "out"), Run(stored)
     assert run.work == (0, 20)
+    assert run.provenance["features_computed_by"] == [{"versions": "not recorded", "lesions": 20}]
     assert run.provenance["patients"] == before.provenance["patients"]
     pd.testing.assert_frame_equal(run.lesions[before.lesions.columns], before.lesions)

@@ -1,0 +1,169 @@
+"""`lesionwise.extract`: features in this process, with no study file."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, get_args
+
+import pandas as pd
+import SimpleITK as sitk
+
+from lesionwise.errors import Exclusion, InputError, Transient, Unusable, cause, counted, some
+from lesionwise.features.collection import feature_table
+from lesionwise.features.cropping import Cropper
+from lesionwise.features.lesions import Job, compute
+from lesionwise.features.parameters import Parameters, feature_names, load_parameters, parse_parameters
+from lesionwise.features.records import Extraction
+from lesionwise.features.vectors import Vector
+from lesionwise.imaging.exam import Lesion
+from lesionwise.imaging.labelmaps import find_segments
+from lesionwise.imaging.overlay import place_segment
+from lesionwise.imaging.volumes import SUFFIXES, Role, Volume, read_volume
+from lesionwise.pipeline.executor import InProcess
+from lesionwise.pipeline.extraction import extract_uncached
+from lesionwise.sources.folder import list_folder
+from lesionwise.sources.patient import require_match
+from lesionwise.sources.samplesheet import is_table, list_samplesheet
+from lesionwise.study import PRESETS, Engine, matches, parse_rules
+from lesionwise.support.locations import as_location, resolve
+
+
+def extract(
+    image: sitk.Image | str | os.PathLike[str],
+    mask: sitk.Image | str | os.PathLike[str] | None = None,
+    params: str | os.PathLike[str] | Mapping[str, Any] = "geady",
+    *,
+    rois: str | None = None,
+    engine: Engine = "kernels",
+) -> pd.DataFrame:
+    """Compute PyRadiomics' features for one image and its mask, or for every patient of a folder or samplesheet.
+
+    Nothing is cached, and one core is used. For a large cohort, `lesionwise extract` is quicker and can resume.
+
+    Parameters
+    ----------
+    image
+        With a `mask`: a SimpleITK image, or the path of a NIfTI, NRRD or MetaImage file.
+        Without one: a folder or zip of DICOM, or a samplesheet.
+    mask
+        A label map, in any of the forms that `image` takes. Each label is a lesion, unless `params` sets `label`.
+    params
+        The name of a preset, a PyRadiomics parameter file, or a dictionary with the content of such a file.
+        Its resampling and normalising are applied.
+    rois
+        A regular expression for the whole names of the ROIs to use, ignoring case. DICOM needs one.
+    engine
+        "kernels", or "pyradiomics" to have PyRadiomics itself compute every value. For a folder or samplesheet, a
+        sample of the kernels' values is checked against PyRadiomics, as in a run.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With a `mask`: a row for each label, with `label`, `lesion` (its name), `notes` and the features.
+        Without one: a row for each lesion, with `patient_id`, `lesion`, its size, its scan, `notes` and the features.
+        A lesion that can have no features, such as a single voxel, has NaN for each.
+        `attrs["exclusions"]` lists each such lesion, and every patient or ROI that was left out, with the reason.
+
+    Warns
+    -----
+    UserWarning
+        If there are any exclusions.
+
+    Raises
+    ------
+    InputError
+        If a file or `params` cannot be used, the mask does not fit the image, no ROI matches, or no patient is left.
+
+    Examples
+    --------
+    >>> lesionwise.extract("ct.nii.gz", "mask.nii.gz", "aerts")["original_shape_VoxelVolume"]
+    >>> lesions = lesionwise.extract("dicom/", rois="GTV.*")
+    >>> pandas.DataFrame(lesions.attrs["exclusions"])
+    """
+    if engine not in get_args(Engine):
+        raise InputError(f"`engine` must be one of {some(get_args(Engine))}, not {engine!r}")
+    extraction = Extraction(parse_rules({"rois": rois or ".*"}), _parameters(params), engine)
+    if mask is None:
+        table, exclusions = _of_cohort(image, extraction, has_rois=bool(rois))
+    else:
+        table, exclusions = _of_label_map(_volume(image, "image"), _volume(mask, "mask"), extraction)
+    table.attrs["exclusions"] = [asdict(exclusion) for exclusion in exclusions]
+    if exclusions:
+        count = counted(len(exclusions), "exclusion")
+        warnings.warn(f"{count}, listed in attrs['exclusions']: {_in_words(exclusions)}", stacklevel=2)
+    return table
+
+
+def _parameters(params: object) -> Parameters:
+    if isinstance(params, Mapping):
+        return parse_parameters(dict(params), "`params`")
+    name = as_location(params, "params")
+    return load_parameters(name if name in PRESETS else resolve(name))
+
+
+def _of_cohort(source: object, extraction: Extraction, *, has_rois: bool) -> tuple[pd.DataFrame, list[Exclusion]]:
+    if isinstance(source, sitk.Image) or as_location(source, "image").lower().endswith(SUFFIXES):
+        raise InputError("a single image needs its `mask`")
+    location = resolve(as_location(source, "image"))
+    feature_names(extraction.parameters, "`params`")  # or settings that cannot work would be blamed on each scan
+    if is_table(location):
+        listing = list_samplesheet(location, extraction.rules, extraction.parameters.label_choice)
+    elif has_rois:
+        listing = list_folder(location, extraction.rules)
+    else:
+        raise InputError("`rois` is needed for DICOM; `lesionwise inspect` lists the ROI names in a folder")
+    extracted = extract_uncached(listing, extraction, InProcess())
+    if extracted.lesions.empty:
+        raise InputError(f"no patient is left: {_in_words(extracted.exclusions)}")
+    return extracted.lesions, extracted.exclusions
+
+
+def _volume(source: object, role: Role) -> Volume:
+    if not isinstance(source, sitk.Image | str | os.PathLike):
+        raise InputError(f"`{role}` must be a SimpleITK image or a path, not {type(source).__name__}")
+    try:
+        return read_volume(source, role)
+    except Unusable as error:
+        raise InputError(str(error)) from None
+    except (OSError, Transient) as error:
+        raise InputError(f"cannot read the {role} {source}: {cause(error)}") from None
+
+
+def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple[pd.DataFrame, list[Exclusion]]:
+    parameters, pattern = extraction.parameters, extraction.rules.rois
+    try:
+        segments = find_segments(labels, scan, parameters.label_choice)
+        require_match(pattern, {segment.name for segment in segments}, "the mask")
+        segments = [segment for segment in segments if matches(pattern, segment.name)]
+        lesions = [place_segment(segment, labels, scan) for segment in segments if segment.mask]
+        cropper = Cropper(scan.image, parameters)
+    except Unusable as error:
+        raise InputError(str(error)) from None
+    vectors = [_features(lesion, cropper, extraction) for lesion in lesions]
+    names = max((vector.names for vector in vectors), key=len, default=()) or feature_names(parameters, "`params`")
+    described = pd.DataFrame(
+        [(lesion.number, lesion.name, "; ".join(note.text for note in lesion.notes)) for lesion in lesions],
+        columns=["label", "lesion", "notes"],
+    )
+    exclusions = [Exclusion("", segment.name, "mask", "the ROI is empty") for segment in segments if not segment.mask]
+    for lesion, vector in zip(lesions, vectors, strict=True):
+        if vector.failure:
+            exclusions.append(Exclusion("", lesion.name, "extraction", vector.failure))
+    return described.join(feature_table(vectors, tuple(names))), exclusions
+
+
+def _features(lesion: Lesion, cropper: Cropper, extraction: Extraction) -> Vector:
+    try:
+        crop = cropper.crop(lesion.mask, itk_only=extraction.engine == "pyradiomics")
+        return compute(Job(crop, "real", extraction.seed), extraction)
+    except Unusable as error:
+        return Vector(failure=str(error))
+    except Exception:
+        feature_names(extraction.parameters, "`params`")  # raises InputError if the settings are at fault
+        raise
+
+
+def _in_words(exclusions: list[Exclusion]) -> str:
+    named = [f"{f'{e.patient_id} {e.lesion}'.strip() or 'a file'} ({e.reason})" for e in exclusions]
+    return some(named, 3, quote=False)
