@@ -27,15 +27,19 @@ def redacting(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
             return function(*arguments, **options)
         except (InputError, RunError) as error:
             original = unredacted(error)
-        # Raised out here, so that the original is not its context.
-        message = original.without_names if isinstance(original, NoRoiMatches) else str(original)
-        kind = InputError if isinstance(original, InputError) else RunError
-        redacted = kind(_LOCATION.sub("[a path; the terminal has it]", message))
-        _ORIGINALS[redacted] = original
-        raise redacted
+        raise _redacted(original)  # out here, so that the original is not its context
 
     return call
 
 
 def unredacted(error: Exception) -> Exception:
     return _ORIGINALS.get(error, error)
+
+
+def _redacted(original: Exception) -> Exception:
+    """Apart from `redacting`, since `serve` pickles a flow's body together with the globals that it names."""
+    message = original.without_names if isinstance(original, NoRoiMatches) else str(original)
+    kind = InputError if isinstance(original, InputError) else RunError
+    redacted = kind(_LOCATION.sub("[a path; the terminal has it]", message))
+    _ORIGINALS[redacted] = original
+    return redacted
