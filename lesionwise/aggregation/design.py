@@ -102,8 +102,7 @@ def design_subgroup(min_lesions: int, settings: Aggregation, patients: Patients,
     if patients.covariates:
         specs += clinical_models(radiomic["largest"])
         if candidates:
-            with_covariates = tuple(replace(spec, covariates=True) for spec in candidates)
-            specs.append(replace(with_covariates[0], name=CLINICAL_PLUS_RADIOMICS, candidates=with_covariates))
+            specs.append(replace(candidates[0], name=CLINICAL_PLUS_RADIOMICS, candidates=candidates, covariates=True))
         else:
             left_out[CLINICAL_PLUS_RADIOMICS] = "no radiomic method covers every patient"
     return Subgroup(min_lesions, specs, left_out)

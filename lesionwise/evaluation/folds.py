@@ -1,6 +1,6 @@
 """One fold: fit every model on one part of the patients and score the other. The unit of parallel work."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -34,6 +34,7 @@ def fit_all(specs: list[ModelSpec], patients: Patients, outcomes: Outcomes) -> d
     for spec in specs:
         try:
             chosen = spec.best_candidate(patients, outcomes) if spec.candidates else spec
+            chosen = replace(chosen, covariates=spec.covariates)
             if chosen not in done:
                 done[chosen] = chosen.fit(patients, outcomes)
             fitted[spec.name] = done[chosen]

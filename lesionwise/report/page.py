@@ -9,7 +9,6 @@ from functools import partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from lesionwise import __version__
 from lesionwise.aggregation.design import BEST, tested_methods
 from lesionwise.pooling.methods import METHODS
 from lesionwise.report import aggregation_figures, signature_figures
@@ -18,7 +17,7 @@ from lesionwise.report.drawing import render, subgroup_name
 from lesionwise.report.gallery import gallery
 from lesionwise.report.listings import comparison_listings, study_listings
 from lesionwise.report.methods_text import checklist, methods_paragraph, selection_sentence
-from lesionwise.results import Results
+from lesionwise.results import Results, versions
 
 Figures = dict[str, Callable[[], Figure]]
 
@@ -40,7 +39,7 @@ def report_files(results: Results) -> dict[str, bytes]:
         study=results.study,
         results=results,
         created=f"{datetime.now(UTC):%Y-%m-%d}",
-        version=__version__,
+        version=versions()["lesionwise"],
         answers=answers(results),
         figures={name: data_uri(drawing.svg, "image/svg+xml") for name, drawing in drawings.items()},
         tables=study_listings(results),
