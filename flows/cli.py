@@ -26,6 +26,10 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="An existing Da
 Engine = Annotated[
     Literal["kernels", "pyradiomics"] | None, Option(help="What computes the features.  [default: kernels]")
 ]
+PatientIds = Annotated[
+    Literal["header", "folder"], Option(help="Take DICOM patients' IDs from PatientID, or from folder names.")
+]
+IdMap = Annotated[str | None, Option(metavar="TABLE", help="Two columns: a DICOM ID, and the ID to use for it.")]
 Port = Annotated[int, Option(min=0, max=65535, help="The UI's port on 127.0.0.1.")]
 
 
@@ -72,6 +76,8 @@ def extract(
     workers: Workers = None,
     scheduler: Scheduler = None,
     engine: Engine = None,
+    patient_ids: PatientIds = "header",
+    id_map: IdMap = None,
 ) -> None:
     """Extract each lesion's features, with no model."""
     from lesionwise.flows import commands
@@ -81,10 +87,11 @@ def extract(
     kind = "samplesheet" if is_table(source) else "dicom"
     if kind == "dicom" and not rois:
         raise InputError("--rois is needed for DICOM; `lesionwise inspect` lists the ROI names in a folder")
+    keys = {kind: source, "patient_ids": patient_ids} if kind == "dicom" else {kind: source}
     study = {
         "name": "extract",
         "extraction": params,
-        "cohorts": {kind: {"source": {kind: source}, "rois": rois or ".*"}},
+        "cohorts": {kind: {"source": keys, "rois": rois or ".*", "id_map": id_map}},
     }
     commands.run(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler)
 
@@ -128,13 +135,16 @@ def predict(
     batch: Annotated[str | None, Option(help="The site or scanner, for a model with ComBat.")] = None,
     samplesheet: Annotated[bool, Option("--samplesheet", help="Take INPUT for a samplesheet.")] = False,
     workers: Workers = None,
+    patient_ids: PatientIds = "header",
+    id_map: IdMap = None,
 ) -> None:
     """Score new patients with a model."""
     from lesionwise.flows.predict import Request, score_input
     from lesionwise.study import TableFormat
 
     table_format = TableFormat(sheet=sheet, decimal=decimal, missing_values=missing_values or [])
-    score_input(model, Request(source, rois, patient, lesion, batch, samplesheet, workers, table_format), out)
+    request = Request(source, rois, patient, lesion, batch, samplesheet, workers, table_format, patient_ids, id_map)
+    score_input(model, request, out)
 
 
 @app.command()

@@ -18,6 +18,7 @@ from lesionwise.study import TableFormat, parse_rules
 from lesionwise.support.locations import filesystem, parent, resolve
 from lesionwise.support.progress import printable
 from lesionwise.survival.model import ModelFile, load_model
+from lesionwise.tables.ids import read_id_map
 from lesionwise.tables.reading import read_table
 from lesionwise.tables.writing import to_csv
 
@@ -32,6 +33,8 @@ class Request:
     samplesheet: bool
     workers: int | None
     table_format: TableFormat
+    patient_ids: str = "header"
+    id_map: str | None = None
 
 
 def score_input(model: str, request: Request, out: str) -> None:
@@ -92,5 +95,11 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
         if request.samplesheet:
             listing = list_samplesheet(source, file.rules, file.extraction.label_choice)
         else:
-            listing = list_folder(source, file.rules, spread=executor.map_here)
+            listing = list_folder(
+                source,
+                file.rules,
+                spread=executor.map_here,
+                ids_from_folders=request.patient_ids == "folder",
+                id_map=read_id_map(request.id_map and resolve(request.id_map)),
+            )
         return extract_uncached(listing, Extraction(file.rules, file.extraction, file.engine), executor)

@@ -88,6 +88,7 @@ class TableFormat(Section):
 
 class DicomSource(Section):
     dicom: Location
+    patient_ids: Literal["header", "folder"] = "header"
 
 
 class SamplesheetSource(Section):
@@ -214,6 +215,7 @@ class RoiRules(Section):
 
 class Cohort(RoiRules):
     source: Source
+    id_map: Location | None = None
     clinical: Clinical | None = None
 
     @model_validator(mode="after")

@@ -22,7 +22,7 @@ from lesionwise.sources.tcia import list_tcia
 from lesionwise.store import EXTRACTOR_VERSION, READER_VERSION, Store
 from lesionwise.study import Cohort, DicomSource, FeatureSource, SamplesheetSource, Study, TciaSource
 from lesionwise.support.hashing import digest
-from lesionwise.tables.ids import match_ids, same_patients
+from lesionwise.tables.ids import IdMap, match_ids, read_id_map, same_patients
 from lesionwise.tables.reading import Table
 
 if TYPE_CHECKING:
@@ -74,18 +74,22 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
     tables = {name: read_clinical(c.clinical, holdouts.get(name)) for name, c in study.cohorts.items() if c.clinical}
     cohorts = {}
     for name, spec in study.cohorts.items():
+        id_map = read_id_map(spec.id_map)
         if isinstance(spec.source, FeatureSource):
             cohort = _from_table(name, spec, spec.source)
         else:
             assert parameters
-            listing = list_source(spec.source, spec, parameters, store, remember=remember, spread=spread)
+            listing = list_source(spec.source, spec, parameters, id_map, store, remember=remember, spread=spread)
             ids = sorted(
                 {*(p.patient_id for p in listing.patients), *(e.patient_id for e in listing.exclusions)} - {""}
             )
             hashes = {"images": digest([(p.patient_id, p.fingerprint) for p in listing.patients], listing.exclusions)}
             cohort = CohortPlan(listing, _extraction(study, name, parameters), None, None, ids, names, hashes)
+        if spec.id_map:
+            cohort = replace(cohort, hashes=cohort.hashes | {"id_map": id_map.sha256})
         if name in tables:
             clinical, table = tables[name]
+            clinical = clinical.set_axis(id_map.respell(clinical.index.tolist(), cohort.patient_ids))
             listed_as = match_ids(cohort.patient_ids, clinical.index.tolist(), table.location)
             outcomes = clinical.loc[list(listed_as.values())]
             assert spec.clinical
@@ -112,13 +116,23 @@ def list_source(
     source: DicomSource | SamplesheetSource | TciaSource,
     spec: Cohort,
     parameters: Parameters,
+    id_map: IdMap,
     store: Store | None,
     *,
     remember: bool,
     spread: Spread,
 ) -> Listing:
     if isinstance(source, DicomSource):
-        return list_folder(source.dicom, spec.rules, store, remember=remember, spread=spread)
+        from_folders = source.patient_ids == "folder"
+        return list_folder(
+            source.dicom,
+            spec.rules,
+            store,
+            remember=remember,
+            spread=spread,
+            ids_from_folders=from_folders,
+            id_map=id_map,
+        )
     if isinstance(source, TciaSource):
         return list_tcia(source)
     return list_samplesheet(source.samplesheet, spec.rules, parameters.label_choice)

@@ -8,10 +8,13 @@ import pytest
 
 from lesionwise.errors import InputError
 from lesionwise.imaging.files import File, list_files
+from lesionwise.pipeline.plan import make_plan
 from lesionwise.sources.inspection import inspect_folder
+from lesionwise.study import load_study
 from lesionwise.synthetic import dicom
 from lesionwise.synthetic.cohort import save, write_cohort
 from lesionwise.tables.ids import read_id_map
+from tests.command import write_study
 from tests.phantoms import Read, box, ct, structures, write_patient
 
 TWO = [("A", box(z=(0, 2))), ("B", box(z=(6, 9)))]
@@ -162,3 +165,15 @@ def test_a_mask_cut_short_inside_its_modality_is_not_taken_for_another_kind_of_f
     content = path.read_bytes()
     path.write_bytes(content[: content.index(b"CS\x04\x00SEG") + 6])
     assert "damaged" in Read(tmp_path).whole_patient_reason
+
+
+def test_a_study_joins_its_clinical_table_through_the_id_map(tmp_path):
+    (tmp_path / "features.csv").write_text("id,original_shape_VoxelVolume\nSTS_001,10\nSTS_002,20\n")
+    (tmp_path / "sheet.csv").write_text("id,days,died\nSTS-002,200,0\nSTS-001,100,1\n")
+    (tmp_path / "ids.csv").write_text("sheet,scans\nSTS-001,STS_001\nSTS-002,STS_002\n")
+    clinical = {"table": "sheet.csv", "patient": "id", "time": "days", "time_unit": "days", "event": "died"}
+    cohort = {"source": {"features": "features.csv", "patient": "id"}, "clinical": clinical}
+    with pytest.raises(InputError, match="id_map"):
+        make_plan(load_study(str(write_study(tmp_path / "a.yaml", cohorts={"c": cohort}))))
+    plan = make_plan(load_study(str(write_study(tmp_path / "b.yaml", cohorts={"c": cohort | {"id_map": "ids.csv"}}))))
+    assert plan.cohorts["c"].clinical["time"].to_dict() == {"STS_001": 100, "STS_002": 200}
