@@ -147,7 +147,7 @@ def _let_settle() -> None:
     deadline = time.monotonic() + _SETTLE_SECONDS
     with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
         while LAST_TASKS and time.monotonic() < deadline:
-            if client.request("POST", "/task_runs/count", json={"task_runs": ended}).json() == len(LAST_TASKS):
+            if client.request("POST", "/task_runs/count", json={"task_runs": ended}).json() == len(set(LAST_TASKS)):
                 return
             time.sleep(0.1)
 

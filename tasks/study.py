@@ -7,12 +7,13 @@ workers need no route to the Prefect server.
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from prefect import Task, artifacts, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
-from prefect.runtime import deployment
+from prefect.runtime import deployment, task_run
 from prefect.utilities.annotations import quote
 
 from lesionwise.errors import RunError
@@ -31,11 +32,21 @@ from lesionwise.study import Study
 from lesionwise.tasks.monitor import as_markdown_text
 from lesionwise.tasks.redaction import redacting
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 LAST_TASKS: deque[str] = deque(maxlen=20)  # once the server has these as ended, it has caught up
 
 
-def _remember(task: Task[..., Any], run: TaskRun, state: State[Any]) -> None:
-    LAST_TASKS.append(str(run.id))
+def _task_body(stage: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Redacts its errors, and notes that it ran. A hook would do the noting, but logs two lines each time."""
+
+    @wraps(stage)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        LAST_TASKS.append(task_run.id)
+        return stage(*arguments, **options)
+
+    return redacting(call)
 
 
 def _download_failed(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool:
@@ -48,12 +59,7 @@ def _source_is_down(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bo
 
 
 # Results stay in our own cache: Prefect's would be a pickle.
-_EVERY_TASK: dict[str, Any] = {
-    "cache_policy": NO_CACHE,
-    "persist_result": False,
-    "on_completion": [_remember],
-    "on_failure": [_remember],
-}
+_EVERY_TASK: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 
 
 @task(
@@ -64,13 +70,13 @@ _EVERY_TASK: dict[str, Any] = {
     retry_condition_fn=_source_is_down,
     **_EVERY_TASK,
 )
-@redacting
+@_task_body
 def plan_study(study: Study, store: Store, spread: Spread) -> Plan:
     return make_plan(study, store, spread=spread)
 
 
 @task(name="extract-lesions", task_run_name="Extract lesions", **_EVERY_TASK)
-@redacting
+@_task_body
 def extract_lesions(run: Run, each_patient: PatientStage) -> dict[str, Extracted]:
     return stages.extract(run, each_patient)
 
@@ -83,25 +89,25 @@ def extract_lesions(run: Run, each_patient: PatientStage) -> dict[str, Extracted
     retry_condition_fn=_download_failed,
     **_EVERY_TASK,
 )
-@redacting
+@_task_body
 def extract_patient(cohort: CohortExtractor, patient: Patient) -> PatientFeatures:
     return extraction.extract_patient(cohort, patient)
 
 
 @task(name="analyse", task_run_name="Analyse", **_EVERY_TASK)
-@redacting
+@_task_body
 def analyse(run: Run, extracted: dict[str, Extracted]) -> Results:
     return stages.analyse(run, extracted)
 
 
 @task(name="report", task_run_name="Write tables and the report", **_EVERY_TASK)
-@redacting
+@_task_body
 def report(results: Results) -> dict[str, bytes]:
     return stages.report(results)
 
 
 @task(name="publish", task_run_name="Publish", **_EVERY_TASK)
-@redacting
+@_task_body
 def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Provenance) -> Published:
     published = stages.publish(run, results, files, provenance)
     for name in ("verdicts", "aggregation", "signature", "exclusions"):

@@ -72,6 +72,7 @@ def test_a_failed_download_shows_as_failed_and_nothing_private_reaches_the_serve
     assert (good["run"]["state_type"], tasks["Extract lesions"]) == ("COMPLETED", ("COMPLETED", 1))
     lines = [log["message"] for log in good["logs"]]
     assert "P2: 1 lesion read" in lines and lines.count("Finished in state Completed()") <= 1  # the flow's own
+    assert len(lines) < 25, lines
     assert "report.html" in json.dumps(good) and "SMITH" not in json.dumps(good)
 
     said = lesionwise("run", study("mismatch", "liver"), "--out", out, "--workers", 1, status=2).stderr
