@@ -1,11 +1,14 @@
 """Altered copies of a lesion: voxels shuffled as a negative control, or perturbed to test stability."""
 
+from dataclasses import replace
+
 import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
 from lesionwise.features import reference
-from lesionwise.features.cropping import Crop
+from lesionwise.features.cropping import PERTURBED_MARGIN, Crop
+from lesionwise.features.kernels import laplacian
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import Variant
 from lesionwise.imaging.geometry import bounding_box, to_sitk
@@ -14,7 +17,6 @@ from lesionwise.support.arrays import Array, Bools, Floats
 SHIFT_VOXELS = 0.5
 ROTATION_DEGREES = 10
 VOLUME_CHANGE = 0.15
-_MARGIN = 12  # voxels kept round a lesion that is perturbed
 
 
 def altered(crop: Crop, variant: Variant, seed: int, parameters: Parameters) -> Crop:
@@ -22,7 +24,7 @@ def altered(crop: Crop, variant: Variant, seed: int, parameters: Parameters) -> 
         return crop
     rng = np.random.default_rng(seed)
     if variant == "shuffled":
-        return shuffled(crop, rng)
+        return _with_laplacians(shuffled(crop, rng), crop, parameters)
     crop = perturbed(crop, rng, grow=variant % 2 == 0)
     reference.check_size(crop.mask, parameters.setting, " once perturbed")
     return crop
@@ -35,9 +37,21 @@ def shuffled(crop: Crop, rng: np.random.Generator) -> Crop:
     return Crop(voxels, crop.mask, crop.spacing)
 
 
+def _with_laplacians(copy: Crop, real: Crop, parameters: Parameters) -> Crop:
+    """The filter is linear and only the lesion has changed, so the rest of the scan's part in it stays as it was."""
+    if not real.filtered or "LoG" not in parameters.image_types:
+        return copy
+    change, box, filtered = copy.voxels.astype(float) - real.voxels, bounding_box(real.mask), {}
+    for name, sigma in laplacian.sigmas(change.shape, real.spacing, parameters.settings_for("LoG")).items():
+        filtered[name] = real.filtered[name] + laplacian.in_box(change, box, real.spacing, sigma)[real.mask[box]]
+    return replace(copy, filtered=filtered)
+
+
 def perturbed(crop: Crop, rng: np.random.Generator, *, grow: bool) -> Crop:
     """As if scanned and outlined again: noise, a shift, a turn in the slice plane, and a larger or smaller contour."""
-    box = tuple(slice(max(side.start - _MARGIN, 0), side.stop + _MARGIN) for side in bounding_box(crop.mask))
+    box = tuple(
+        slice(max(side.start - PERTURBED_MARGIN, 0), side.stop + PERTURBED_MARGIN) for side in bounding_box(crop.mask)
+    )
     voxels, mask = crop.voxels[box], crop.mask[box]
     middle = (np.array(mask.shape[::-1]) - 1) / 2 * crop.spacing
     shift = rng.uniform(-SHIFT_VOXELS, SHIFT_VOXELS, 3) * crop.spacing

@@ -33,8 +33,8 @@ def audit_lesion(patient_id: str, lesion: Lesion, image: Image, parameters: Para
         return []
     found: dict[str, float] = {}
     with suppress(Exception):  # failing where PyRadiomics does not is disagreeing
-        fast = cropper.crop(mask)
-        found = kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters)
+        (fast,) = cropper.compact([cropper.crop(mask)])
+        found = kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters, fast.filtered)
     differences = relative_differences(found, expected)
     wrong = [name for name, difference in differences.items() if difference > RELATIVE_TOLERANCE]
     return [

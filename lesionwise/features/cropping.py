@@ -1,22 +1,28 @@
 """The small piece of a scan that gives a lesion the same features as the whole scan does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
+from math import ceil
 from typing import Any
 
 import numpy as np
 import pywt
 import SimpleITK as sitk
 
+from lesionwise.errors import Unusable
 from lesionwise.features import reference
+from lesionwise.features.kernels import laplacian
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.resampling import Resampler, target_spacing
 from lesionwise.imaging.geometry import Image, Mask, to_sitk
+from lesionwise.support import limits
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 
 _SCALED_BY_PEAK = {"Square", "SquareRoot", "Logarithm", "Exponential"}
 _LOCAL = {"Original", "Wavelet", "Gradient", *_SCALED_BY_PEAK}
 _ROOM_TO_PERTURB = 4  # voxels
+PERTURBED_MARGIN = 12  # the most voxels round a lesion that a perturbed copy keeps
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class Crop:
     voxels: Array
     mask: Bools
     spacing: Floats
+    # By image name, the values in the mask of filters that feel more of the scan than `voxels` holds.
+    filtered: dict[str, Array] = field(default_factory=dict)
 
 
 class Cropper:
@@ -40,13 +48,21 @@ class Cropper:
         self._resampler = Resampler(image, parameters.setting, self._reach if self._is_local else None)
 
     def crop(self, mask: Mask, *, itk_only: bool = False) -> Crop:
-        """`itk_only` leaves all resampling to ITK, as PyRadiomics does."""
+        """`itk_only` leaves all resampling to ITK, as PyRadiomics does.
+
+        With LoG or LBP and no resampling, the crop is the scan itself, uncopied. `compact` makes it small.
+        """
         settings, spacing = self._parameters.setting, self._image.grid.spacing
+        if (litres := mask.count * spacing.prod() / 1e6) > limits.LESION_LITRES:
+            raise Unusable(
+                f"the outline holds {litres:.1f} litres, past the limit of {limits.LESION_LITRES} for a lesion; "
+                "if it is the body or an organ, narrow `rois`"
+            )
         resamples = self._parameters.resamples
         if resamples and not np.allclose(spacing, target := target_spacing(mask, spacing, settings)):
             # A line of voxels can become a plane when resampled, but holds no more texture for it.
             reference.check_size(mask.voxels, settings | {"minimumROISize": None})
-            crop = Crop(*self._resampler.resample(mask, target, itk_only=itk_only), target)
+            crop = Crop(*self._resampler.resample(mask, target, itk_only=itk_only), spacing=target)
             reference.check_size(crop.mask, settings, " after resampling")
             return crop
         reference.check_size(mask.voxels, settings)
@@ -58,6 +74,38 @@ class Cropper:
         if self._is_local:
             return self._take([self._needed(mask, axis) for axis in range(3)], mask)
         return self._take(list(map(np.arange, shape)), mask)  # recursive filters feel every voxel
+
+    def compact(self, crops: list[Crop], *, itk_only: bool = False) -> list[Crop]:
+        """The same lesions, fit to send to another process: a crop that is the whole scan is filtered, then cut."""
+        if self._is_local or self._parameters.resamples or self._parameters.setting["preCrop"]:
+            return crops
+        masks = [Mask.trimmed(crop.mask) for crop in crops]
+        return [
+            replace(self._take([self._needed(mask, axis) for axis in range(3)], mask), filtered=filtered)
+            for mask, filtered in zip(masks, self._filtered(masks, itk_only), strict=True)
+        ]
+
+    def _filtered(self, masks: list[Mask], itk_only: bool) -> list[dict[str, Array]]:
+        """What the kernels cannot give is filtered over the whole scan, once for all the lesions."""
+        voxels, spacing = self._image.voxels, self._image.grid.spacing
+        found: list[dict[str, Array]] = [{} for _ in masks]
+        union = np.zeros(voxels.shape, bool)
+        for mask in masks:
+            union[mask.box] |= mask.voxels
+        for image_type in self._parameters.image_types.keys() - _LOCAL if masks else ():
+            settings = self._parameters.settings_for(image_type)
+            if image_type == "LoG" and not itk_only:
+                sigmas = laplacian.sigmas(voxels.shape, spacing, settings)
+                for (name, sigma), (mask, filtered) in product(sigmas.items(), zip(masks, found, strict=True)):
+                    if (values := laplacian.like_itk(voxels, mask.box, mask.voxels, spacing, sigma)) is not None:
+                        filtered[name] = values
+                settings["sigma"] = [sigma for name, sigma in sigmas.items() if any(name not in own for own in found)]
+                if not settings["sigma"]:
+                    continue
+            for name, image in reference.filtered(image_type, voxels, union, spacing, settings):
+                for mask, filtered in zip(masks, found, strict=True):
+                    filtered.setdefault(name, image[mask.box][mask.voxels])
+        return found
 
     def _take(self, indices: list[Any], mask: Mask) -> Crop:
         whole = self._image.voxels
@@ -84,11 +132,15 @@ class Cropper:
 
     @cached_property
     def _reach(self) -> int:
-        if "Wavelet" not in self._parameters.image_types:
-            return _ROOM_TO_PERTURB
-        settings = self._parameters.settings_for("Wavelet")
-        passes = settings.get("start_level", 0) + settings.get("level", 1)
-        return max(int(passes * pywt.Wavelet(settings.get("wavelet", "coif1")).dec_len // 2), _ROOM_TO_PERTURB)
+        reach = _ROOM_TO_PERTURB if self._is_local else PERTURBED_MARGIN
+        if "LoG" in self._parameters.image_types:  # a sigma is passed over in a crop narrower than itself
+            widest = max(self._parameters.settings_for("LoG").get("sigma") or [0])
+            reach = max(reach, ceil(widest / self._image.grid.spacing.min()))
+        if "Wavelet" in self._parameters.image_types:
+            settings = self._parameters.settings_for("Wavelet")
+            passes = settings.get("start_level", 0) + settings.get("level", 1)
+            reach = max(reach, int(passes * pywt.Wavelet(settings.get("wavelet", "coif1")).dec_len // 2))
+        return reach
 
     @cached_property
     def _peak(self) -> tuple[Any, ...]:

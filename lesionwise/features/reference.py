@@ -1,9 +1,11 @@
 """PyRadiomics itself. Only this module imports it, so its logging and its silent NaNs stop here."""
 
 import logging
+import pickle
 import warnings
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from functools import cache, lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,10 +41,16 @@ class Choices(Protocol):
 def validated(content: dict[str, Any], origin: str) -> Any:
     """PyRadiomics' extractor for a parameter file's content."""
     try:
-        return RadiomicsFeatureExtractor(content)
+        return deepcopy(_extractor(pickle.dumps(content)))
     except Exception as error:  # pykwalify's own errors, and whatever the schema's functions raise
         detail = " ".join(str(getattr(error, "msg", error)).split())
         raise InputError(f"PyRadiomics refuses the parameter file {origin}: {detail}") from None
+
+
+@lru_cache(maxsize=16)
+def _extractor(pickled_content: bytes) -> Any:
+    """PyRadiomics parses its schema each time, which takes longer than a small lesion's features do."""
+    return RadiomicsFeatureExtractor(pickle.loads(pickled_content))
 
 
 @cache
@@ -64,7 +72,9 @@ def normalized(image: Any, parameters: Choices) -> Any:
 
 def resegmented(voxels: Array, mask: Bools, settings: dict[str, Any]) -> Bools:
     try:
-        kept = imageoperations.resegmentMask(to_sitk(voxels, np.ones(3)), to_sitk(mask, np.ones(3)), **settings)
+        kept = imageoperations.resegmentMask(
+            to_sitk(widened(voxels), np.ones(3)), to_sitk(mask, np.ones(3)), **settings
+        )
     except ValueError:
         raise Unusable("resegmentRange leaves fewer than two voxels") from None
     return np.asarray(sitk.GetArrayFromImage(kept) == 1)
@@ -75,7 +85,7 @@ def filtered(
 ) -> Iterator[tuple[str, Array]]:
     """Each image that one of PyRadiomics' filters derives, by name."""
     generate = getattr(imageoperations, f"get{image_type}Image")
-    for image, name, _ in generate(to_sitk(voxels, spacing), to_sitk(mask, spacing), **settings):
+    for image, name, _ in generate(to_sitk(widened(voxels), spacing), to_sitk(mask, spacing), **settings):
         yield name, sitk.GetArrayFromImage(image)
 
 
@@ -102,8 +112,13 @@ def mesh_area_and_volume(mask: Bools, spacing: Floats) -> tuple[float, float]:
     return area, volume
 
 
-def extract(voxels: Array, mask: Bools, spacing: Floats, parameters: Choices) -> dict[str, float]:
-    """Every feature of a crop, on which resampling and normalising have already been done."""
+def extract(
+    voxels: Array, mask: Bools, spacing: Floats, parameters: Choices, filtered: Mapping[str, Array] | None = None
+) -> dict[str, float]:
+    """Every feature of a crop, on which resampling and normalising have already been done.
+
+    `filtered` holds, by image name, values in the mask that were filtered before the crop was cut from its scan.
+    """
     extractor = plain_extractor(parameters, resampledPixelSpacing=None, normalize=False, preCrop=False)
     compute = extractor.computeFeatures
     if "shape2D" in parameters.features and not _is_flat(voxels, mask, parameters.setting):
@@ -111,6 +126,10 @@ def extract(voxels: Array, mask: Bools, spacing: Floats, parameters: Choices) ->
         extractor.enabledFeatures = {name: own for name, own in parameters.features.items() if name != "shape2D"}
 
     def within_limits(image: Any, roi: Any, name: str, **settings: Any) -> Any:
+        if filtered and name in filtered:
+            boxed = sitk.GetArrayFromImage(image)
+            boxed[sitk.GetArrayViewFromImage(roi) == 1] = filtered[name][_kept(voxels, mask, parameters.setting)[mask]]
+            image = to_sitk(boxed, spacing, np.array(roi.GetOrigin()), np.eye(3))
         check_grey_levels(name, sitk.GetArrayViewFromImage(image)[sitk.GetArrayViewFromImage(roi) == 1], settings)
         return compute(image, roi, name, **settings)
 
@@ -120,16 +139,16 @@ def extract(voxels: Array, mask: Bools, spacing: Floats, parameters: Choices) ->
             values = extractor.execute(to_sitk(widened(voxels), spacing), to_sitk(mask, spacing))
     except ValueError as error:
         raise Unusable(str(error)) from error
-    if not values:
-        raise Unusable("the parameter file gives no feature for this lesion; shape2D needs force2D and a single slice")
     return all_finite({name: float(np.real(value)) for name, value in values.items()})
+
+
+def _kept(voxels: Array, mask: Bools, settings: dict[str, Any]) -> Bools:
+    return mask if settings["resegmentRange"] is None else resegmented(voxels, mask, settings)
 
 
 def _is_flat(voxels: Array, mask: Bools, settings: dict[str, Any]) -> bool:
     """Whether the box in which PyRadiomics measures shape is one voxel thick across the plane of `force2D`."""
-    if settings["resegmentRange"] is not None:
-        mask = resegmented(voxels, mask, settings)
-    side: slice = bounding_box(mask)[settings["force2Ddimension"]]
+    side: slice = bounding_box(_kept(voxels, mask, settings))[settings["force2Ddimension"]]
     return bool(side.stop - side.start == 1)
 
 
@@ -139,6 +158,8 @@ def widened(voxels: Array) -> Array:
 
 
 def all_finite(features: dict[str, float]) -> dict[str, float]:
+    if not features:
+        raise Unusable("the parameter file gives no feature for this lesion; shape2D needs force2D and a single slice")
     if not np.isfinite(list(features.values())).all():
         raise Unusable(f"no value exists for {some((n for n, v in features.items() if not np.isfinite(v)), 3)}")
     return features

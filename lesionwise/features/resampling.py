@@ -46,7 +46,7 @@ class Resampler:
     def _voxels(self, target: Grid, felt: tuple[slice, ...], itk_only: bool) -> Array:
         image = self._image.voxels
         beyond_itk = 2 in image.shape  # along an axis of two voxels, ITK's spline reads outside its buffer
-        if self._is_spline and (beyond_itk or (image.dtype.kind in "iu" and not itk_only)):
+        if self._is_spline and (beyond_itk or not itk_only):
             corner = self._geometry.TransformPhysicalPointToContinuousIndex(target.origin.tolist())
             steps = target.spacing / self._image.grid.spacing
             positions = [at + np.arange(n) * step for at, n, step in zip(corner, target.size, steps, strict=True)]

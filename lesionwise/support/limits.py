@@ -2,6 +2,7 @@
 
 VOXELS = 2**30  # 1,024 slices of 1,024 x 1,024
 RESAMPLED_VOXELS = 2**28  # in one lesion's box
+LESION_LITRES = 15  # the largest tumours hold several, and a trunk's outline about 30
 GREY_LEVELS = 10_000  # PyRadiomics' GLCM needs 104 bytes for each pair of levels
 CONTOUR_POINTS = 5_000_000  # in one ROI
 CONTOUR_CROSSINGS = 20_000_000  # of pixel rows, by one slice's contours

@@ -7,6 +7,7 @@ import SimpleITK as sitk
 
 from lesionwise.features import kernels, reference
 from lesionwise.features.parameters import load_parameters, parse_parameters
+from lesionwise.features.resampling import Resampler
 from lesionwise.imaging.geometry import Grid, Image, bounding_box
 from tests.extraction import assert_equal, on_whole_image, ours
 from tests.paths import PRESETS
@@ -34,6 +35,35 @@ def test_features_equal_pyradiomics_on_the_whole_image(unpack, case, preset, cou
     assert len(expected) == count
     for engine in (reference, kernels):
         assert_equal(ours(engine, load_parameters(preset), image, mask), expected, engine)
+
+
+NORMALISED = {"normalize": True, "normalizeScale": 100, "binWidth": 5, "voxelArrayShift": 300}
+
+
+@pytest.mark.parametrize(
+    ("case", "setting", "sigma"),
+    [
+        ("ibsi_STS_002_CT", {"distances": [1, 2]}, [1.0, 3.0]),
+        ("ibsi_STS_002_MR_T1", NORMALISED | {"resampledPixelSpacing": [2, 2, 2]}, [2.0, 5.0]),
+        ("ibsi_STS_002_MR_T1", NORMALISED | {"force2D": True}, []),
+        ("ibsi_STS_002_PET", {"resampledPixelSpacing": [3, 3, 3], "binWidth": 0.25}, [4.0]),
+    ],
+    ids=["CT with LoG", "normalised MR", "2D MR", "PET"],
+)
+def test_users_settings_need_no_help_from_pyradiomics(unpack, monkeypatch, case, setting, sigma):
+    folder = unpack(case) / "dicom"
+    image, mask = only_lesion(folder)
+    params = {
+        "setting": setting,
+        "imageType": {"Original": {}, "Wavelet": {}} | ({"LoG": {"sigma": sigma}} if sigma else {}),
+        "featureClass": {name: [] for name in ("shape", "firstorder", "glcm", "glrlm", "glszm", "gldm", "ngtdm")},
+    }
+    parameters, expected = parse_parameters(params, "test"), on_whole_image(params, by_simpleitk(folder), mask)
+    assert "original_glcm_MCC" in expected
+    monkeypatch.delattr(reference, "class_features")
+    monkeypatch.delattr(reference, "filtered")
+    monkeypatch.delattr(Resampler, "_itk_image")
+    assert_equal(ours(kernels, parameters, image, mask), expected, kernels)
 
 
 @pytest.mark.parametrize("preset", ["geady", "aerts"])

@@ -51,20 +51,48 @@ def check(params, image, mask):
     cropper = Cropper(image, parameters)
     for engine in (reference, reference, kernels):  # the second time from ITK's kept spline
         assert_equal(ours(engine, parameters, image, mask, cropper), expected, engine)
+    if "LoG" in parameters.image_types:
+        assert_equal(ours(kernels, parameters, image, mask, compact=False), expected, kernels)
+
+
+SCENES = {
+    "seed": st.integers(0, 10**6),
+    "intensities": st.sampled_from(list(INTENSITIES)),
+    "kind": st.sampled_from(["ragged", "sparse", "solid", "single slice"]),
+    "dtype": st.sampled_from(["int16", "int32", "uint16", "float32", "float64"]),
+    "spacing": st.sampled_from([(1, 1, 2), (1, 1, 3), (0.977, 0.977, 3), (0.5, 2, 1), (0.7, 1.3, 5), (3, 3, 2)]),
+    "oblique": st.booleans(),
+}
 
 
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=120, phases=[Phase.generate])
+@given(params=st.sampled_from(list(PARAMS)), **SCENES)
+def test_awkward_lesions(params, **scene):
+    check_scene(PARAMS[params], **scene)
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=50, phases=[Phase.generate])
 @given(
-    seed=st.integers(0, 10**6),
-    params=st.sampled_from(list(PARAMS)),
-    intensities=st.sampled_from(list(INTENSITIES)),
-    kind=st.sampled_from(["ragged", "sparse", "solid", "single slice"]),
-    dtype=st.sampled_from(["int16", "int32", "uint16", "float32", "float64"]),
-    spacing=st.sampled_from([(1, 1, 2), (1, 1, 3), (0.977, 0.977, 3), (0.5, 2, 1), (0.7, 1.3, 5), (3, 3, 2)]),
-    oblique=st.booleans(),
+    flat_axis=st.sampled_from([None, 0, 1, 2]),
+    distances=st.sampled_from([[1], [1], [2], [1, 2], [3, 1]]),
+    resampled=st.sampled_from([None, [1.5, 1.5, 1.5], [2, 2, 0]]),
+    normalize=st.booleans(),
+    image_type=st.sampled_from([{"LoG": {"sigma": [0.6, 3.0]}}, {"Wavelet": {}}, {"Original": {}}]),
+    **SCENES,
 )
-def test_awkward_lesions(seed, params, intensities, kind, dtype, spacing, oblique):
+def test_awkward_lesions_with_users_settings(flat_axis, distances, resampled, normalize, image_type, **scene):
+    setting = {"distances": distances, "normalize": normalize, "normalizeScale": 100}
+    if flat_axis is not None:
+        setting |= {"force2D": True, "force2Ddimension": flat_axis}
+    if resampled:
+        setting["resampledPixelSpacing"] = resampled
+    classes = {name: [] for name in ("firstorder", "glcm", "glrlm", "glszm", "gldm", "ngtdm")}
+    check_scene({"setting": setting, "imageType": image_type, "featureClass": classes}, **scene)
+
+
+def check_scene(params, seed, intensities, kind, dtype, spacing, oblique):
     rng = np.random.default_rng(seed)
     direction = Rotation.random(rng=rng).as_matrix() if oblique else np.eye(3)
     grid = Grid(
@@ -76,10 +104,10 @@ def test_awkward_lesions(seed, params, intensities, kind, dtype, spacing, obliqu
         awkward_mask(rng, grid.shape, kind),
     )
     try:
-        ours(reference, parse_parameters(PARAMS[params], "test"), image, mask)
-    except Unusable:
+        ours(reference, parse_parameters(params, "test"), image, mask)
+    except (Unusable, RuntimeError):  # PyRadiomics stops if no neighbour is as far away as `distances` says
         assume(False)
-    check(PARAMS[params], image, mask)
+    check(params, image, mask)
 
 
 def test_flat_air_near_a_lesion_but_out_of_its_reach():
@@ -192,3 +220,11 @@ def test_the_audit_passes_right_kernels_and_catches_a_wrong_one(monkeypatch, par
         right = spline._weights
         monkeypatch.setattr(spline, "_weights", lambda *given: 1.001 * right(*given))
     assert audit_lesion(*case)[0].disagreements
+
+
+def test_an_outline_of_the_body_is_refused():
+    grid = Grid((40, 40, 40), np.full(3, 8.0), np.zeros(3), np.eye(3))
+    cropper = Cropper(phantoms.image(grid), load_parameters("aerts"))
+    assert cropper.crop(Mask.trimmed(phantoms.box(x=(0, 20), y=(0, 20), z=(0, 20), grid=grid))).mask.sum() == 20**3
+    with pytest.raises(Unusable, match=r"holds 32\.8 litres.*narrow `rois`"):
+        cropper.crop(Mask.trimmed(np.ones(grid.shape, bool)))

@@ -1,10 +1,10 @@
-"""Features of each voxel's 26 neighbours: dependence (GLDM) and grey-tone difference (NGTDM)."""
+"""Features of each voxel's neighbours: dependence (GLDM) and grey-tone difference (NGTDM)."""
 
 import numpy as np
 
 from lesionwise.features.kernels import emphasis
 from lesionwise.features.kernels.intensity import Levels
-from lesionwise.features.kernels.region import Region
+from lesionwise.features.kernels.region import Neighbours, Region
 from lesionwise.support.arrays import Array, Floats, Ints
 from lesionwise.support.compiling import compiled
 
@@ -13,17 +13,22 @@ _RETIRED = ("GrayLevelNonUniformityNormalized", "DependencePercentage")  # PyRad
 _NGTDM = ("Coarseness", "Contrast", "Busyness", "Complexity", "Strength")
 
 
-def dependence_features(levels: Levels, region: Region, tolerance: int) -> dict[str, float]:
+def dependence_features(levels: Levels, region: Region, neighbours: Neighbours, tolerance: int) -> dict[str, float]:
     tones = levels.ranks
     if tolerance:  # true levels, with the outside too far away to count
         tones = np.where(tones, levels.greys[tones], 2**15).astype(np.uint16)
-    counts = _dependence(tones, levels.ranks, len(levels.greys), region.indices, region.offsets, min(tolerance, 2**14))
+    offsets = region.offsets(neighbours)
+    counts = _dependence(tones, levels.ranks, len(levels.greys), region.indices, offsets, min(tolerance, 2**14))
     found = emphasis.statistics(counts, levels.greys, np.arange(1, counts.shape[1] + 1))
     return {name: value for name, value in zip(_GLDM, found.tolist(), strict=True) if name not in _RETIRED}
 
 
-def tone_features(levels: Levels, region: Region) -> dict[str, float]:
-    differences = _tone_differences(levels.ranks, levels.greys, region.indices, region.offsets)
+def tone_features(levels: Levels, region: Region, neighbours: Neighbours) -> dict[str, float]:
+    offsets = region.offsets(neighbours)
+    bits = (2 * len(offsets)).bit_length()
+    if (int(levels.greys[-1]) + 1) << 2 * bits > 2**31:  # too many neighbours and levels for the kernel's sums
+        return {}
+    differences = _tone_differences(levels.ranks, levels.greys, region.indices, offsets, bits)
     return dict(zip(_NGTDM, _tone_statistics(levels.greys, levels.counts, differences), strict=True))
 
 
@@ -44,13 +49,13 @@ def _dependence(tones: Array, ranks: Array, levels: int, indices: Array, offsets
 
 
 @compiled
-def _tone_differences(ranks: Array, greys: Ints, indices: Array, offsets: Array) -> Floats:
+def _tone_differences(ranks: Array, greys: Ints, indices: Array, offsets: Array, bits: int) -> Floats:
     """For each rank, the summed distance of its voxels from the mean of their neighbours in the lesion."""
     first, last = np.int64(indices[0]), np.int64(indices[-1]) + 1
-    # Each voxel holds 32 times its level plus one, so that one sum gives both a total and a count.
+    # Each voxel holds its level, and below that in `bits` a one, so that one sum gives both a total and a count.
     packed, sums = np.zeros(len(ranks), np.int32), np.zeros(len(ranks), np.int32)
     for here in indices:
-        packed[here] = 32 * greys[ranks[here]] + 1
+        packed[here] = (greys[ranks[here]] << bits) + 1
     own = sums[first:last]
     for offset in offsets:
         behind, ahead = packed[first - np.int64(offset) :], packed[first + np.int64(offset) :]
@@ -59,7 +64,7 @@ def _tone_differences(ranks: Array, greys: Ints, indices: Array, offsets: Array)
     differences = np.zeros(len(greys))
     for here in indices:
         if sums[here]:
-            differences[ranks[here]] += abs(greys[ranks[here]] - (sums[here] >> 5) / (sums[here] & 31))
+            differences[ranks[here]] += abs(greys[ranks[here]] - (sums[here] >> bits) / (sums[here] & (1 << bits) - 1))
     return differences
 
 

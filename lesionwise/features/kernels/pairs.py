@@ -5,7 +5,7 @@ import numpy as np
 from lesionwise.features.kernels import emphasis
 from lesionwise.features.kernels.emphasis import count_log_count, statistics
 from lesionwise.features.kernels.intensity import EPSILON, Levels
-from lesionwise.features.kernels.region import Region
+from lesionwise.features.kernels.region import Neighbours, Region
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 from lesionwise.support.compiling import compiled
 
@@ -25,40 +25,70 @@ _GLCM = (
         "Imc2",
     ),
 )
-_GLCM_COUNT = len(_GLCM)
 _GLRLM = emphasis.names("ShortRun", "LongRun", "RunLength", "Run", "Run")
+_MATRIX_CELLS = 2**21  # held at one time for MCC
+_LEAST_MCC = 1e-5  # below it, PyRadiomics takes the root of its own rounding
 
 
-def features(levels: Levels, region: Region) -> dict[str, dict[str, float]]:
-    longest = max(region.inside.shape)
-    glcm, glrlm = _averaged(
-        levels.ranks, levels.greys, levels.counts, region.indices, region.offsets, region.has_lines, longest
-    )
+def features(levels: Levels, region: Region, neighbours: Neighbours, *, mcc: bool) -> dict[str, dict[str, float]]:
+    """Means over the directions that have any pair, or for runs any line with two voxels."""
+    offsets, for_pairs, for_runs = region.passes(neighbours)
+    size = len(levels.greys) - 1 if mcc else 0
+    batch = max(_MATRIX_CELLS // max(size, 1) ** 2, 1)
+    glcm, glrlm, paired, correlations = np.zeros(len(_GLCM)), np.zeros(len(_GLRLM)), 0, 0.0
+    for first in range(0, len(offsets), batch):
+        part = slice(first, first + batch)
+        matrices = np.zeros((len(offsets[part]), size, size))
+        found = _add_directions(
+            levels.ranks, levels.greys, levels.counts, region.indices, max(region.inside.shape),
+            offsets[part], for_pairs[part], for_runs[part], glcm, glrlm, matrices,
+        )  # fmt: skip
+        paired += found
+        correlations += _maximal_correlations(matrices[:found]) if mcc else np.nan
+    lined = np.count_nonzero(for_runs)
     return {
-        "glcm": dict(zip(_GLCM, glcm.tolist(), strict=True)),
-        "glrlm": dict(zip(_GLRLM, glrlm.tolist(), strict=True)),
+        "glcm": dict(zip(_GLCM, (glcm / paired).tolist(), strict=True), MCC=correlations / paired) if paired else {},
+        "glrlm": dict(zip(_GLRLM, (glrlm / lined).tolist(), strict=True)) if lined else {},
     }
 
 
+def _maximal_correlations(matrices: Floats) -> float:
+    """The sum of each matrix's second-largest eigenvalue, by magnitude. A flat region has 1."""
+    if matrices.shape[1] == 1:
+        return len(matrices)
+    second = np.sort(np.abs(np.linalg.eigvalsh(matrices)))[:, -2]
+    if np.count_nonzero(faint := matrices[second < _LEAST_MCC]) > len(faint):  # a single cell gives exactly 0
+        return np.nan
+    return float(second.sum())
+
+
 @compiled
-def _averaged(
-    ranks: Array, greys: Ints, counts: Ints, indices: Array, offsets: Array, has_lines: Bools, longest: int
-) -> tuple[Floats, Floats]:
-    """Means over the directions that have any pair, or for runs any line with two voxels."""
+def _add_directions(
+    ranks: Array,
+    greys: Ints,
+    counts: Ints,
+    indices: Array,
+    longest: int,
+    offsets: Array,
+    for_pairs: Bools,
+    for_runs: Bools,
+    glcm: Floats,
+    glrlm: Floats,
+    matrices: Floats,
+) -> int:
+    """Add to `glcm` and `glrlm`, and fill one of `matrices` for each direction that has a pair. Returns how many do."""
     count = len(greys)
     table, lengths = np.empty((count, count + longest + 1), np.int32), np.zeros(len(ranks), np.uint32)
     cells = np.empty(len(ranks), np.uint32)
-    glcm, glrlm = np.zeros(_GLCM_COUNT), np.zeros(16)
-    paired = lined = 0
+    paired = 0
     for direction in range(len(offsets)):
-        if not has_lines[direction]:
-            continue
         _tally(ranks, indices, offsets[direction], lengths, cells, table)
         runs = _runs(table, counts)
-        _add(glrlm, statistics(runs, greys, np.arange(1, runs.shape[1] + 1)))
-        lined += 1
-        paired += _add_co_occurrence(table, greys, glcm)
-    return glcm / paired, glrlm / lined
+        if for_runs[direction]:
+            _add(glrlm, statistics(runs, greys, np.arange(1, runs.shape[1] + 1)))
+        if for_pairs[direction]:
+            paired += _add_co_occurrence(table, greys, glcm, matrices[paired])
+    return paired
 
 
 @compiled
@@ -117,7 +147,7 @@ def _runs(table: Array, counts: Ints) -> Ints:
 
 
 @compiled
-def _add_co_occurrence(table: Array, greys: Ints, totals: Floats) -> int:
+def _add_co_occurrence(table: Array, greys: Ints, totals: Floats, matrix: Floats) -> int:
     """Add one direction's features, from the symmetric matrix. Returns 0 if it has no pair."""
     highest = greys[-1]
     marginal, by_sum, by_difference = (
@@ -149,6 +179,7 @@ def _add_co_occurrence(table: Array, greys: Ints, totals: Floats) -> int:
         most, total = max(most, cell), total + 2 * own + cell
     if not total:
         return 0
+    _fill_normalised(matrix, table, marginal, total)
 
     mean_sum, tendency, shade, prominence = _moments(by_sum, total)
     mean_difference, difference_variance, _, _ = _moments(by_difference, total)
@@ -175,6 +206,17 @@ def _add_co_occurrence(table: Array, greys: Ints, totals: Floats) -> int:
     for place, value in enumerate(values):
         totals[place] += value
     return 1
+
+
+@compiled
+def _fill_normalised(matrix: Floats, table: Array, marginal: Ints, total: int) -> None:
+    """The lower half of p(i, j) / sqrt(p(i) p(j)). PyRadiomics' epsilon shows where two rare levels meet."""
+    for row in range(len(matrix)):
+        for column in range(row + 1):
+            count = table[row + 1, column + 1] * (2 if row == column else 1)
+            if count:
+                product = float(marginal[row + 1]) * marginal[column + 1]
+                matrix[row, column] = count / np.sqrt(product + EPSILON * total * total)
 
 
 @compiled

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from lesionwise.features import reference
+from lesionwise.features.kernels.region import bordered
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 from lesionwise.support.compiling import compiled
 
@@ -14,7 +15,7 @@ _CUBES = ((np.arange(256)[:, np.newaxis] >> np.arange(8)) & 1).astype(bool).resh
 
 
 def features(mask: Bools, spacing: Floats) -> dict[str, float]:
-    padded, steps = np.pad(mask, 1), spacing[::-1].copy()
+    padded, steps = bordered(mask, 1), spacing[::-1].copy()
     cubes, vertices, moments = _survey(padded)
     area = float(cubes[:, 0] @ _cube_areas(tuple(spacing)))
     volume = float(np.sum(cubes * _cube_volumes()) * steps.prod())

@@ -18,6 +18,7 @@ def resample(voxels: Array, positions: list[Floats], felt: tuple[slice, ...]) ->
 
     They are not if one lies so near a whole number, or the image's edge, that rounding decides it.
     That matters only in the box `felt` by the filters, and for the largest magnitude, by which some scale.
+    Floating-point values are ITK's but for the last digits, which decide a bin only where values are tied or round.
     """
     on_edge = any((np.abs(at - (n - 0.5)) < 1e-6).any() for at, n in zip(positions, voxels.shape, strict=True))
     box = tuple(slice(max(int(at[0]) - _MARGIN, 0), int(at[-1]) + 2 + _MARGIN) for at in positions)
@@ -30,11 +31,21 @@ def resample(voxels: Array, positions: list[Floats], felt: tuple[slice, ...]) ->
         np.matmul(along_y, plane.astype(float) @ along_x.T, out=result)
     values = (along_z @ planes.reshape(len(block), -1)).reshape(len(along_z), len(along_y), len(along_x))
     if voxels.dtype.kind not in "iu":
-        return values.astype(voxels.dtype), False
+        on_samples = all((np.abs(at - at.round()) < 1e-6).any() for at in positions)
+        return values.astype(voxels.dtype), not (on_edge or on_samples or _has_ties(values[felt]))
     limits, doubt = np.iinfo(voxels.dtype), _DOUBT * max(values.max(), -values.min(), 100)
     doubtful = _truncate(values.ravel(), float(limits.min), float(limits.max), doubt).reshape(values.shape)
     matters = doubtful.any() and (doubtful[felt].any() or np.abs(values[doubtful]).max() >= np.abs(values).max())
     return values.astype(voxels.dtype), not (matters or on_edge)
+
+
+def _has_ties(values: Floats) -> bool:
+    """Whether any three voxels lie on a straight slope, as in a flat region, or values repeat, as in a phantom."""
+    doubt = _DOUBT * np.abs(values).max()
+    if not np.isfinite(doubt) or any((np.abs(np.diff(values, 2, axis)) <= doubt).any() for axis in range(3)):
+        return True
+    repeats = np.count_nonzero(np.diff(np.sort(values, axis=None)) <= doubt / 100)
+    return bool(repeats > values.size / 1000)
 
 
 def _weights(positions: Floats, length: int, side: slice) -> Floats:

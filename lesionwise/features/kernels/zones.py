@@ -1,4 +1,4 @@
-"""Size-zone (GLSZM) features: zones are 26-connected voxels of one grey level."""
+"""Size-zone (GLSZM) features: zones are touching voxels of one grey level."""
 
 from functools import cache
 
@@ -6,26 +6,28 @@ import numpy as np
 
 from lesionwise.features.kernels import emphasis
 from lesionwise.features.kernels.intensity import Levels
-from lesionwise.features.kernels.region import DIRECTIONS, Region
+from lesionwise.features.kernels.region import Neighbours, Region, directions
 from lesionwise.support.arrays import Array, Ints
 from lesionwise.support.compiling import compiled
 
 _NAMES = emphasis.names("SmallArea", "LargeArea", "SizeZone", "Zone", "Zone")
 
 
-def features(levels: Levels, region: Region) -> dict[str, float]:
-    counts, sizes = _zones(levels.ranks, len(levels.greys), region.indices, region.offsets, _joins())
+def features(levels: Levels, region: Region, neighbours: Neighbours) -> dict[str, float]:
+    adjacent = neighbours.adjacent
+    counts, sizes = _zones(levels.ranks, len(levels.greys), region.indices, region.offsets(adjacent), _joins(adjacent))
     return dict(zip(_NAMES, emphasis.statistics(counts, levels.greys, sizes).tolist(), strict=True))
 
 
 @cache
-def _joins() -> Array:
+def _joins(adjacent: Neighbours) -> Array:
     """For each set of equal neighbours behind a voxel, one from each group that touches, four bits each.
 
     Neighbours that touch are already in one zone, so joining the others would change nothing.
     """
-    touching = np.abs(DIRECTIONS[:, np.newaxis] - DIRECTIONS).max(axis=2) <= 1
-    return _one_of_each_group(touching @ (1 << np.arange(len(DIRECTIONS))))
+    steps = directions(adjacent)
+    touching = np.abs(steps[:, np.newaxis] - steps).max(axis=2) <= 1
+    return _one_of_each_group(touching @ (1 << np.arange(len(steps))))
 
 
 @compiled
