@@ -1,35 +1,57 @@
-"""The commands that need a Prefect server. Each checks its input before it starts one."""
+"""The commands that start a Prefect server. Each checks its study and tables before it does."""
 
 import gc
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
 from lesionwise.errors import InputError
-from lesionwise.flows.server import prefect_server
 from lesionwise.store import Store
 from lesionwise.study import Study, load_study
 from lesionwise.support.locations import is_url, resolve
 from lesionwise.support.progress import printable
+from lesionwise.tasks.local import Item, OnDemand, Result
 
 
-def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> None:
+def run(study: Study, out: str, workers: int | None, scheduler: str | None, *, few_here: bool = False) -> None:
+    """With `few_here`, a few patients are done in this process, unless workers were asked for."""
     from lesionwise.pipeline.monitor import Monitor
     from lesionwise.pipeline.plan import make_plan
-    from lesionwise.tasks.workers import Workers
 
     store, monitor = Store(out), Monitor()
     store.check_writable()
-    with Workers(workers, scheduler, study.timeout_minutes, monitor.say) as executor:
-        plan = make_plan(study, store, spread=executor.map_here)
-        monitor.say("The study is sound. Starting Prefect...")
-        with prefect_server(preload="lesionwise.flows.study") as page:
+    with OnDemand(workers, scheduler, study.timeout_minutes, monitor.say) as cluster, ExitStack() as servers:
+
+        @cache
+        def prefect() -> str:
+            from lesionwise.flows.server import prefect_server
+
+            monitor.say("Starting Prefect...")
+            return str(servers.enter_context(prefect_server(preload="lesionwise.flows.study")))
+
+        def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterable[Result]:
+            results = cluster.map_here(function, items)
+            prefect()  # while the workers read a large folder's headers
+            return results
+
+        plan = make_plan(study, store, spread=spread)
+        patients = sum(len(cohort.listing.patients) for cohort in plan.cohorts.values())
+        if few_here and not cluster.are_wanted(patients):
+            from lesionwise.pipeline.executor import InProcess
+            from lesionwise.pipeline.stages import Run, Stages, run_stages
+
+            summary = run_stages(Run(plan, store, InProcess(), monitor), Stages()).summary
+        else:
+            if patients and not store.latest_run():  # later runs may find all their work in the cache
+                cluster.workers.start_soon()
+            monitor.say(f"The study is sound. Watch the run at {prefect()}")
             from lesionwise.flows.study import run_planned
 
             gc.freeze()  # or each full collection walks everything imported, while the workers wait on the scheduler
-            monitor.say(f"Watch the run at {page}")
-            summary = run_planned(plan, store, executor)
+            summary = run_planned(plan, store, cluster.workers)
     print("\n".join(map(printable, summary)))
 
 
@@ -46,6 +68,7 @@ def demo(out: str, workers: int | None) -> None:
 def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str | None, port: int) -> None:
     from prefect.client.schemas.schedules import CronSchedule
 
+    from lesionwise.flows.server import prefect_server
     from lesionwise.pipeline.plan import make_plan
     from lesionwise.tasks.workers import Workers
 
@@ -84,6 +107,8 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
 
 
 def ui(port: int) -> None:
+    from lesionwise.flows.server import prefect_server
+
     with prefect_server(port) as page, suppress(KeyboardInterrupt):
         print(f"Until Ctrl-C, the Prefect UI is at {page}", flush=True)
         threading.Event().wait()

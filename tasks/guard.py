@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -45,6 +46,9 @@ class IgnoreCtrlC(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def teardown(self, worker: Any) -> None:
+        sys.unraisablehook = lambda _: None  # a job that was cut off leaves a client that can no longer be closed
 
 
 def guarded(job: str, seconds: float, attempts: int, function: Callable[..., Result], *arguments: Sealed) -> Result:
@@ -96,6 +100,11 @@ def _use_one_thread() -> None:
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     sitk.ProcessObject.SetGlobalWarningDisplay(False)
     threadpool_limits(1)
+
+
+def import_jobs() -> None:
+    """So that a worker's first job need not."""
+    import_module("lesionwise.features.lesions")
 
 
 def installed_version() -> str:

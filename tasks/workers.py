@@ -6,13 +6,13 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, Future, KilledWorker, LocalCluster
+from distributed import Client, Future, KilledWorker, LocalCluster, fire_and_forget
 from distributed.system import MEMORY_LIMIT
 from tenacity import Retrying, stop_after_attempt
 
@@ -20,7 +20,7 @@ from lesionwise import __version__
 from lesionwise.errors import RunError, cause
 from lesionwise.pipeline.executor import ATTEMPTS, WorkerLost
 from lesionwise.study import Study
-from lesionwise.tasks.guard import IgnoreCtrlC, Sealed, guarded, installed_version, unchanged
+from lesionwise.tasks.guard import IgnoreCtrlC, Sealed, guarded, import_jobs, installed_version, unchanged
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -99,16 +99,21 @@ class Workers(ExitStack):
         return self.client.submit(unchanged, Sealed(value), key=f"shared-{uuid.uuid4().hex}")
 
     def map_here(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """For work on this machine's disk, which the workers of an existing cluster may not see."""
+        """For work on this machine's disk, which the workers of an existing cluster may not see. It starts at once."""
         if self._scheduler or self._count == 1:
-            yield from map(function, items)
-            return
-        results = deque(self.submit(function, item, extra_seconds=_HOUR) for item in items)
-        try:
-            while results:
-                yield results.popleft()()
-        except WorkerLost as error:
-            raise RunError(f"a job on local files failed, perhaps for lack of memory: {error}") from error
+            return map(function, items)
+        return _in_order(deque(self.submit(function, item, extra_seconds=_HOUR) for item in items))
+
+    def start_soon(self) -> None:
+        """Without waiting. If they cannot start, the first job says why."""
+
+        def start() -> None:
+            with suppress(Exception):
+                for _ in range(self._count):
+                    fire_and_forget(self.client.submit(import_jobs, pure=False))
+
+        if not self._scheduler:
+            threading.Thread(target=start, daemon=True).start()
 
     def _connect(self) -> Any:
         self.enter_context(dask.config.set(_CONFIG))
@@ -148,6 +153,14 @@ class Workers(ExitStack):
         if installed != {__version__}:
             raise RunError(f"the workers at {scheduler} have lesionwise {sorted(installed)}, and this is {__version__}")
         return client
+
+
+def _in_order(results: deque[Callable[[], Result]]) -> Iterator[Result]:
+    try:
+        while results:
+            yield results.popleft()()
+    except WorkerLost as error:
+        raise RunError(f"a job on local files failed, perhaps for lack of memory: {error}") from error
 
 
 class Job(Generic[Result]):

@@ -77,7 +77,7 @@ def test_a_killed_worker_costs_nothing_and_a_lesion_that_crashes_or_hangs_leaves
 def test_a_wrong_kernel_is_caught_and_pyradiomics_takes_over(lesionwise, study, tmp_path):
     zones = tmp_path / "zones.yaml"
     zones.write_text("featureClass: {glszm: []}")
-    extract = ["extract", study.parent / "dicom", "--rois", "plain", "--params", zones]
+    extract = ["extract", study.parent / "dicom", "--rois", "plain", "--params", zones, "--workers", 1]
     said = lesionwise(*extract, "--out", tmp_path / "wrong", env=sabotage.environment(tmp_path, "wrong")).stdout
     right = extract_here(study.parent / "dicom", rois="plain", params=zones, engine="pyradiomics").filter(like="glszm")
     wrong = Run(tmp_path / "wrong")
