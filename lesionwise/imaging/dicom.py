@@ -2,14 +2,16 @@
 
 import io
 import logging
+import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pydicom
 from pydicom import Dataset
 from pydicom.dataelem import RawDataElement
+from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from lesionwise.errors import Transient, Unusable
@@ -61,6 +63,28 @@ def as_text(value: Any) -> str:
     """Several values are joined by a backslash, as in the file."""
     parts = value if isinstance(value, pydicom.multival.MultiValue) else [value]
     return "\\".join(str(part) for part in parts if part is not None).strip()
+
+
+def named(keyword: str) -> str:
+    """An attribute as messages name it: PatientWeight (0010,1030)."""
+    return f"{keyword} {Tag(keyword)}"
+
+
+def positive(dataset: Dataset, keyword: str) -> float:
+    """Scanners and anonymisers write zero for a number that they do not know."""
+    with suppress(ValueError):
+        if 0 < (value := float(text(dataset, keyword))) < math.inf:
+            return value
+    raise Unusable(f"{named(keyword)} is missing or not a positive number")
+
+
+def private_text(dataset: Dataset, tag: int, maker: str) -> str:
+    """A maker's own attribute, unless its block is marked as another's. Anonymisers often drop that mark."""
+    creator = dataset.get(Tag(tag >> 16, (tag & 0xFFFF) >> 8))
+    if tag not in dataset or (creator and maker not in str(creator.value).upper()):
+        return ""
+    value = dataset[tag].value
+    return value.decode("latin-1").strip("\0 ") if isinstance(value, bytes) else as_text(value)
 
 
 def nested(dataset: Dataset, *sequences: str) -> Iterator[Dataset]:
