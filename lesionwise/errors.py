@@ -1,6 +1,7 @@
 """The ways that things go wrong, sorted by who can put them right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,6 +42,17 @@ class Exclusion:
     stage: Stage
     reason: str
     transient: bool = False
+
+
+@contextmanager
+def on_image(name: str) -> Iterator[None]:
+    """Says which of a patient's images was unusable, if they have names."""
+    try:
+        yield
+    except Unusable as error:
+        if not name:
+            raise
+        raise Unusable(f"image {name}: {error}") from error
 
 
 def some(items: Iterable[object], most: int = 8, *, quote: bool = True) -> str:

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections import ChainMap
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -26,7 +27,7 @@ from lesionwise.errors import InputError, some
 from lesionwise.support import limits
 from lesionwise.support.locations import parent, read_input, resolve
 
-PRESETS = ("geady", "aerts")
+PRESETS = ("geady", "aerts", "pet", "mr")
 MANIFEST_SUFFIXES = (".tcia", ".csv", ".tsv", ".xlsx")
 Engine = Literal["kernels", "pyradiomics"]
 TimeUnit = Literal["days", "weeks", "months", "years"]
@@ -35,6 +36,10 @@ Learner = Literal["ridge_cox", "elastic_net_cox", "random_survival_forest"]
 
 def _locate(location: str, info: ValidationInfo) -> str:
     return resolve(location, info.context["base"] if info.context else ".")
+
+
+def _locate_parameters(name: str, info: ValidationInfo) -> str:
+    return name if name in PRESETS else _locate(name, info)
 
 
 def _compiles(pattern: str) -> str:
@@ -52,6 +57,11 @@ def matches(pattern: str, name: str) -> re.Match[str] | None:
 
 Location = Annotated[str, AfterValidator(_locate)]
 Pattern = Annotated[str, AfterValidator(_compiles)]
+PresetOrFile = Annotated[str, AfterValidator(_locate_parameters)]
+Modality = Annotated[
+    Literal["CT", "MR", "PT"], BeforeValidator(lambda name: str(name).upper().replace("PET", "PT").replace("MRI", "MR"))
+]
+PetValues = Literal["suv", "stored"]
 Names = Annotated[
     list[str],
     BeforeValidator(
@@ -183,10 +193,7 @@ class Clinical(TableFormat):
 class Selection(Section):
     """Which scan and mask set to use where a patient has several."""
 
-    modality: Annotated[
-        Literal["CT", "MR", "PT"] | None,
-        BeforeValidator(lambda name: name and str(name).upper().replace("PET", "PT")),
-    ] = None
+    modality: Modality | None = None
     description: Pattern | None = None
     date: Literal["first", "last"] | None = None
     mask_type: Annotated[
@@ -194,6 +201,20 @@ class Selection(Section):
     ] = None
     mask_description: Pattern | None = None
     mask_sets: Literal["one", "first", "last", "all"] = "one"
+
+
+class ImageRule(Section):
+    """How to know one of a patient's several scans."""
+
+    modality: Modality
+    description: Pattern | None = None
+
+    def fits(self, modality: str, description: str) -> bool:
+        return modality == self.modality and bool(matches(self.description or "(?s).*", description))
+
+
+class NamedImage(ImageRule):
+    extraction: PresetOrFile | None = None
 
 
 class RoiRules(Section):
@@ -204,6 +225,8 @@ class RoiRules(Section):
     select: Selection = Selection()
     split_components: bool = False
     replicates: Pattern | None = None
+    images: Mapping[str, ImageRule] = {}
+    pet_values: PetValues = "suv"
 
     @field_validator("replicates")
     @classmethod
@@ -212,8 +235,30 @@ class RoiRules(Section):
             raise ValueError("needs exactly one (group), around the part that names the scan or reader")
         return pattern
 
+    @model_validator(mode="after")
+    def _images_can_be_told_apart(self) -> Self:
+        for name, image in self.images.items():
+            if not re.fullmatch(r"[A-Za-z][A-Za-z\d]*([_-][A-Za-z\d]+)*", name):
+                raise ValueError(f"images: {name!r} will start column names, so use letters, digits and _, as in t1_gd")
+            if name.partition("_")[0] in ("image", "mask", "diagnostics"):
+                raise ValueError(f"images: other columns start with {name.partition('_')[0]!r}; choose another name")
+            alike = [other for other in self.images.values() if other.modality == image.modality]
+            if len(alike) > 1 and not image.description:
+                raise ValueError(f"images.{name} needs a `description`, since another image is {image.modality} too")
+        if self.images and self.select.description:
+            raise ValueError("with `images`, give each its own `description`, in place of select.description")
+        if self.images and not self.outlined_images:
+            raise ValueError(f"select.modality is {self.select.modality}, and none of `images` is")
+        return self
+
+    @property
+    def outlined_images(self) -> list[str]:
+        """The images whose outlines may be used, in order of preference."""
+        return [name for name, image in self.images.items() if self.select.modality in (None, image.modality)]
+
 
 class Cohort(RoiRules):
+    images: Mapping[str, NamedImage] = {}
     source: Source
     id_map: Location | None = None
     clinical: Clinical | None = None
@@ -222,11 +267,15 @@ class Cohort(RoiRules):
     def _names_its_rois(self) -> Self:
         if isinstance(self.source, DicomSource | TciaSource) and "rois" not in self.model_fields_set:
             raise ValueError("`rois` is required; `lesionwise inspect` lists the ROI names in a folder")
+        if self.images and not self.has_images:
+            raise ValueError("`images` is for scans; in a feature table, a column's prefix names its image")
         return self
 
     @property
     def rules(self) -> RoiRules:
-        return RoiRules(**{name: getattr(self, name) for name in RoiRules.model_fields})
+        """Without any location, since these are stored."""
+        keys = self.model_dump(include=set(RoiRules.model_fields), exclude={"images": {"__all__": {"extraction"}}})
+        return RoiRules.model_validate(keys)
 
     @property
     def has_images(self) -> bool:
@@ -293,18 +342,13 @@ class Study(Section):
     name: str
     seed: int = Field(default=0, ge=0)
     synthetic: bool = False
-    extraction: str = "geady"
+    extraction: PresetOrFile | None = None
     engine: Engine = "kernels"
     timeout_minutes: float = Field(default=20, gt=0, le=10_000)
     cohorts: dict[str, Cohort] = Field(min_length=1)
     aggregation: Aggregation | None = None
     signature: Signature | None = None
     checks: Checks = Checks()
-
-    @field_validator("extraction")
-    @classmethod
-    def _locate_parameters(cls, name: str, info: ValidationInfo) -> str:
-        return name if name in PRESETS else _locate(name, info)
 
     @model_validator(mode="after")
     def _cohorts_fit_their_roles(self) -> Self:

@@ -1,6 +1,7 @@
 """Small synthetic scans, and reading them back."""
 
 import numpy as np
+from pydicom.uid import MRImageStorage, PositronEmissionTomographyImageStorage
 
 from lesionwise.errors import Exclusion
 from lesionwise.imaging.geometry import Grid, Image, Mask
@@ -84,3 +85,26 @@ class Read:
         assert not self.scans and [exclusion.lesion for exclusion in self.exclusions] == [""]
         assert self.exclusions[0].patient_id
         return self.reason
+
+
+def pet(patient="P1", series="PET", grid=GRID, voxels=None, **attributes):
+    """Stored in Bq/ml, a thousand to one SUV: 70 kg, and 140 MBq given one half-life before."""
+    tracer = dicom.item(RadionuclideTotalDose=140e6, RadionuclideHalfLife=3600, RadiopharmaceuticalStartTime="110000")
+    usual = {
+        "SOPClassUID": PositronEmissionTomographyImageStorage,
+        "Modality": "PT",
+        "FrameOfReferenceUID": dicom.make_uid(patient, "CT", "frame"),
+        "Units": "BQML",
+        "DecayCorrection": "START",
+        "PatientWeight": 70,
+        "SeriesTime": "120000",
+        "AcquisitionTime": "120000",
+        "RadiopharmaceuticalInformationSequence": [tracer],
+    }
+    voxels = 20 * (image(grid).voxels + 200) if voxels is None else voxels
+    return dicom.ct_series(patient, Image(voxels, grid), series, **usual | attributes)
+
+
+def mr(patient="P1", series="T1", grid=GRID, seed=0, **attributes):
+    usual = {"SOPClassUID": MRImageStorage, "Modality": "MR", "FrameOfReferenceUID": dicom.make_uid(patient, "MR")}
+    return dicom.ct_series(patient, Image(image(grid, seed).voxels + 200, grid), series, **usual | attributes)

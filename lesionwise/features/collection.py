@@ -13,14 +13,17 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.errors import Exclusion
-from lesionwise.features.records import Audit, LesionRecord, PatientRecord, Work
+from lesionwise.features.kinds import kind_of
+from lesionwise.features.parameters import Parameters
+from lesionwise.features.records import Audit, Extraction, LesionRecord, OnImage, PatientRecord, Work
+from lesionwise.features.suitability import refuse_flattened
 from lesionwise.features.vectors import Vector
 from lesionwise.imaging.notes import Note
 from lesionwise.study import Engine
 from lesionwise.support.arrays import Floats
 from lesionwise.support.hashing import digest
 
-_DESCRIBED = ("lesion", "image_series_uid", "mask_series_uid", "voxel_count", "roi", "volume_mm3", "mean_intensity")
+CENTROID_COLUMNS = ("centroid_x", "centroid_y", "centroid_z")
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,28 @@ class LesionFeatures:
         return self.shuffled
 
     def described(self) -> dict[str, Any]:
+        record = self.record
         return {
             "patient_id": self.patient_id,
-            **{name: getattr(self.record, name) for name in _DESCRIBED},
-            **dict(zip(("centroid_x", "centroid_y", "centroid_z"), self.record.centroid, strict=True)),
-            **asdict(self.record.acquisition),
+            "lesion": record.lesion,
+            "image_series_uid": record.outlined.series_uid,
+            **{name: getattr(record, name) for name in ("mask_series_uid", "voxel_count", "roi", "volume_mm3")},
+            "mean_intensity": record.outlined.mean_intensity,
+            **dict(zip(CENTROID_COLUMNS, record.centroid, strict=True)),
+            **(asdict(record.uptake) if record.uptake else {}),
+            **asdict(record.outlined.acquisition),
+            **(self._named_images() if record.outlined_on else {}),
             "notes": "; ".join(note.text for note in self.notes),
+        }
+
+    def _named_images(self) -> dict[str, Any]:
+        images = sorted(self.record.images.items())
+        kinds = [f"{name}: {kind_of(own.acquisition.modality, own.acquisition.units)}" for name, own in images]
+        return {
+            "images": ", ".join(kinds),
+            "outlined_on": self.record.outlined_on,
+            **{f"{name}_series_uid": own.series_uid for name, own in images},
+            **{f"{name}_mean_intensity": own.mean_intensity for name, own in images},
         }
 
 
@@ -115,8 +134,8 @@ class Extracted:
     exclusions: list[Exclusion]
     shuffled: pd.DataFrame | None = None  # the negative control's features, on the same index
     perturbed: dict[str, Floats] = field(default_factory=dict)  # by patient: perturbation x feature
-    pictures: dict[tuple[str, str], str] = field(default_factory=dict)
-    notes: dict[tuple[str, str], list[Note]] = field(default_factory=dict)  # by patient and lesion, as pictures are
+    images: dict[tuple[str, str], dict[str, OnImage]] = field(default_factory=dict)  # by patient and lesion
+    notes: dict[tuple[str, str], list[Note]] = field(default_factory=dict)  # likewise
     contents: dict[str, str] = field(default_factory=dict)  # by patient: a digest that changes with their lesions
     computed: int = 0
     cached: int = 0
@@ -124,9 +143,27 @@ class Extracted:
     audits: list[Audit] = field(default_factory=list)
     failed_controls: int = 0  # that may succeed next time
     computed_by: Counter[str] = field(default_factory=Counter)  # lesions, by the versions that computed their features
+    extraction: Extraction | None = None
+
+    def settings(self, lesions: pd.DataFrame) -> dict[str, Parameters]:
+        """What these of its lesions were extracted with: by the image's name, or for lone scans by modality."""
+        if not self.extraction or lesions.empty:
+            return {}
+        if self.extraction.images:
+            return self.extraction.images
+        return {modality: self.extraction.settings("", modality)[""] for modality in sorted(set(lesions["modality"]))}
+
+    def refuse_flattened(self) -> None:
+        """Raises InputError if the settings leave most lesions no texture to measure."""
+        refuse_flattened(
+            (name, own.acquisition.modality, own.flattened)
+            for images in self.images.values()
+            for name, own in images.items()
+            if own.flattened is not None
+        )
 
 
-def collect(patients: list[PatientFeatures], engine: Engine) -> Extracted:
+def collect(patients: list[PatientFeatures], extraction: Extraction) -> Extracted:
     patients = sorted(patients, key=lambda patient: patient.record.patient_id)
     kept = {patient.record.patient_id: patient for patient in patients if patient.is_kept}
     lesions = [lesion for patient in kept.values() for lesion in patient.lesions]
@@ -144,7 +181,7 @@ def collect(patients: list[PatientFeatures], engine: Engine) -> Extracted:
             for patient_id, patient in kept.items()
             if patient.perturbed
         },
-        pictures={(lesion.patient_id, lesion.record.lesion): lesion.record.picture for lesion in lesions},
+        images={(lesion.patient_id, lesion.record.lesion): lesion.record.images for lesion in lesions},
         notes={(lesion.patient_id, lesion.record.lesion): lesion.notes for lesion in lesions},
         contents={
             patient_id: digest([(lesion.lesion, lesion.content) for lesion in patient.record.lesions])[:16]
@@ -152,7 +189,8 @@ def collect(patients: list[PatientFeatures], engine: Engine) -> Extracted:
         },
         computed=sum(lesion.computed for lesion in measured),
         cached=sum(not lesion.computed for lesion in measured),
-        engine=engine,
+        engine=extraction.engine,
+        extraction=extraction,
         audits=[audit for patient in patients for audit in patient.record.audits],
         failed_controls=sum(vector.transient for patient in kept.values() for vector in patient.vectors.values()),
         computed_by=Counter(lesion.real.computed_by for lesion in measured),

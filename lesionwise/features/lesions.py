@@ -2,24 +2,26 @@
 
 from collections.abc import Container, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 
-import numpy as np
-
-from lesionwise.errors import Exclusion, Unusable
+from lesionwise.errors import Exclusion, Unusable, on_image
 from lesionwise.features import kernels, reference
 from lesionwise.features.altered import altered
 from lesionwise.features.audit import audit_lesion
-from lesionwise.features.cropping import Crop, Cropper
-from lesionwise.features.records import Extraction, LesionRecord, PatientRecord, Variant, Work
+from lesionwise.features.cropping import Cropper
+from lesionwise.features.description import View, Views, describe
+from lesionwise.features.names import name_on
+from lesionwise.features.parameters import Parameters
+from lesionwise.features.records import Extraction, PatientRecord, Variant, Work
+from lesionwise.features.suitability import with_known_modality
 from lesionwise.features.vectors import Vector
-from lesionwise.imaging.exam import Lesion, Scan
-from lesionwise.imaging.notes import Note
-from lesionwise.imaging.picture import draw_lesion
+from lesionwise.imaging.exam import Exam
+from lesionwise.imaging.geometry import Mask
 from lesionwise.sources.patient import Patient
-from lesionwise.support.hashing import digest, seed_from
+from lesionwise.study import Engine
+from lesionwise.support.hashing import seed_from
 
 _LIBRARIES = ("lesionwise", "pyradiomics-bhklab", "SimpleITK", "PyWavelets", "numpy", "scipy", "numba")
 
@@ -28,9 +30,13 @@ _LIBRARIES = ("lesionwise", "pyradiomics-bhklab", "SimpleITK", "PyWavelets", "nu
 class Job:
     """One copy of a lesion to compute."""
 
-    crop: Crop
+    views: Views
     variant: Variant
     seed: int
+
+    @property
+    def size(self) -> int:
+        return sum(view.crop.voxels.size for view in self.views.values())
 
 
 @dataclass(frozen=True)
@@ -48,13 +54,13 @@ def read_and_compute(
 ) -> ReadPatient:
     """Read a patient, then compute what is not cached, for as many crops as fit in a budget of `voxels`."""
     roi_names: set[str] = set()
-    record, crops = read_patient(patient, extraction, audit, roi_names)
+    record, views = read_patient(patient, extraction, audit, roi_names)
     vectors, jobs = {}, {}
     for index, variant in extraction.work(record):
         lesion = record.lesions[index]
-        job = Job(crops[index], variant, extraction.seed_for(lesion, variant))
-        if job.crop.voxels.size <= voxels and extraction.lesion_key(lesion, variant) not in cached_keys:
-            voxels -= job.crop.voxels.size
+        job = Job(views[index], variant, extraction.seed_for(lesion, variant))
+        if job.size <= voxels and extraction.lesion_key(lesion, variant) not in cached_keys:
+            voxels -= job.size
             with suppress(Exception):  # it is left to a job of its own, which reports the failure
                 vectors[index, variant] = compute(job, extraction)
                 continue
@@ -64,43 +70,64 @@ def read_and_compute(
 
 def read_patient(
     patient: Patient, extraction: Extraction, audit: bool = False, names_seen: set[str] | None = None
-) -> tuple[PatientRecord, dict[int, Crop]]:
-    """A patient's record, and each lesion's crop by its place in that record. Each scan is read once."""
+) -> tuple[PatientRecord, dict[int, Views]]:
+    """A patient's record, and each lesion's crops by its place in that record. Each scan is read once."""
     record = PatientRecord(patient.patient_id)
-    crops: dict[int, Crop] = {}
+    views: dict[int, Views] = {}
     for found in patient.read(extraction.rules, set() if names_seen is None else names_seen):
         if isinstance(found, Exclusion):
             record.exclusions.append(found)
             continue
-        cropper = Cropper(found.image, extraction.parameters)
+        try:
+            exam = Exam.of(with_known_modality(found.outlined), found.lesions) if extraction.needs_modality else found
+        except Unusable as error:
+            refusal = Exclusion(patient.patient_id, "", "image", str(error))
+            return PatientRecord(patient.patient_id, exclusions=[refusal]), {}
+        settings = extraction.settings(exam.outlined_on, exam.outlined.acquisition.modality)
+        croppers = {name: Cropper(exam.scans[name].image, own) for name, own in settings.items()}
         usable = []
-        for lesion in found.lesions:
+        for lesion in exam.lesions:
             try:
-                crop = cropper.crop(lesion.mask, itk_only=extraction.engine == "pyradiomics")
+                own = _views(exam.masks(lesion), croppers, settings, extraction.engine)
             except Unusable as error:
-                bare = Crop(found.image.voxels[lesion.mask.box], lesion.mask.voxels, found.image.grid.spacing)
-                record.lesions.append(_describe(patient.patient_id, found.outlined, lesion, bare, str(error)))
+                record.lesions.append(describe(patient.patient_id, exam, lesion, {}, str(error)))
             else:
-                crops[len(record.lesions)] = crop
-                record.lesions.append(_describe(patient.patient_id, found.outlined, lesion, crop))
+                views[len(record.lesions)] = own
+                record.lesions.append(describe(patient.patient_id, exam, lesion, own))
                 usable.append(lesion)
         if audit and usable and not record.audits:
-            seed = seed_from(extraction.seed, patient.patient_id)
-            record.audits.extend(
-                audit_lesion(patient.patient_id, usable[seed % len(usable)], found.image, extraction.parameters)
-            )
-    return record, crops
+            lesion = usable[seed_from(extraction.seed, patient.patient_id) % len(usable)]
+            for name, mask in exam.masks(lesion).items():
+                on_scan = replace(lesion, mask=mask)
+                record.audits.extend(audit_lesion(patient.patient_id, on_scan, exam.scans[name].image, settings[name]))
+    return record, views
+
+
+def _views(
+    masks: dict[str, Mask], croppers: dict[str, Cropper], settings: dict[str, Parameters], engine: Engine
+) -> Views:
+    views = {}
+    for name, cropper in croppers.items():
+        with on_image(name):
+            views[name] = View(cropper.crop(masks[name], itk_only=engine == "pyradiomics"), settings[name])
+    return views
 
 
 def compute(job: Job, extraction: Extraction) -> Vector:
     """A lesion that can have no features gives the reason, which is as worth caching as values are."""
     engine = kernels if extraction.engine == "kernels" else reference
+    features = {}
     try:
-        crop = altered(job.crop, job.variant, job.seed, extraction.parameters)
-        values = engine.extract(crop.voxels, crop.mask, crop.spacing, extraction.parameters)
+        for image, view in job.views.items():
+            if image and not view.parameters.features:  # it had only shape, which the outlined image gives
+                continue
+            with on_image(image):
+                crop = altered(view.crop, job.variant, job.seed, view.parameters)
+                features[image] = engine.extract(crop.voxels, crop.mask, crop.spacing, view.parameters)
     except Unusable as error:
         return Vector.of({}, str(error), _library_versions())
-    return Vector.of(values, computed_by=_library_versions())
+    joined = {name_on(image, name): value for image, own in features.items() for name, value in own.items()}
+    return Vector.of(joined, computed_by=_library_versions())
 
 
 def compute_each(jobs: Sequence[Job], extraction: Extraction) -> list[Vector]:
@@ -110,35 +137,3 @@ def compute_each(jobs: Sequence[Job], extraction: Extraction) -> list[Vector]:
 @cache
 def _library_versions() -> str:
     return ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
-
-
-def _describe(patient_id: str, scan: Scan, lesion: Lesion, crop: Crop, failure: str = "") -> LesionRecord:
-    mask, grid = lesion.mask, scan.image.grid
-    profiles = [mask.voxels.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
-    centre = mask.start + [np.average(np.arange(len(profile)), weights=profile) for profile in profiles]
-    notes = list(lesion.notes)
-    if len(profiles[0]) == 1:
-        notes.append(Note("single_slice", "on a single slice"))
-    if skipped := int(np.count_nonzero(profiles[0] == 0)):
-        notes.append(Note("skipped_slices", f"not outlined on {skipped} slices between its first and last"))
-    return LesionRecord(
-        lesion.name,
-        lesion.roi,
-        scan.series_uid,
-        lesion.mask_series_uid,
-        mask.count,
-        float(mask.count * grid.spacing.prod()),
-        float(scan.image.voxels[mask.box][mask.voxels].mean(dtype=float)),
-        tuple(grid.to_points(centre[::-1]).tolist()),
-        notes,
-        scan.acquisition,
-        draw_lesion(scan.image, mask, scan.acquisition.modality),
-        digest(
-            patient_id,
-            crop.voxels.shape,
-            str(crop.voxels.dtype),
-            crop.spacing.tolist(),
-            *(np.ascontiguousarray(a).data for a in (crop.voxels, crop.mask)),
-        ),
-        failure,
-    )

@@ -31,6 +31,11 @@ def image_of(name: str) -> str:
     return _part(name, "image")
 
 
+def name_on(image: str, name: str) -> str:
+    """A feature's name once it is joined to other images'. Shape belongs to the lesion, and so to no image."""
+    return f"{image}_{name}" if image and not is_shape(name) else name
+
+
 def is_shape(name: str) -> bool:
     return _part(name, "kind").startswith("shape")
 

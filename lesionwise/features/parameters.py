@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from lesionwise.support.arrays import Bools, Floats
 _FOR_A_CROP = {"label": 1, "additionalInfo": False, "correctMask": False, "geometryTolerance": None}
 _MASK_LABEL = "mask_label"  # where `setting` keeps the file's own `label`, if it has one
 _OPTIONAL_FILTERS = {"LBP2D": "scikit-image", "LBP3D": "trimesh and a SciPy older than 1.17"}
+PRESET_FOR = {"CT": "geady", "PT": "pet", "MR": "mr"}
 _MARGIN = 10  # voxels round the made-up lesion
 _log = logging.getLogger(__name__)
 
@@ -42,6 +44,14 @@ class Parameters:
     def without_label(self) -> "Parameters":
         """All that decides a crop's features. The label only says which voxels are cropped."""
         return replace(self, setting={key: value for key, value in self.setting.items() if key != _MASK_LABEL})
+
+    def without_shape(self) -> "Parameters":
+        return replace(self, features={kind: own for kind, own in self.features.items() if "shape" not in kind})
+
+
+@cache
+def preset_for(modality: str) -> Parameters:
+    return load_parameters(PRESET_FOR[modality])
 
 
 def load_parameters(name: str) -> Parameters:

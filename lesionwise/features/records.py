@@ -1,5 +1,6 @@
 """What extraction leaves in the cache, and the keys that it is kept under."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -7,8 +8,11 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from lesionwise.errors import Exclusion
-from lesionwise.features.parameters import Parameters
+from lesionwise.errors import Exclusion, InputError
+from lesionwise.features.names import name_on
+from lesionwise.features.parameters import PRESET_FOR, Parameters, feature_names, preset_for
+from lesionwise.features.uptake import Uptake
+from lesionwise.imaging.labelmaps import EVERY_LABEL, LabelChoice
 from lesionwise.imaging.notes import Note
 from lesionwise.imaging.series import Acquisition
 from lesionwise.sources.patient import Patient
@@ -21,20 +25,37 @@ Work = tuple[int, Variant]  # a lesion, by its place in its patient's record, an
 
 
 @dataclass(frozen=True)
+class OnImage:
+    """A lesion as one of its exam's scans shows it."""
+
+    series_uid: str
+    acquisition: Acquisition
+    mean_intensity: float
+    picture: str  # a data: URI
+    flattened: bool | None = None  # whether binning leaves it one or two grey levels
+
+
+@dataclass(frozen=True)
 class LesionRecord:
     lesion: str
     roi: str
-    image_series_uid: str
     mask_series_uid: str
     voxel_count: int
     volume_mm3: float
-    mean_intensity: float
     centroid: tuple[float, ...]
     notes: list[Note]
-    acquisition: Acquisition
-    picture: str  # a data: URI
-    content: str  # the digest of its crop
+    images: dict[str, OnImage]  # by name, and first the one that was outlined
+    content: str  # the digest of its crops
     failure: str = ""  # why it has no crop, and so no features
+    uptake: Uptake | None = None
+
+    @property
+    def outlined_on(self) -> str:
+        return next(iter(self.images))
+
+    @property
+    def outlined(self) -> OnImage:
+        return self.images[self.outlined_on]
 
 
 @dataclass(frozen=True)
@@ -65,23 +86,66 @@ class Extraction:
     """Everything that decides a cohort's features."""
 
     rules: RoiRules
-    parameters: Parameters
+    parameters: Parameters | None  # for a lone scan; None takes the preset for its modality
     engine: Engine = "kernels"
     seed: int = 0
     shuffles: bool = False
     perturbations: int = 0
+    images: dict[str, Parameters] = field(default_factory=dict)  # for each of `rules.images`
+    for_ct: bool = False  # whether `parameters` are those of a model that was trained on CT
+
+    @classmethod
+    def of(cls, rules: RoiRules, given: Parameters | None, by_image: Mapping[str, Parameters]) -> "Extraction":
+        """An image's own settings come first, then those `given` for all, and then the preset for its modality."""
+        if rules.pet_values == "stored" and not given:
+            pets = {name for name, image in rules.images.items() if image.modality == "PT"}
+            if not rules.images or pets - by_image.keys():
+                raise InputError(
+                    "`pet_values: stored` needs `extraction` (in `extract`, `params`), since the default for PET "
+                    "is made for SUV"
+                )
+        images = {name: by_image.get(name) or given or preset_for(own.modality) for name, own in rules.images.items()}
+        return cls(rules, None if images else given, images=images)
+
+    @property
+    def needs_modality(self) -> bool:
+        return not self.images and (self.for_ct or not self.parameters)
+
+    @property
+    def label_choice(self) -> LabelChoice:
+        first = self.images[self.rules.outlined_images[0]] if self.images else self.parameters
+        return first.label_choice if first else EVERY_LABEL
+
+    def settings(self, outlined_on: str, modality: str) -> dict[str, Parameters]:
+        """For each of an exam's scans, given the name and modality of the outlined one. It alone gives shape."""
+        if not self.images:
+            return {"": self.parameters or preset_for(modality if modality in PRESET_FOR else "CT")}
+        others = {name: own.without_shape() for name, own in self.images.items() if name != outlined_on}
+        return {outlined_on: self.images[outlined_on]} | others
+
+    def feature_names(self, modality: str, origin: str) -> list[str]:
+        """Raises InputError for settings that cannot work. `modality` matters only where it chooses the preset."""
+        settings = self.settings(next(iter(self.rules.outlined_images), ""), modality)
+        return [
+            name_on(image, name)
+            for image, own in settings.items()
+            if own.features or not image
+            for name in feature_names(own, f"the settings for the image {image}" if image else origin)
+        ]
 
     def patient_key(self, patient: Patient) -> str:
         return digest(
             READER_VERSION,
-            self._settings,
+            self._every_setting,
             self.rules.model_dump(exclude={"labels"}),
             patient.patient_id,
             patient.fingerprint,
         )
 
     def lesion_key(self, lesion: LesionRecord, variant: Variant) -> str:
-        return digest(self._settings, lesion.content, "real" if variant == "real" else (variant, self.seed))
+        settings = self.settings(lesion.outlined_on, lesion.outlined.acquisition.modality)
+        copy = "real" if variant == "real" else (variant, self.seed)
+        return digest(self._digest(settings.values()), lesion.content, copy)
 
     def seed_for(self, lesion: LesionRecord, variant: Variant) -> int:
         return seed_from(lesion.content, variant, self.seed)
@@ -94,6 +158,15 @@ class Extraction:
         largest = max(lesions, key=lambda index: record.lesions[index].voxel_count, default=None)
         return wanted + [(largest, number) for number in range(self.perturbations) if largest is not None]
 
+    def _digest(self, settings: Iterable[Parameters]) -> str:
+        return digest(*self._computed_by, *(own.without_label() for own in settings))
+
     @cached_property
-    def _settings(self) -> str:
-        return digest(EXTRACTOR_VERSION, version("pyradiomics-bhklab"), self.engine, self.parameters.without_label())
+    def _every_setting(self) -> str:
+        if self.images:
+            return self._digest(self.images.values())
+        return self._digest([self.parameters] if self.parameters else map(preset_for, PRESET_FOR))
+
+    @cached_property
+    def _computed_by(self) -> tuple[int, str, Engine]:
+        return EXTRACTOR_VERSION, version("pyradiomics-bhklab"), self.engine

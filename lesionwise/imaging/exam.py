@@ -8,7 +8,7 @@ import numpy as np
 from lesionwise.errors import Exclusion, Unusable
 from lesionwise.imaging.geometry import Image, Mask
 from lesionwise.imaging.notes import Note
-from lesionwise.imaging.series import Acquisition
+from lesionwise.imaging.series import Acquisition, Series
 from lesionwise.study import RoiRules
 from lesionwise.support import limits
 
@@ -25,6 +25,7 @@ class Lesion:
     mask_set: tuple[str, str] = ("", "")  # the modality and digest of the file that it came from
     mask_series_uid: str = ""
     notes: tuple[Note, ...] = ()
+    elsewhere: dict[str, Mask] = field(default_factory=dict)  # its mask on each of the exam's other scans
 
     def noted(self, *notes: Note | None) -> "Lesion":
         return replace(self, notes=(*self.notes, *filter(None, notes)))
@@ -35,6 +36,11 @@ class Scan:
     image: Image
     series_uid: str = ""
     acquisition: Acquisition = field(default_factory=Acquisition)
+    is_suv: bool = False
+
+    @classmethod
+    def of(cls, series: Series, series_uid: str) -> "Scan":
+        return cls(series.image, series_uid, series.acquisition, series.is_suv)
 
 
 @dataclass(frozen=True)
@@ -45,17 +51,25 @@ class Exam:
     lesions: list[Lesion]
 
     @classmethod
-    def of(cls, scan: Scan, lesions: list[Lesion]) -> "Exam":
+    def of(cls, scan: Scan, lesions: list[Lesion], name: str = "") -> "Exam":
         """A lone scan has no name, so its features have no prefix."""
-        return cls({"": scan}, lesions)
+        return cls({name: scan}, lesions)
+
+    @property
+    def outlined_on(self) -> str:
+        return next(iter(self.scans))
 
     @property
     def outlined(self) -> Scan:
-        return next(iter(self.scans.values()))
+        return self.scans[self.outlined_on]
 
     @property
     def image(self) -> Image:
         return self.outlined.image
+
+    def masks(self, lesion: Lesion) -> dict[str, Mask]:
+        """The lesion on each scan."""
+        return {self.outlined_on: lesion.mask} | lesion.elsewhere
 
 
 def distinct_names(names: list[str], numbers: list[int]) -> list[str]:

@@ -16,6 +16,7 @@ Code = Literal[
     "near_nan",
     "no_features",
     "overlaps",
+    "own_outline",
     "padding",
     "single_slice",
     "skipped_slices",
@@ -28,6 +29,7 @@ Code = Literal[
 ]
 # These record a correction that needs no look. Every other code is a doubt.
 _HARMLESS: set[Code] = {
+    "own_outline",
     "slices_chosen",
     "tilt_corrected",
     "contours_skipped",

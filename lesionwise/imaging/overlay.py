@@ -40,7 +40,7 @@ def place_segment(segment: Segment, volume: Volume, scan: Volume) -> Lesion:
         notes.append(Note("tilt_corrected", "the slices were sheared; each was moved by whole pixels"))
     elif len(scan.grids) > 1:
         notes.append(Note("two_forms", "the image's sform differs from its qform or pixdim"))
-    return Lesion(segment.name, segment.name, segment.label, mask).noted(*notes, _check_blanks(mask, scan))
+    return Lesion(segment.name, segment.name, segment.label, mask).noted(*notes, check_blanks(mask, scan))
 
 
 def _to_image(volume: Volume, scan: Volume) -> Floats:
@@ -97,7 +97,7 @@ def _difference(first: Grid, second: Grid) -> str:
     return f"geometry ({', '.join(differing)})"
 
 
-def _check_blanks(mask: Mask, scan: Volume) -> Note | None:
+def check_blanks(mask: Mask, scan: Volume) -> Note | None:
     if scan.blanks is None:
         return None
     if count := np.count_nonzero(scan.blanks[mask.box] & mask.voxels):

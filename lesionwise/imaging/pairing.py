@@ -21,6 +21,10 @@ _MODALITIES: dict[str, str] = {CTImageStorage: "CT", MRImageStorage: "MR", Posit
 Item = TypeVar("Item")
 
 
+class NoneFits(Unusable):
+    """The wanted ROIs are all on other scans than `select` asks for."""
+
+
 @dataclass(frozen=True)
 class Outline:
     """An ROI that the study asks for, and the image series that it belongs to."""
@@ -163,7 +167,7 @@ def _why_none(headers: Sequence[Header], rules: RoiRules) -> str:
 def _on_wanted_images(outlines: list[Outline], select: Selection) -> list[Outline]:
     kept = [outline for outline in outlines if _is_wanted(outline.image, select)]
     if not kept:
-        raise Unusable("no outlined scan fits select.modality and select.description")
+        raise NoneFits("no outlined scan fits select.modality and select.description")
     return kept
 
 

@@ -27,10 +27,13 @@ def draw_lesion(image: Image, mask: Mask, modality: str) -> str:
     in_view = ((rows >= 0) & (rows < plane.shape[0]))[:, None] & (columns >= 0) & (columns < plane.shape[1])
     window = np.ix_(rows.clip(0, plane.shape[0] - 1), columns.clip(0, plane.shape[1] - 1))
     values, inside = np.nan_to_num(plane[window].astype(float)), inside[window] & in_view
-    low, high = np.percentile(values[::4, ::4], [1, 99])
-    if modality == "CT":  # a lung window where the lesion lies in air, else one for soft tissue
-        low, high = (-1000, 300) if np.median(values[::4, ::4]) < -300 else (-160, 240)
-    grey = (np.interp(values, [low, high], [0, 255]) * in_view).astype(np.uint8)
+    if modality == "PT":  # dark on white, as PET is read, and black at the lesion's own maximum
+        shade = np.interp(values, [0, max(image.voxels[mask.box][mask.voxels].max(), 1e-6)], [255, 0])
+    elif modality == "CT":  # a lung window where the lesion lies in air, else one for soft tissue
+        shade = np.interp(values, (-1000, 300) if np.median(values[::4, ::4]) < -300 else (-160, 240), [0, 255])
+    else:
+        shade = np.interp(values, np.percentile(values[::4, ::4], [1, 99]), [0, 255])
+    grey = np.where(in_view, shade, 255 if modality == "PT" else 0).astype(np.uint8)
     pixels = np.dstack([grey] * 3)
     pixels[np.any([inside != np.roll(inside, step, axis) for step in (-1, 1) for axis in (0, 1)], axis=0)] = _OUTLINE
     buffer = io.BytesIO()

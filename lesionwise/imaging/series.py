@@ -11,6 +11,7 @@ from lesionwise.imaging.geometry import Image, Mask, check_voxel_count, sort_pla
 from lesionwise.imaging.notes import Note
 from lesionwise.imaging.pixels import Slice, slices_of
 from lesionwise.imaging.stack import Stack
+from lesionwise.imaging.suv import in_suv
 from lesionwise.support.arrays import Bools
 
 SEVERAL_ACQUISITIONS = "the series holds several acquisitions, and the mask's references do not single one out"
@@ -37,6 +38,7 @@ class Series:
     notes: list[Note]  # on anything that was corrected
     stack: Stack
     slices: list[Slice]
+    is_suv: bool
 
     def measured_part(self, mask: Mask) -> tuple[Mask, list[Note]]:
         """A mask less any padding. Raises Unusable if the scan does not show the lesion."""
@@ -63,13 +65,16 @@ class Series:
         return np.asarray(parts[1:-1, 1:-1][box] == parts[0, 0])
 
 
-def read_series(files: Iterable[bytes]) -> Series:
+def read_series(files: Iterable[bytes], *, suv: bool) -> Series:
+    """With `suv`, a PET is converted to SUV by body weight."""
     slices: list[Slice] = []
     for content in files:
         dataset = parse(content)
         planes = planes_of(dataset)
         check_voxel_count((*planes[0].size, len(slices) + len(planes)))
-        slices += slices_of(dataset, planes)
+        is_suv = suv and text(dataset, "Modality") == "PT"
+        for frame, stored in enumerate(slices_of(dataset, planes)):
+            slices.append(in_suv(dataset, frame, stored) if is_suv else stored)
     groups = [[slices[index] for index in group] for group in sort_planes([s.plane for s in slices])]
     dtype = np.result_type(*{s.dtype for s in slices})
     for first, *repeats in groups:
@@ -91,4 +96,4 @@ def read_series(files: Iterable[bytes]) -> Series:
         round(float(stack.grid.spacing[2]), 4),
         distinct[0].units,
     )
-    return Series(image, acquisition, notes, stack, distinct)
+    return Series(image, acquisition, notes, stack, distinct, is_suv)

@@ -79,7 +79,7 @@ class CohortExtractor:
             done += self.monitor.track(extracted, f"Extracting {self.name}", len(calls))
         if self._roi_names and all(_has_no_match(patient.record) for patient in done):
             require_match(self._extraction.rules.rois, self._roi_names, f"cohort {self.name!r}")
-        return collect(done, self._extraction.engine)
+        return collect(done, self._extraction)
 
     def extract(self, patient: Patient) -> PatientFeatures:
         """Raises PatientFailed for a failure that may pass. Whatever was finished is in the cache by then."""
@@ -176,7 +176,7 @@ class CohortExtractor:
     def _fan_out(self, jobs: list[Job]) -> Iterator[Vector]:
         """Sends every batch now, and gives the vectors in order as they come."""
         most = _BATCH_LESIONS if self._extraction.engine == "kernels" else 1
-        batches = constrained_batches(jobs, _BATCH_VOXELS, most, get_len=lambda job: job.crop.voxels.size, strict=False)
+        batches = constrained_batches(jobs, _BATCH_VOXELS, most, get_len=lambda job: job.size, strict=False)
         return chain.from_iterable([self._submit(batch) for batch in batches])
 
     def _submit(self, batch: Sequence[Job]) -> Iterator[Vector]:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, get_args
 
 import pandas as pd
@@ -12,9 +12,11 @@ import SimpleITK as sitk
 from lesionwise.errors import Exclusion, InputError, Transient, Unusable, cause, counted, some
 from lesionwise.features.collection import feature_table
 from lesionwise.features.cropping import Cropper
+from lesionwise.features.description import View
 from lesionwise.features.lesions import Job, compute
-from lesionwise.features.parameters import Parameters, feature_names, load_parameters, parse_parameters
+from lesionwise.features.parameters import Parameters, feature_names, load_parameters, parse_parameters, preset_for
 from lesionwise.features.records import Extraction
+from lesionwise.features.suitability import could_be_ct
 from lesionwise.features.vectors import Vector
 from lesionwise.imaging.exam import Lesion
 from lesionwise.imaging.labelmaps import find_segments
@@ -25,16 +27,18 @@ from lesionwise.pipeline.extraction import extract_uncached
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.patient import require_match
 from lesionwise.sources.samplesheet import is_table, list_samplesheet
-from lesionwise.study import PRESETS, Engine, matches, parse_rules
+from lesionwise.study import PRESETS, Engine, PetValues, matches, parse_rules
 from lesionwise.support.locations import as_location, resolve
 
 
 def extract(
     image: sitk.Image | str | os.PathLike[str],
     mask: sitk.Image | str | os.PathLike[str] | None = None,
-    params: str | os.PathLike[str] | Mapping[str, Any] = "geady",
+    params: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     *,
     rois: str | None = None,
+    images: Mapping[str, Mapping[str, Any]] | None = None,
+    pet_values: PetValues = "suv",
     engine: Engine = "kernels",
 ) -> pd.DataFrame:
     """Compute PyRadiomics' features for one image and its mask, or for every patient of a folder or samplesheet.
@@ -50,9 +54,15 @@ def extract(
         A label map, in any of the forms that `image` takes. Each label is a lesion, unless `params` sets `label`.
     params
         The name of a preset, a PyRadiomics parameter file, or a dictionary with the content of such a file.
-        Its resampling and normalising are applied.
+        Its resampling and normalising are applied. The default is the preset for each scan's kind: "geady" for CT,
+        "pet" or "mr". A lone image does not say its kind, so it needs `params` unless its values are a CT's.
     rois
         A regular expression for the whole names of the ROIs to use, ignoring case. DICOM needs one.
+    images
+        For several scans of each patient in a folder or samplesheet, as in a study file:
+        ``{"ct": {"modality": "CT"}, "pet": {"modality": "PT"}}``. An image's `extraction` takes what `params` takes.
+    pet_values
+        "suv" converts the PET of a folder or samplesheet to SUV by body weight. "stored" does not, and needs `params`.
     engine
         "kernels", or "pyradiomics" to have PyRadiomics itself compute every value. For a folder or samplesheet, a
         sample of the kernels' values is checked against PyRadiomics, as in a run.
@@ -68,12 +78,13 @@ def extract(
     Warns
     -----
     UserWarning
-        If there are any exclusions.
+        If there are any exclusions, or `params` leaves a lone image's lesion one or two grey levels.
 
     Raises
     ------
     InputError
-        If a file or `params` cannot be used, the mask does not fit the image, no ROI matches, or no patient is left.
+        If a file or `params` cannot be used, the mask does not fit the image, no ROI matches, no patient is left, or
+        the settings leave most of a cohort's lesions one or two grey levels.
 
     Examples
     --------
@@ -83,9 +94,11 @@ def extract(
     """
     if engine not in get_args(Engine):
         raise InputError(f"`engine` must be one of {some(get_args(Engine))}, not {engine!r}")
-    extraction = Extraction(parse_rules({"rois": rois or ".*"}), _parameters(params), engine)
+    extraction = replace(_extraction(params, rois, images or {}, pet_values), engine=engine)
     if mask is None:
         table, exclusions = _of_cohort(image, extraction, has_rois=bool(rois))
+    elif images:
+        raise InputError("`images` is for a folder or samplesheet, not for one image and its `mask`")
     else:
         table, exclusions = _of_label_map(_volume(image, "image"), _volume(mask, "mask"), extraction)
     table.attrs["exclusions"] = [asdict(exclusion) for exclusion in exclusions]
@@ -93,6 +106,17 @@ def extract(
         count = counted(len(exclusions), "exclusion")
         warnings.warn(f"{count}, listed in attrs['exclusions']: {_in_words(exclusions)}", stacklevel=2)
     return table
+
+
+def _extraction(
+    params: object, rois: str | None, images: Mapping[str, Mapping[str, Any]], pet_values: str
+) -> Extraction:
+    if not (isinstance(images, Mapping) and all(isinstance(own, Mapping) for own in images.values())):
+        raise InputError("`images` must be like {'ct': {'modality': 'CT'}, 'pet': {'modality': 'PT'}}")
+    kinds = {name: {key: own[key] for key in own if key != "extraction"} for name, own in images.items()}
+    rules = parse_rules({"rois": rois or ".*", "images": kinds, "pet_values": pet_values})
+    by_image = {name: _parameters(own["extraction"]) for name, own in images.items() if own.get("extraction")}
+    return Extraction.of(rules, None if params is None else _parameters(params), by_image)
 
 
 def _parameters(params: object) -> Parameters:
@@ -106,9 +130,9 @@ def _of_cohort(source: object, extraction: Extraction, *, has_rois: bool) -> tup
     if isinstance(source, sitk.Image) or as_location(source, "image").lower().endswith(SUFFIXES):
         raise InputError("a single image needs its `mask`")
     location = resolve(as_location(source, "image"))
-    feature_names(extraction.parameters, "`params`")  # or settings that cannot work would be blamed on each scan
+    extraction.feature_names("", "`params`")  # or settings that cannot work would be blamed on each scan
     if is_table(location):
-        listing = list_samplesheet(location, extraction.rules, extraction.parameters.label_choice)
+        listing = list_samplesheet(location, extraction.rules, extraction.label_choice)
     elif has_rois:
         listing = list_folder(location, extraction.rules)
     else:
@@ -116,6 +140,7 @@ def _of_cohort(source: object, extraction: Extraction, *, has_rois: bool) -> tup
     extracted = extract_uncached(listing, extraction, InProcess())
     if extracted.lesions.empty:
         raise InputError(f"no patient is left: {_in_words(extracted.exclusions)}")
+    extracted.refuse_flattened()
     return extracted.lesions, extracted.exclusions
 
 
@@ -131,7 +156,9 @@ def _volume(source: object, role: Role) -> Volume:
 
 
 def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple[pd.DataFrame, list[Exclusion]]:
-    parameters, pattern = extraction.parameters, extraction.rules.rois
+    if not (extraction.parameters or could_be_ct(scan.image.voxels)):
+        raise InputError("the image's values are not a CT's; set `params` to 'pet' for SUV, 'mr', or your own settings")
+    parameters, pattern = extraction.parameters or preset_for("CT"), extraction.rules.rois
     try:
         segments = find_segments(labels, scan, parameters.label_choice)
         require_match(pattern, {segment.name for segment in segments}, "the mask")
@@ -140,7 +167,7 @@ def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple
         cropper = Cropper(scan.image, parameters)
     except Unusable as error:
         raise InputError(str(error)) from None
-    vectors = [_features(lesion, cropper, extraction) for lesion in lesions]
+    vectors = [_features(lesion, cropper, parameters, extraction) for lesion in lesions]
     names = max((vector.names for vector in vectors), key=len, default=()) or feature_names(parameters, "`params`")
     described = pd.DataFrame(
         [(lesion.number, lesion.name, "; ".join(note.text for note in lesion.notes)) for lesion in lesions],
@@ -153,15 +180,19 @@ def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple
     return described.join(feature_table(vectors, tuple(names))), exclusions
 
 
-def _features(lesion: Lesion, cropper: Cropper, extraction: Extraction) -> Vector:
+def _features(lesion: Lesion, cropper: Cropper, parameters: Parameters, extraction: Extraction) -> Vector:
     try:
-        crop = cropper.crop(lesion.mask, itk_only=extraction.engine == "pyradiomics")
-        return compute(Job(crop, "real", extraction.seed), extraction)
+        view = View(cropper.crop(lesion.mask, itk_only=extraction.engine == "pyradiomics"), parameters)
+        vector = compute(Job({"": view}, "real", extraction.seed), extraction)
     except Unusable as error:
         return Vector(failure=str(error))
     except Exception:
-        feature_names(extraction.parameters, "`params`")  # raises InputError if the settings are at fault
+        feature_names(parameters, "`params`")  # raises InputError if the settings are at fault
         raise
+    if view.flattened:
+        remedy = "set `params` to 'pet' for SUV, to 'mr', or to a smaller binWidth"
+        warnings.warn(f"{lesion.name} has one or two grey levels, so its texture means little; {remedy}", stacklevel=4)
+    return vector
 
 
 def _in_words(exclusions: list[Exclusion]) -> str:

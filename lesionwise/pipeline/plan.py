@@ -1,6 +1,7 @@
 """Everything about a study that can be checked before any server starts or any pixel is read."""
 
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -12,7 +13,7 @@ from lesionwise.cohorts.follow_up import refuse_one_sided
 from lesionwise.errors import InputError, some
 from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical, feature_columns, volume_column
-from lesionwise.features.parameters import Parameters, feature_names, load_parameters
+from lesionwise.features.parameters import Parameters, load_parameters
 from lesionwise.features.records import Extraction
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.index import Spread
@@ -56,9 +57,8 @@ class Plan:
             f"{name}/{part}": value for name, cohort in self.cohorts.items() for part, value in cohort.hashes.items()
         }
         hashes |= {"expression": self.genes.sha256} if self.genes else {}
-        return hashes | {
-            "settings": digest(__version__, READER_VERSION, EXTRACTOR_VERSION, self.study, self.parameters)
-        }
+        settings = [(own.parameters, own.images) for cohort in self.cohorts.values() if (own := cohort.extraction)]
+        return hashes | {"settings": digest(__version__, READER_VERSION, EXTRACTOR_VERSION, self.study, settings)}
 
 
 def make_plan(study: Study, store: Store | None = None, *, remember: bool = True, spread: Spread = map) -> Plan:
@@ -67,8 +67,7 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
         from lesionwise.aggregation.design import check_pooling
 
         check_pooling(study)
-    parameters = load_parameters(study.extraction) if any(c.has_images for c in study.cohorts.values()) else None
-    names = feature_names(parameters, study.extraction) if parameters else []
+    extractions = _extractions(study)
     holdouts = {study.aggregation.cohort: study.aggregation.holdout} if study.aggregation else {}
     # Tables first, since a wrong column should not wait for a folder of headers.
     tables = {name: read_clinical(c.clinical, holdouts.get(name)) for name, c in study.cohorts.items() if c.clinical}
@@ -78,13 +77,14 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
         if isinstance(spec.source, FeatureSource):
             cohort = _from_table(name, spec, spec.source)
         else:
-            assert parameters
-            listing = list_source(spec.source, spec, parameters, id_map, store, remember=remember, spread=spread)
+            extraction = extractions[name]
+            listing = list_source(spec.source, extraction, id_map, store, remember=remember, spread=spread)
+            names = extraction.feature_names(spec.select.modality or listing.modality, study.extraction or "the preset")
             ids = sorted(
                 {*(p.patient_id for p in listing.patients), *(e.patient_id for e in listing.exclusions)} - {""}
             )
             hashes = {"images": digest([(p.patient_id, p.fingerprint) for p in listing.patients], listing.exclusions)}
-            cohort = CohortPlan(listing, _extraction(study, name, parameters), None, None, ids, names, hashes)
+            cohort = CohortPlan(listing, extraction, None, None, ids, names, hashes)
         if spec.id_map:
             cohort = replace(cohort, hashes=cohort.hashes | {"id_map": id_map.sha256})
         if name in tables:
@@ -109,13 +109,15 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
         if name in study.modelled_cohorts:
             volume_column(cohort.features, f"the extraction for cohort {name!r}")
         cohorts[name] = cohort
-    return _with_signature(Plan(study, parameters, cohorts)) if study.signature else Plan(study, parameters, cohorts)
+    imaged = [(cohort.extraction, cohort.listing.modality) for cohort in cohorts.values() if cohort.extraction]
+    first = next((own.settings(next(iter(own.images), ""), modality) for own, modality in imaged), {})
+    plan = Plan(study, next(iter(first.values()), None), cohorts)
+    return _with_signature(plan) if study.signature else plan
 
 
 def list_source(
     source: DicomSource | SamplesheetSource | TciaSource,
-    spec: Cohort,
-    parameters: Parameters,
+    extraction: Extraction,
     id_map: IdMap,
     store: Store | None,
     *,
@@ -126,7 +128,7 @@ def list_source(
         from_folders = source.patient_ids == "folder"
         return list_folder(
             source.dicom,
-            spec.rules,
+            extraction.rules,
             store,
             remember=remember,
             spread=spread,
@@ -135,7 +137,7 @@ def list_source(
         )
     if isinstance(source, TciaSource):
         return list_tcia(source)
-    return list_samplesheet(source.samplesheet, spec.rules, parameters.label_choice)
+    return list_samplesheet(source.samplesheet, extraction.rules, extraction.label_choice)
 
 
 def _notices(cohort: str, table: Table) -> list[str]:
@@ -158,11 +160,27 @@ def _from_table(name: str, spec: Cohort, source: FeatureSource) -> CohortPlan:
     )
 
 
-def _extraction(study: Study, name: str, parameters: Parameters) -> Extraction:
-    """Controls are extracted only for cohorts that a model will use them on."""
-    shuffles = study.checks.negative_control and name in study.modelled_cohorts
-    perturbations = study.checks.perturbations if name in study.training_cohorts else 0
-    return Extraction(study.cohorts[name].rules, parameters, study.engine, study.seed, shuffles, perturbations)
+def _extractions(study: Study) -> dict[str, Extraction]:
+    """For each cohort of images. Controls are extracted only for those that a model will use them on."""
+    imaged = {name: cohort for name, cohort in study.cohorts.items() if cohort.has_images}
+    given = load_parameters(study.extraction) if study.extraction and imaged else None
+    extractions = {}
+    for name, cohort in imaged.items():
+        by_image = {image: load_parameters(own.extraction) for image, own in cohort.images.items() if own.extraction}
+        extractions[name] = replace(
+            Extraction.of(cohort.rules, given, by_image),
+            engine=study.engine,
+            seed=study.seed,
+            shuffles=study.checks.negative_control and name in study.modelled_cohorts,
+            perturbations=study.checks.perturbations if name in study.training_cohorts else 0,
+        )
+    for (name, own), (other_name, other) in combinations(extractions.items(), 2):
+        if unlike := [image for image in own.images if other.images.get(image, own.images[image]) != own.images[image]]:
+            raise InputError(
+                f"cohorts {name!r} and {other_name!r} extract the image {unlike[0]} with different settings, so one "
+                "feature's name would stand for two things. Give them the same `extraction`, or different names"
+            )
+    return extractions
 
 
 def _with_signature(plan: Plan) -> Plan:

@@ -46,6 +46,8 @@ def extract(run: Run, each_patient: PatientStage) -> dict[str, Extracted]:
     cohorts = run.plan.cohorts
     imaged = {name: (cohort.listing, cohort.extraction) for name, cohort in cohorts.items() if cohort.extraction}
     extracted = extract_cohorts(imaged, run.store, run.executor, run.monitor, each_patient)
+    for cohort in extracted.values():
+        cohort.refuse_flattened()
     return {name: cohort.extracted or extracted[name] for name, cohort in cohorts.items()}
 
 

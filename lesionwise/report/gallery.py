@@ -23,7 +23,7 @@ def gallery(results: Results) -> tuple[list[Card], int]:
     cards = []
     for cohort in results.cohorts.values():
         lesions = cohort.lesions
-        if not cohort.extracted.pictures or lesions.empty:
+        if not cohort.extracted.images or lesions.empty:
             continue
         deviation = (lesions["mean_intensity"] - lesions["mean_intensity"].median()).abs()
         described = lesions[["patient_id", "lesion", "volume_mm3", "voxel_count", "notes"]]
@@ -39,7 +39,7 @@ def gallery(results: Results) -> tuple[list[Card], int]:
             doubts += ["mean intensity far from the cohort's"] * row.far
             cards.append(
                 Card(
-                    cohort.extracted.pictures[row.patient_id, row.lesion],
+                    next(iter(cohort.extracted.images[row.patient_id, row.lesion].values())).picture,
                     row.patient_id,
                     row.lesion,
                     row.volume_mm3 / 1000,

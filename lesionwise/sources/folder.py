@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from statistics import mode
 from typing import Self
 
-from lesionwise.errors import Exclusion, InputError, Unusable
+from lesionwise.errors import Exclusion, InputError, Stage, Unusable, on_image
+from lesionwise.imaging.carrying import only_elsewhere, with_carried, with_own_outlines
 from lesionwise.imaging.dicom import as_unusable, parse
 from lesionwise.imaging.exam import Exam, Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.files import Opener, with_content
 from lesionwise.imaging.geometry import EmptyRoi
 from lesionwise.imaging.headers import Header, in_full
+from lesionwise.imaging.matching import ONE_SCAN_TWICE, Companion, choose_companion, choose_outlined, rois_on
 from lesionwise.imaging.notes import Note
-from lesionwise.imaging.pairing import MISSING_SLICES, Outline, choose_outlines, has_rival, roi_names, wanted_name
+from lesionwise.imaging.pairing import MISSING_SLICES, Outline, has_rival, roi_names, wanted_name
 from lesionwise.imaging.phases import choose_slices
 from lesionwise.imaging.rtstruct import contour_mask
 from lesionwise.imaging.seg import PAST_AN_END, place_frames, read_segments
@@ -60,7 +63,7 @@ class DicomPatient:
             return
         headers = in_full(self.headers)
         try:
-            outlines, exclusions = choose_outlines(self.patient_id, headers, rules)
+            name, outlines, exclusions = choose_outlined(self.patient_id, headers, rules)
             check_lesion_count(len(outlines))
             if self.near_lost_file and has_rival(outlines[0].image, headers, rules.select):
                 raise Unusable(
@@ -70,39 +73,73 @@ class DicomPatient:
             yield Exclusion(self.patient_id, "", "selection", str(error))
             return
         found: list[Exam | Exclusion] = [*exclusions]
-        for series_uid, on_image in group(outlines, lambda outline: outline.image.series_uid).items():
-            slices = [header for header in headers if header.kind == "image" and header.series_uid == series_uid]
-            with Opener() as opener:
-                scan = self._read_scan(opener, slices, on_image, rules)
-            if isinstance(scan, Exclusion):
-                yield scan
+        for on_series in group(outlines, lambda outline: outline.image.series_uid).values():
+            reader = _ExamReader(self.patient_id, headers, rules, self.doubts)
+            try:
+                found += reader.read(name, on_series)
+            except Unusable as error:
+                yield Exclusion(self.patient_id, "", reader.stage, str(error))
                 return
-            found += scan
         yield from found
 
-    def _read_scan(
-        self, opener: Opener, slices: list[Header], outlines: list[Outline], rules: RoiRules
-    ) -> list[Exam | Exclusion] | Exclusion:
-        series_uid = slices[0].series_uid
+
+@dataclass
+class _ExamReader:
+    patient_id: str
+    headers: list[Header]
+    rules: RoiRules
+    doubts: tuple[Note, ...]
+    stage: Stage = "selection"  # how far it has got, for an exclusion
+
+    def read(self, outlined_on: str, outlines: list[Outline]) -> list[Exam | Exclusion]:
+        companions = {}
+        for name in self.rules.images:
+            if name != outlined_on:
+                with on_image(name):
+                    companions[name] = choose_companion(name, outlines[0].image, self.headers, self.rules)
+        series_uids = [outlines[0].image.series_uid, *(own.series_uid for own in companions.values())]
+        if len(set(series_uids)) < len(series_uids):
+            raise Unusable(ONE_SCAN_TWICE)
+        with on_image(outlined_on):
+            exam, exclusions = self._outlined(outlined_on, outlines)
+        exam = replace(exam, lesions=[lesion.noted(*self.doubts) for lesion in exam.lesions])
+        for name, companion in companions.items():
+            with on_image(name):
+                exam = self._with_companion(exam, name, companion)
+            exclusions += only_elsewhere(
+                self.patient_id, exam, name, rois_on(name, companion, self.headers, self.rules)
+            )
+        return [exam, *exclusions]
+
+    def _with_companion(self, exam: Exam, name: str, companion: Companion) -> Exam:
+        if companion.outlines:
+            return with_own_outlines(exam, name, self._outlined(name, companion.outlines)[0])
+        scan, series = self._scan(companion.series_uid, [])
+        return with_carried(exam, name, scan, series.measured_part, series.notes)
+
+    def _scan(self, series_uid: str, outlines: list[Outline]) -> tuple[Scan, Series]:
+        self.stage = "image"
+        slices = [header for header in self.headers if header.kind == "image" and header.series_uid == series_uid]
         try:
-            with as_unusable():
+            with Opener() as opener, as_unusable():
                 slices, notes = choose_slices(slices, [(outline.mask, outline.roi) for outline in outlines])
-                series = read_series(opener.read_each([header.file for header in slices]))
+                files = opener.read_each([header.file for header in slices])
+                series = read_series(files, suv=self.rules.pet_values == "suv")
         except Unusable as error:
-            return Exclusion(self.patient_id, "", "image", f"{error} (series {series_uid})")
-        notes += [*series.notes, *self.doubts]
+            raise Unusable(f"{error} (series {series_uid})") from error
+        return Scan.of(series, series_uid), replace(series, notes=notes + series.notes)
+
+    def _outlined(self, name: str, outlines: list[Outline]) -> tuple[Exam, list[Exclusion]]:
+        scan, series = self._scan(outlines[0].image.series_uid, outlines)
+        self.stage = "mask"
         lesions: list[Lesion] = []
         empty: list[tuple[str, int, str]] = []
-        try:
-            in_order = sorted(outlines, key=lambda outline: outline.mask.modality)
+        in_order = sorted(outlines, key=lambda outline: outline.mask.modality)
+        with Opener() as opener, as_unusable():
             for in_file in group(in_order, lambda outline: outline.mask.content).values():
-                with as_unusable():
-                    lesions += _read_masks(opener, in_file, series, empty)
-            lesions, exclusions = count_once(self.patient_id, lesions, empty, rules)
-        except Unusable as error:
-            return Exclusion(self.patient_id, "", "mask", str(error))
-        scan = Scan(series.image, series_uid, series.acquisition)
-        return [Exam.of(scan, [lesion.noted(*notes) for lesion in lesions]), *exclusions]
+                lesions += _read_masks(opener, in_file, series, empty)
+        lesions, exclusions = count_once(self.patient_id, lesions, empty, self.rules)
+        return Exam.of(scan, [lesion.noted(*series.notes) for lesion in lesions], name), exclusions
 
 
 def _read_masks(
@@ -189,4 +226,12 @@ def list_folder(
             Exclusion("", "", "headers", f"{problem} ({len(files)} in all); {_SEE_INSPECT}")
             for problem, files in problems.items()
         ],
+        modality=rules.select.modality or _usual_modality(headers, rules),
     )
+
+
+def _usual_modality(headers: list[Header], rules: RoiRules) -> str:
+    modalities = {header.series_uid: header.modality for header in headers if header.kind == "image"}
+    wanted = [header for header in headers if any(wanted_name(roi, rules.rois) for roi in header.rois)]
+    outlined = [modalities[uid] for mask in wanted for uid in mask.referenced_series if uid in modalities]
+    return mode(outlined or sorted(modalities.values()) or [""])

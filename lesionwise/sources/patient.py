@@ -37,6 +37,7 @@ class Listing:
     credits: list[dict[str, str]] = field(default_factory=list)  # licence and DOI
     notices: list[str] = field(default_factory=list)
     most_at_once: int | None = None  # how many patients may be fetched at one time
+    modality: str = ""  # that of most outlined scans, as far as the listing shows
 
 
 class NoRoiMatches(InputError):

@@ -3,21 +3,21 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from statistics import mode
 from typing import Self
 
-import numpy as np
-
-from lesionwise.errors import Exclusion, InputError, Stage, Unusable
-from lesionwise.imaging.dicom import as_unusable
-from lesionwise.imaging.exam import Exam, Lesion, Scan, count_once
-from lesionwise.imaging.files import File, Opener, find_file, list_files, with_content
+from lesionwise.errors import Exclusion, InputError, Stage, Unusable, on_image
+from lesionwise.imaging.carrying import only_elsewhere, with_carried, with_own_outlines
+from lesionwise.imaging.exam import Exam, Lesion, count_once
+from lesionwise.imaging.files import File, find_file, list_files, with_content
 from lesionwise.imaging.headers import read_headers
 from lesionwise.imaging.labelmaps import EVERY_LABEL, LabelChoice, Segment, find_segments
+from lesionwise.imaging.matching import ONE_SCAN_TWICE, lacks
 from lesionwise.imaging.overlay import place_segment
-from lesionwise.imaging.phases import choose_slices
-from lesionwise.imaging.series import Acquisition, Series, read_series
+from lesionwise.imaging.series import Series
 from lesionwise.imaging.volumes import SUFFIXES, Volume, read_volume
 from lesionwise.sources.patient import Listing, require_match
+from lesionwise.sources.sheet_images import SheetImage, check_one_space, read_dicom_image, read_volume_image
 from lesionwise.study import RoiRules, matches
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
@@ -34,11 +34,12 @@ _DICOM_MODALITY = {"PET": "PT", "MRI": "MR"}
 @dataclass(frozen=True)
 class Row:
     image: tuple[File, ...]  # one volume, or the files of a DICOM folder
-    mask: File
+    mask: File | None  # None where another image's outlines are carried to this one
     lesion: str
     choice: LabelChoice
     modality: str
     units: str
+    description: str
 
     @property
     def is_dicom(self) -> bool:
@@ -55,70 +56,97 @@ class SheetPatient:
         return digest(self.rows)
 
     def portable(self) -> Self:
-        files = list({file for row in self.rows for file in (*row.image, row.mask)})
+        files = list({file for row in self.rows for file in row.image} | _masks(self.rows))
         carried = dict(zip(files, with_content(files), strict=True))
-        rows = [replace(r, image=tuple(carried[file] for file in r.image), mask=carried[r.mask]) for r in self.rows]
+        rows = [
+            replace(r, image=tuple(carried[file] for file in r.image), mask=r.mask and carried[r.mask])
+            for r in self.rows
+        ]
         return replace(self, rows=rows)
 
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
+        try:
+            exams = self._named(rules) if rules.images else self._lone(rules)
+        except Unusable as error:
+            yield Exclusion(self.patient_id, "", "selection", str(error))
+            return
+        for rows in exams:
+            yield from self._read_exam(rows, rules, names_seen)
+
+    def _lone(self, rules: RoiRules) -> list[dict[str, list[Row]]]:
         scans = group(self.rows, lambda row: row.image)
         if len(scans) > 1 and not rules.replicates:
-            reason = f"ambiguous: the samplesheet gives {len(scans)} images; keep the rows of one"
-            yield Exclusion(self.patient_id, "", "selection", reason)
-            return
-        for rows in scans.values():
-            yield from self._read_scan(rows, rules, names_seen)
+            raise Unusable(
+                f"ambiguous: the samplesheet gives {len(scans)} images; keep the rows of one, or name each in `images`"
+            )
+        return [{"": rows} for rows in scans.values()]
 
-    def _read_scan(self, rows: list[Row], rules: RoiRules, names_seen: set[str]) -> list[Exam | Exclusion]:
+    def _named(self, rules: RoiRules) -> list[dict[str, list[Row]]]:
+        """The rows of each image, with the outlined one first."""
+        named = {}
+        for name, wanted in rules.images.items():
+            named[name] = [row for row in self.rows if wanted.fits(row.modality, row.description)]
+            if not named[name]:
+                raise lacks(name)
+            if len({row.image for row in named[name]}) > 1:
+                raise Unusable(f"ambiguous: several of the samplesheet's images fit images.{name}")
+        if len({rows[0].image for rows in named.values()}) < len(named):
+            raise Unusable(ONE_SCAN_TWICE)
+        for name in rules.outlined_images:
+            if _masks(named[name]):
+                return [{name: named[name]} | named]
+        raise Unusable(f"the samplesheet gives no mask for {' or '.join(rules.outlined_images)}")
+
+    def _read_exam(self, named: dict[str, list[Row]], rules: RoiRules, names_seen: set[str]) -> list[Exam | Exclusion]:
         """Any fault in a mask leaves the whole patient out, since it may hide a lesion."""
+        (outlined_on, rows), *others = named.items()
         stage: Stage = "image"
         try:
-            volume, scan, series = _read_image(rows[0])
-            stage = "mask"
-            lesions, empty = _read_lesions(rows, volume, rules, names_seen)
-            if series:
-                lesions = [_on_series(lesion, series) for lesion in lesions]
-            lesions, exclusions = count_once(self.patient_id, lesions, empty, rules)
+            with on_image(outlined_on):
+                outlined = _read_image(rows[0], rules)
+                stage = "mask"
+                exam, exclusions = self._outlined(outlined_on, outlined, rows, rules, names_seen)
+            for name, own_rows in others:
+                with on_image(name):
+                    stage = "image"
+                    image = _read_image(own_rows[0], rules)
+                    if _masks(own_rows) <= _masks(rows):
+                        check_one_space(outlined, image)
+                        exam = with_carried(exam, name, image.scan, image.measured_part, image.notes)
+                    else:
+                        stage = "mask"
+                        own, _ = self._outlined(name, image, own_rows, rules, names_seen)
+                        exam = with_own_outlines(exam, name, own)
+                        exclusions += only_elsewhere(self.patient_id, exam, name, [x.name for x in own.lesions])
         except Unusable as error:
             return [Exclusion(self.patient_id, "", stage, str(error))]
-        if not (lesions or exclusions):
+        if not (exam.lesions or exclusions):
             reason = f"no ROI matches '{rules.rois}'; `lesionwise inspect` lists the names"
             return [Exclusion(self.patient_id, "", "selection", reason)]
-        return [Exam.of(scan, lesions), *exclusions]
+        return [exam, *exclusions]
+
+    def _outlined(
+        self, name: str, image: SheetImage, rows: list[Row], rules: RoiRules, names_seen: set[str]
+    ) -> tuple[Exam, list[Exclusion]]:
+        lesions, empty = _read_lesions(rows, image.volume, rules, names_seen)
+        if image.series:
+            lesions = [_on_series(lesion, image.series) for lesion in lesions]
+        lesions, exclusions = count_once(self.patient_id, lesions, empty, rules)
+        return Exam.of(image.scan, lesions, name), exclusions
 
 
-def _read_image(row: Row) -> tuple[Volume, Scan, Series | None]:
-    if row.is_dicom:
-        uid, series = _read_dicom(row.image)
-        return Volume.of(series.image), Scan(series.image, uid, series.acquisition), series
-    volume = read_volume(row.image[0], "image")
-    x, _, z = volume.image.grid.spacing.round(4).tolist()
-    # These files have no UID, and one scan under two IDs must still be caught.
-    uid = f"voxels-{digest(np.ascontiguousarray(volume.image.voxels).data)[:32]}"
-    acquisition = Acquisition(row.modality, pixel_spacing=x, slice_spacing=z, units=row.units)
-    return volume, Scan(volume.image, uid, acquisition), None
+def _masks(rows: list[Row]) -> set[File]:
+    return {row.mask for row in rows if row.mask}
 
 
-def _read_dicom(files: tuple[File, ...]) -> tuple[str, Series]:
-    headers = [header for file in files for header in read_headers(file)]
-    if lost := [header for header in headers if header.kind in ("damaged", "unreadable")]:
-        raise Unusable(f"in the image's DICOM folder, {lost[0].problem}")
-    by_series = group((header for header in headers if header.kind == "image"), lambda header: header.series_uid)
-    if len(by_series) != 1:
-        raise Unusable(
-            f"the image's folder holds {len(by_series)} CT, MR or PET series in DICOM; name a folder with one"
-        )
-    ((uid, slices),) = by_series.items()
-    with Opener() as opener, as_unusable():
-        slices, notes = choose_slices(slices, [])
-        series = read_series(opener.read_each([header.file for header in slices]))
-    if series.stack.notes:
-        # Converters each make another grid of such a series, and some give it positions that are not true.
-        raise Unusable(
-            "the DICOM series is tilted or has uneven or missing slices, so a label map's place on it is unsure; "
-            "give the volume that the mask was drawn on"
-        )
-    return uid, replace(series, notes=notes + series.notes)
+def _read_image(row: Row, rules: RoiRules) -> SheetImage:
+    suv = rules.pet_values == "suv"
+    if not row.is_dicom:
+        return read_volume_image(row.image[0], row.modality, row.units, suv=suv)
+    image = read_dicom_image(row.image, suv=suv, outlined=bool(row.mask))
+    if row.modality not in ("", found := image.scan.acquisition.modality):
+        raise Unusable(f"the samplesheet's `modality` is {row.modality}, and the DICOM's is {found}")
+    return image
 
 
 def _on_series(lesion: Lesion, series: Series) -> Lesion:
@@ -133,6 +161,8 @@ def _read_lesions(
     lesions, empty = [], []
     names_seen.update(row.lesion for row in rows if row.lesion)
     for file, own in group(rows, lambda row: row.mask).items():
+        if file is None:
+            continue
         volume = read_volume(file, "mask")
         listed = {row.lesion.casefold() for row in own if row.choice.label is None}
         for row in own:
@@ -174,30 +204,34 @@ def list_samplesheet(location: str, rules: RoiRules, choice: LabelChoice = EVERY
     """`choice` is the parameter file's, and holds for each row that has no `label` of its own."""
     table = read_table(location, COLUMNS)
     ids, images, masks = map(table.text, COLUMNS)
-    lesions, labels, modalities, units = (
+    lesions, labels, modalities, units, descriptions = (
         table.values(name).fillna("") if table.has(name) else ids.str[:0]
-        for name in ("lesion", "label", "modality", "units")
+        for name in ("lesion", "label", "modality", "units", "description")
     )
     modalities, units = modalities.str.upper().replace(_DICOM_MODALITY), units.str.upper()
     table.refuse("modality", (modalities == "") & (modalities != "").any(), "a row has none, and others have")
+    if rules.images and not (modalities != "").any():
+        raise InputError(f"{location} needs a `modality` column, by which its rows are matched to `images`")
     table.refuse("patient", ids == "", "a row has no patient")
     table.refuse("label", ~labels.str.fullmatch(r"([1-9]\d{0,8})?"), "not a positive whole number")
     kinds = f"a {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file"
     table.refuse("image", images.map(_OTHER_FORMAT.search).astype(bool), f"not a DICOM folder or {kinds}")
     table.refuse("mask", ~(table.is_missing(masks) | masks.map(_is_volume).astype(bool)), f"not {kinds}")
-    if len(ids) and (lesions != "").all():
-        require_match(rules.rois, set(lesions), location)
+    outlined = ~table.is_missing(masks) | (not rules.images)
+    if outlined.any() and (lesions[outlined] != "").all():
+        require_match(rules.rois, set(lesions[outlined]), location)
     patients, exclusions = [], []
     for _, numbers in sorted(group(ids.index, lambda number: patient_key(ids[number])).items()):
         rows, patient_id = [], ids[numbers[0]]
         for n in numbers:
             own = replace(choice, label=int(labels[n])) if labels[n] else choice
             try:
-                image, (mask,) = _files(images[n], location, "image"), _files(masks[n], location, "mask")
+                image = _files(images[n], location, "image")
+                mask = _files(masks[n], location, "mask")[0] if outlined[n] else None
             except Unusable as error:
                 exclusions.append(Exclusion(patient_id, "", "headers", f"in samplesheet row {n}, {error}"))
                 break
-            rows.append(Row(image, mask, lesions[n], own, modalities[n], units[n]))
+            rows.append(Row(image, mask, lesions[n], own, modalities[n], units[n], descriptions[n]))
         else:
             patients.append(SheetPatient(patient_id, rows))
     if not patients:
@@ -209,7 +243,18 @@ def list_samplesheet(location: str, rules: RoiRules, choice: LabelChoice = EVERY
     notices = []
     if choice.label and (labels == "").any():
         notices.append(f"Only label {choice.label} of each mask is a lesion, as the parameter file's `label` says.")
-    return Listing(patients, len({row.image for row in rows}), exclusions=exclusions, notices=notices)
+    if rules.pet_values == "suv" and any(row.modality == "PT" and not (row.units or row.is_dicom) for row in rows):
+        notices.append("No uptake is measured on a PET that has no `units` in the samplesheet. Write SUV if it is.")
+    scans = len({row.image for row in rows})
+    return Listing(patients, scans, exclusions=exclusions, notices=notices, modality=_usual_modality(rows))
+
+
+def _usual_modality(rows: list[Row]) -> str:
+    """Of the DICOM folders, where the sheet does not say, the first stands for all."""
+    if rows[0].modality or not rows[0].is_dicom:
+        return mode(row.modality for row in rows)
+    headers = (header for file in rows[0].image for header in read_headers(file))
+    return next((header.modality for header in headers if header.kind == "image"), "")
 
 
 def _is_volume(name: str) -> bool:

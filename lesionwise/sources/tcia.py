@@ -42,13 +42,15 @@ class TciaPatient:
         with scratch_folder() as scratch:
             kinds = [rules.select.mask_type] if rules.select.mask_type else MASK_MODALITIES
             headers = self._fetch([series for series in self.series if series.modality in kinds], Path(scratch))
-            headers += self._fetch(self._images_under(wanted_masks(headers, rules)), Path(scratch))
+            headers += self._fetch(self._images_for(wanted_masks(headers, rules), rules), Path(scratch))
             yield from DicomPatient(self.patient_id, headers).read(rules, names_seen)
 
-    def _images_under(self, masks: list[Header]) -> list[Series]:
+    def _images_for(self, masks: list[Header], rules: RoiRules) -> list[Series]:
+        """Those under the masks, and any that could be one of the named `images`, which only its files can show."""
         images = [series for series in self.series if series.modality in IMAGE_MODALITIES]
         studies = {series.uid: series.study_uid for series in self.series}
-        needed: set[Series] = set()
+        modalities = {image.modality for image in rules.images.values()} if masks else set()
+        needed = {image for image in images if image.modality in modalities}
         for mask in masks:
             named = [image for image in images if image.uid in mask.referenced_series]
             # A mask that names none of them may still be paired by its slices or frame of reference.
@@ -120,7 +122,9 @@ def list_tcia(source: TciaSource) -> Listing:
         )
     sizes = {patient.patient_id: sum(series.size for series in patient.series) for patient in patients}
     credits = [{"doi": doi, "licence": licence} for doi, licence in sorted({(s.doi, s.licence) for s in used})]
-    return Listing(patients, len(used), sizes, exclusions, credits, notices, source.downloads)
+    modalities = {series.modality for series in used}
+    likeliest = next((modality for modality in ("CT", "PT", "MR") if modality in modalities), "")
+    return Listing(patients, len(used), sizes, exclusions, credits, notices, source.downloads, likeliest)
 
 
 def _asked_for(series: Series, source: TciaSource) -> bool:

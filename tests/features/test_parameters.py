@@ -7,8 +7,9 @@ from pydantic import TypeAdapter
 
 from lesionwise.features import kernels, reference
 from lesionwise.features.parameters import Parameters, feature_names, load_parameters
-from lesionwise.features.records import Extraction
+from lesionwise.features.records import Extraction, LesionRecord, OnImage
 from lesionwise.imaging.labelmaps import LabelChoice
+from lesionwise.imaging.series import Acquisition
 from lesionwise.study import RoiRules
 from tests.extraction import as_volume, assert_equal, on_whole_image, ours
 from tests.phantoms import box, image
@@ -93,5 +94,5 @@ def test_the_label_is_stored_with_the_settings_and_leaves_a_lesions_key_alone(tm
     stored = TypeAdapter(Parameters)
     assert stored.validate_json(stored.dump_json(labelled)).label_choice == LabelChoice(2)
     assert plain.label_choice == LabelChoice()
-    lesion = type("Record", (), {"content": "digest"})
+    lesion = LesionRecord("GTV", "GTV", "", 1, 1, (0, 0, 0), [], {"": OnImage("", Acquisition(), 0, "")}, "digest")
     assert len({Extraction(RoiRules(), own).lesion_key(lesion, "real") for own in (plain, labelled)}) == 1

@@ -24,7 +24,7 @@ def mapping(slope, intercept=0.0, unit="1"):
 )
 def test_real_world_values_are_never_applied_on_top_of_a_rescale(tmp_path, attributes, unit, slope, units):
     slices = ct(RealWorldValueMappingSequence=[mapping(7.25, unit=unit)], **attributes)
-    scan = Read(tmp_path, [*slices, structures(slices)]).scans[0].outlined
+    scan = Read(tmp_path, [*slices, structures(slices)], pet_values="stored").scans[0].outlined
     np.testing.assert_array_equal(scan.image.voxels, image().voxels * slope)
     assert scan.acquisition.units == units
 

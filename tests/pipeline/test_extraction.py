@@ -87,8 +87,9 @@ def assert_same(found, expected):
 def test_the_reader_computes_within_its_budget_and_the_rest_fans_out(
     listing, fanned_out, tmp_path, monkeypatch, lesions_in_budget
 ):
-    _, crops = lesions.read_patient(listing.patients[0], EXTRACTION)
-    monkeypatch.setattr(extraction, "READER_VOXELS", 1 + sum(crops[i].voxels.size for i in range(lesions_in_budget)))
+    _, views = lesions.read_patient(listing.patients[0], EXTRACTION)
+    budget = 1 + sum(views[i][""].crop.voxels.size for i in range(lesions_in_budget))
+    monkeypatch.setattr(extraction, "READER_VOXELS", budget)
     first, second = Counting(), Counting()
     found, again = extract(listing, tmp_path, first), extract(listing, tmp_path, second)
     assert (first.attempts_allowed, first.fanned_out, found.computed) == ([1], ALL_WORK - lesions_in_budget, 3)
@@ -150,7 +151,7 @@ def test_a_lesion_with_no_features_keeps_its_row_and_its_volume(tmp_path, monkey
     ]
     assert all(words in found.exclusions[1].reason for words in ("no features", "too small", "total volume"))
     assert found.notes["P", "dot"][-1].code == "no_features" and "too small" in table.loc["dot", "notes"]
-    assert found.pictures["P", "dot"].startswith("data:image/")
+    assert found.images["P", "dot"][""].picture.startswith("data:image/")
 
 
 def test_a_patient_with_no_features_at_all_is_left_out(tmp_path):

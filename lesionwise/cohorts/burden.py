@@ -1,0 +1,21 @@
+"""Each patient's disease as a whole: how far it has spread, and its total uptake."""
+
+import pandas as pd
+from scipy.spatial.distance import pdist
+
+from lesionwise.features.collection import CENTROID_COLUMNS
+
+
+def burden(lesions: pd.DataFrame) -> pd.DataFrame:
+    """A row for each patient, with the columns that the lesion table allows. One unknown lesion leaves a gap."""
+    patients = lesions.groupby("patient_id")
+    table = pd.DataFrame(index=patients.size().index)
+    if set(CENTROID_COLUMNS) <= set(lesions):
+        table["dmax_mm"] = [pdist(own.to_numpy(float)).max(initial=0) for _, own in patients[list(CENTROID_COLUMNS)]]
+    for column in ("suv_max", "suv_peak"):
+        if column in lesions:
+            table[column] = patients[column].max(skipna=False)
+    for column in ("mtv_ml", "tlg"):
+        if column in lesions:
+            table[f"total_{column}"] = patients[column].sum(skipna=False)
+    return table
