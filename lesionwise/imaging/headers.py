@@ -195,7 +195,9 @@ def _raw(dataset: Dataset, keyword: str) -> str:
 
 
 def _structure_set(header: Header, dataset: Dataset) -> Header:
-    if not is_whole(dataset) or ("StructureSetROISequence" not in dataset and "ROIContourSequence" in dataset):
+    ends_early = max(dataset.keys()) < Tag("ROIContourSequence")  # a cut between two attributes leaves each whole
+    lacks_names = "StructureSetROISequence" not in dataset and "ROIContourSequence" in dataset
+    if ends_early or lacks_names or not is_whole(dataset):
         raise Unusable("its list of ROIs is cut short")
     slices = {
         int(item.ReferencedROINumber): list(nested(item, "ContourSequence", "ContourImageSequence"))

@@ -19,10 +19,11 @@ from tests.phantoms import Read, box, ct, structures, write_patient
 
 TWO = [("A", box(z=(0, 2))), ("B", box(z=(6, 9)))]
 NOISE = np.random.default_rng(0).bytes(3000)
+LOST = {"empty": b"", "short": bytes(100), "zeros": bytes(5000), "noise": NOISE, "error page": b"<html>Not Found"}
 
 
 @pytest.mark.parametrize("name", ["seg.dcm", "SEG/IM0001", "1.2.840.99.7", "RS.dcm.part", "tumour.seg"])
-@pytest.mark.parametrize("content", [b"", bytes(100), bytes(5000), NOISE], ids=["empty", "short", "zeros", "noise"])
+@pytest.mark.parametrize("content", LOST.values(), ids=LOST)
 def test_a_lost_file_of_any_name_excludes_its_patient_alone(tmp_path, name, content):
     write_patient(tmp_path, "P1")
     write_patient(tmp_path, "P2")
@@ -165,6 +166,16 @@ def test_a_mask_cut_short_inside_its_modality_is_not_taken_for_another_kind_of_f
     content = path.read_bytes()
     path.write_bytes(content[: content.index(b"CS\x04\x00SEG") + 6])
     assert "damaged" in Read(tmp_path).whole_patient_reason
+
+
+@pytest.mark.parametrize("tag", [b"\x06\x30\x10\x00SQ", b"\x06\x30\x20\x00SQ", b"\x06\x30\x39\x00SQ"])
+def test_a_structure_set_cut_between_two_attributes_is_not_taken_for_an_empty_one(tmp_path, tag):
+    slices = ct()
+    save([*slices, dicom.seg(slices, TWO[:1]), structures(slices, TWO[1:])], tmp_path)
+    (path,) = tmp_path.glob("RTSTRUCT*")
+    content = path.read_bytes()
+    path.write_bytes(content[: content.index(tag)])
+    assert "cut short" in Read(tmp_path).whole_patient_reason
 
 
 def test_a_study_joins_its_clinical_table_through_the_id_map(tmp_path):
