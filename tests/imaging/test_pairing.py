@@ -16,6 +16,7 @@ from lesionwise.features.collection import Extracted
 from lesionwise.imaging.geometry import Grid
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.inspection import inspect_folder
+from lesionwise.sources.patient import Listing
 from lesionwise.store import Store
 from lesionwise.study import Cohort, RoiRules
 from lesionwise.synthetic import dicom
@@ -233,7 +234,8 @@ def test_a_pet_among_cts_does_not_enter_their_model():
     lesions = pd.DataFrame({"patient_id": list("abc"), "modality": ["CT", "PT", "CT"], "units": ["", "BQML", ""]})
     columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
     spec = Cohort(source={"dicom": "."}, rois="GTV", clinical=columns)
-    cohort = join_cohort("c", spec, Extracted(lesions, []), pd.DataFrame({"time": 1, "event": 1}, list("abc")), [])
+    outcomes = pd.DataFrame({"time": 1, "event": 1}, list("abc"))
+    cohort = join_cohort("c", spec, Extracted(lesions, []), outcomes, Listing([], 0))
     assert (cohort.clinical.index.tolist(), [e.patient_id for e in cohort.exclusions]) == (["a", "c"], ["b"])
 
 
@@ -241,6 +243,7 @@ def test_one_scan_under_two_ids_counts_once():
     lesions = pd.DataFrame({"patient_id": list("abbcde"), "image_series_uid": ["1", "2", "2", "1", "", ""]})
     columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
     spec = Cohort(source={"dicom": "."}, rois="GTV", clinical=columns)
-    cohort = join_cohort("c", spec, Extracted(lesions, []), pd.DataFrame({"time": 1, "event": 1}, list("abcde")), [])
+    outcomes = pd.DataFrame({"time": 1, "event": 1}, list("abcde"))
+    cohort = join_cohort("c", spec, Extracted(lesions, []), outcomes, Listing([], 0))
     assert cohort.lesions["patient_id"].tolist() == list("abbde")
     assert [(e.patient_id, e.reason[-11:]) for e in cohort.exclusions] == [("c", "patient a's")]

@@ -12,6 +12,7 @@ from lesionwise.features.records import Extraction
 from lesionwise.features.vectors import Vector
 from lesionwise.imaging.geometry import to_sitk
 from lesionwise.imaging.labelmaps import EVERY_LABEL, LabelChoice
+from lesionwise.sources.patient import Listing
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.sources.sheet_inspection import inspect_samplesheet
 from lesionwise.study import Cohort, RoiRules
@@ -76,7 +77,8 @@ def test_a_copied_scan_or_another_modality_stays_out_of_the_model(tmp_path):
     found = [PatientFeatures(read_patient(patient, extraction)[0], {(0, "real"): Vector()}) for patient in patients]
     columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
     spec = Cohort(source={"samplesheet": "sheet.csv"}, clinical=columns)
-    cohort = join_cohort("c", spec, collect(found, "kernels"), pd.DataFrame({"time": 1, "event": 1}, list("ABCD")), [])
+    outcomes = pd.DataFrame({"time": 1, "event": 1}, list("ABCD"))
+    cohort = join_cohort("c", spec, collect(found, "kernels"), outcomes, Listing([], 0))
     assert cohort.clinical.index.tolist() == ["A", "C"]
     copy, other = (exclusion.reason for exclusion in cohort.exclusions)
     assert "patient A's" in copy and "is PT and most of the cohort's are CT" in other
