@@ -13,8 +13,8 @@ import pandas as pd
 from scipy.stats import binomtest
 from threadpoolctl import threadpool_limits
 
-from lesionwise.aggregation.comparison import cross_validate, design
-from lesionwise.aggregation.design import tested_methods
+from lesionwise.aggregation.comparison import cross_validate
+from lesionwise.aggregation.design import Design, tested_methods
 from lesionwise.aggregation.tables import method_table
 from lesionwise.errors import FitError
 from lesionwise.evaluation.baselines import VOLUME
@@ -63,7 +63,7 @@ def simulate(effects, seed, *, methods=None, min_lesions=(1, 2, 3), repeats=5):
     settings = Aggregation(cohort="synthetic", methods=methods, min_lesions=min_lesions)
     with threadpool_limits(1):
         table = method_table(
-            cross_validate(data, design(data, settings, seed), repeats, seed, run), data.training, seed
+            cross_validate(data, Design.of(settings, seed).subgroups(data), repeats, seed, run), data.training, seed
         )
     table = table.dropna(subset="c_index")
     truth = np.array([np.mean(truths[key]) for key in zip(table["min_lesions"], table["method"], strict=True)])

@@ -137,13 +137,17 @@ def predict(
     workers: Workers = None,
     patient_ids: PatientIds = "header",
     id_map: IdMap = None,
+    clinical: Annotated[str | None, Option(metavar="TABLE", help="The covariates, if the model has any.")] = None,
+    join: Annotated[str | None, Option(metavar="TABLE", help="Your own features, if training joined some.")] = None,
 ) -> None:
     """Score new patients with a model."""
     from lesionwise.flows.predict import Request, score_input
     from lesionwise.study import TableFormat
 
     table_format = TableFormat(sheet=sheet, decimal=decimal, missing_values=missing_values or [])
-    request = Request(source, rois, patient, lesion, batch, samplesheet, workers, table_format, patient_ids, id_map)
+    request = Request(
+        source, rois, patient, lesion, batch, samplesheet, workers, table_format, patient_ids, id_map, clinical, join
+    )
     score_input(model, request, out)
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from lesionwise.errors import InputError, RunError, counted
+from lesionwise.errors import InputError, RunError, counted, some
 from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
 from lesionwise.features.records import Extraction
-from lesionwise.prediction import predict_extracted, read_lesions
+from lesionwise.pipeline.model_inputs import read_covariates, read_lesions, with_joined
+from lesionwise.prediction import predict_extracted
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.samplesheet import COLUMNS, is_table, list_samplesheet
 from lesionwise.store import Store
@@ -35,6 +36,8 @@ class Request:
     table_format: TableFormat
     patient_ids: str = "header"
     id_map: str | None = None
+    clinical: str | None = None
+    join: str | None = None
 
 
 def score_input(model: str, request: Request, out: str) -> None:
@@ -47,12 +50,22 @@ def score_input(model: str, request: Request, out: str) -> None:
         request = replace(request, samplesheet=True)
     fs, path = filesystem(source)
     images = request.samplesheet or source.lower().endswith(".zip") or fs.isdir(path)
+    if images and file.model.covariates and not request.clinical:
+        raise InputError(f"the model needs the covariates {some(file.model.covariates)}: give --clinical TABLE")
+    if images and file.join and not request.join:
+        raise InputError("the model needs features of your own as well: give --join TABLE")
     extracted = (
         _extract(file, source, request)
         if images
         else read_lesions(file, source, request.patient, request.lesion, request.table_format)
     )
-    scores, exclusions = predict_extracted(file, extracted, request.batch)
+    if request.join:
+        extracted = with_joined(file, extracted, request.join)
+    clinical = None
+    if (request.clinical or file.model.covariates) and len(extracted.lesions):
+        ids = sorted(set(extracted.lesions["patient_id"]))
+        clinical = read_covariates(file, request.clinical or source, ids, request.patient, request.table_format)
+    scores, exclusions = predict_extracted(file, extracted, clinical, request.batch)
 
     folder, name = Store(parent(out)), posixpath.basename(out)
     rows = [(e.patient_id, e.lesion, e.stage, e.reason) for e in exclusions]

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from lesionwise.cohorts.endpoints import outcome_columns
 from lesionwise.errors import counted
 from lesionwise.pipeline.plan import CohortPlan, make_plan
 from lesionwise.store import Store
@@ -15,7 +16,10 @@ def preview(study: str, out: str, *, as_json: bool) -> str:
     settings, store = load_study(study), Store(out)
     store.check_bucket()
     plan = make_plan(settings, store, remember=False, spread=map_on_workers)
-    cohorts = {name: _facts(cohort, store) for name, cohort in plan.cohorts.items()}
+    cohorts = {
+        name: _facts(cohort, next(iter(settings.cohorts[name].outcomes), ""), store)
+        for name, cohort in plan.cohorts.items()
+    }
     steps = [step for step in ("aggregation", "signature") if getattr(settings, step)]
     if as_json:
         return json.dumps({"name": settings.name, "cohorts": cohorts, "analyses": steps}, indent=1)
@@ -29,9 +33,9 @@ def preview(study: str, out: str, *, as_json: bool) -> str:
         if facts["download_bytes"]:
             lines.append(f"  at most {facts['download_bytes'] / 1e9:,.1f} GB to download")
         if facts["patients_with_outcome"]:
+            median = "" if facts["median_years"] is None else f", median time {facts['median_years']:.3g} years"
             lines.append(
-                f"  {facts['patients_with_outcome']:,} have an outcome: {counted(facts['events'], 'event')}, median "
-                f"time {facts['median_years']:.3g} years"
+                f"  {facts['patients_with_outcome']:,} have an outcome: {counted(facts['events'], 'event')}{median}"
             )
         if facts["only_in_clinical_table"]:
             lines.append(f"  {facts['only_in_clinical_table']:,} more are only in the clinical table")
@@ -40,16 +44,15 @@ def preview(study: str, out: str, *, as_json: bool) -> str:
     return "\n".join(map(printable, [*lines, f"Analyses: {', '.join(steps) or 'none'}."]))
 
 
-def _facts(cohort: CohortPlan, store: Store) -> dict[str, Any]:
+def _facts(cohort: CohortPlan, endpoint: str, store: Store) -> dict[str, Any]:
+    """Of outcomes, the primary endpoint's."""
     listing, extraction = cohort.listing, cohort.extraction
     cached = {
         p.patient_id for p in listing.patients if extraction and store.has_cached("patients", extraction.patient_key(p))
     }
-    outcomes = (
-        None
-        if cohort.clinical is None
-        else cohort.clinical.loc[list(cohort.listed_as.values())].dropna(subset=["time", "event"])
-    )
+    outcomes = None
+    if cohort.clinical is not None:
+        outcomes = outcome_columns(cohort.clinical.loc[list(cohort.listed_as.values())], endpoint).dropna()
     return {
         "patients": len(cohort.patient_ids),
         "series": listing.series,
@@ -58,8 +61,10 @@ def _facts(cohort: CohortPlan, store: Store) -> dict[str, Any]:
         "features": len(cohort.features),
         "patients_with_outcome": None if outcomes is None else len(outcomes),
         "events": None if outcomes is None else int(outcomes["event"].sum()),
-        "median_years": None if outcomes is None or outcomes.empty else outcomes["time"].median() / 365.25,
+        "median_years": None
+        if outcomes is None or outcomes.empty or "time" not in outcomes
+        else outcomes["time"].median() / 365.25,
         "only_in_clinical_table": 0 if cohort.clinical is None else len(cohort.clinical) - len(cohort.listed_as),
         "credits": listing.credits,
-        "notices": listing.notices,
+        "notices": [*listing.notices, *cohort.readings],
     }

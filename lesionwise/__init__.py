@@ -13,6 +13,9 @@ __version__ = version("lesionwise")
 _HOMES = {
     "aggregate": "lesionwise.aggregation.frames",
     "compare_methods": "lesionwise.aggregation.frames",
+    "added_value": "lesionwise.aggregation.main_model",
+    "fit": "lesionwise.aggregation.main_model",
+    "validate": "lesionwise.aggregation.main_model",
     "load_model": "lesionwise.survival.model",
     "predict": "lesionwise.prediction",
     "extract": "lesionwise.pipeline.features_api",
@@ -22,6 +25,9 @@ _HOMES = {
 if TYPE_CHECKING:
     from lesionwise.aggregation.frames import aggregate as aggregate
     from lesionwise.aggregation.frames import compare_methods as compare_methods
+    from lesionwise.aggregation.main_model import added_value as added_value
+    from lesionwise.aggregation.main_model import fit as fit
+    from lesionwise.aggregation.main_model import validate as validate
     from lesionwise.pipeline.api import run as run
     from lesionwise.pipeline.features_api import extract as extract
     from lesionwise.prediction import predict as predict

@@ -1,93 +1,88 @@
 """Taking a model file to new patients."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohorts.feature_table import lesions_in
-from lesionwise.cohorts.lesions import LesionTable
+from lesionwise.cohorts.endpoints import by_patient
+from lesionwise.cohorts.lesions import MASK_VOLUME, LesionTable, volume_among, with_own, with_volume
 from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.features.collection import Extracted
 from lesionwise.features.kinds import scan_kinds
-from lesionwise.features.names import feature_columns, volume_column
 from lesionwise.pooling.patients import Patients
-from lesionwise.study import TableFormat
 from lesionwise.support.arrays import Array
-from lesionwise.support.locations import resolve
 from lesionwise.survival.combat import batch_names
 from lesionwise.survival.model import ModelFile
 from lesionwise.survival.scoring import no_scores, score_patients
-from lesionwise.tables.ids import patient_key
-from lesionwise.tables.reading import read_table
+from lesionwise.survival.unsaved import UnsavedModel
+from lesionwise.tables.values import as_codes
+
+Model = ModelFile | UnsavedModel
 
 
-def read_lesions(
-    file: ModelFile,
-    location: str,
-    patient: str | None = None,
-    lesion: str | None = None,
-    table_format: TableFormat | None = None,
-) -> Extracted:
-    """A feature table. Its columns are those named, else as in training, else `patient_id` and `lesion`."""
-    keys = (table_format or TableFormat()).model_dump()
-    keys["missing_values"] += file.missing_values
-    patient_columns = [patient] if patient else [file.patient_column, "patient_id"]
-    table = read_table(resolve(location), patient_columns, TableFormat(**keys), any_of=True)
-    patient = next(filter(table.has, patient_columns))
-    lesion = lesion or next(filter(table.has, filter(None, (file.lesion_column, "lesion"))), None)
-    lesions, exclusions = lesions_in(table, patient, lesion, file.rules)
-    if file.batch and table.has(file.batch):
-        batches = table.values(file.batch).groupby(table.text(patient).map(patient_key)).first()
-        lesions = lesions.join(lesions["patient_id"].map(patient_key).map(batches).rename(file.batch))
-    return Extracted(lesions, exclusions)
-
-
-def predict(file: ModelFile, lesions: pd.DataFrame, *, batch: str | None = None) -> tuple[pd.DataFrame, dict[str, str]]:
+def predict(
+    file: Model, lesions: pd.DataFrame, *, clinical: pd.DataFrame | None = None, batch: str | None = None
+) -> tuple[pd.DataFrame, dict[str, str]]:
     """Score patients with a model.
 
     Parameters
     ----------
     file
-        A model, from `load_model`.
+        A model, from `fit` or `load_model`.
     lesions
         One row a lesion, with `patient_id` and the model's features, as `extract` gives them.
+    clinical
+        For a model with covariates, one row a patient: `patient_id` and those columns. Without it, they must be
+        columns of `lesions`.
     batch
         For a model with ComBat, everyone's site or scanner. Without it, a column named as `file.batch` is used.
 
     Returns
     -------
     scores : pandas.DataFrame
-        One row a patient: risk, predicted survival and risk group.
+        One row a patient: risk, risk group, and predicted survival, incidence or probability.
     not_scored : dict
         The reason for each patient who has no row.
 
     Raises
     ------
     InputError
-        If a feature that the model needs is not a column.
+        If a feature or covariate that the model needs is not a column.
 
     Examples
     --------
     >>> scores, not_scored = lesionwise.predict(model, lesions)
     """
-    patients, other_kinds = patients_for(file, lesions, batch)
-    scores, refused = score_patients(file.model, patients)
+    patients, other_kinds = patients_for(file, lesions, clinical, batch)
+    scores, refused = score(file, patients)
     return scores, other_kinds | refused
 
 
-def patients_for(file: ModelFile, lesions: pd.DataFrame, batch: str | None) -> tuple[Patients, dict[str, str]]:
+def score(file: Model, patients: Patients) -> tuple[pd.DataFrame, dict[str, str]]:
+    return score_patients(file.model, patients) if isinstance(file, ModelFile) else file.model.score(patients)
+
+
+def patients_for(
+    file: Model, lesions: pd.DataFrame, clinical: pd.DataFrame | None, batch: str | None
+) -> tuple[Patients, dict[str, str]]:
     """The patients as the model reads them, and the reason for leaving out any with another kind of scan."""
-    if not isinstance(file, ModelFile) or not isinstance(lesions, pd.DataFrame):
-        raise InputError("give a model, as from `load_model`, and then a DataFrame of lesions")
-    needed = file.model.lesion_features
+    if not isinstance(file, Model) or not isinstance(lesions, pd.DataFrame):
+        raise InputError("give a model, as from `fit` or `load_model`, and then a DataFrame of lesions")
+    if file.volume and (file.volume.column in lesions or MASK_VOLUME not in lesions):
+        lesions = with_volume(lesions, file.volume)
+    needed = file.model.needed_features
     if absent := [name for name in needed if name not in lesions]:
         raise InputError(f"the input lacks {len(absent)} of the model's features: {some(absent)}")
     # The other features show which lesions have any, as they did in training.
-    features = list(dict.fromkeys([*feature_columns(lesions.columns), *needed]))
-    table = LesionTable.of(lesions, file.rules.labels, file.model.seed, features, volume_column(needed, "the model"))
+    features = with_own(lesions.columns, needed)
+    table = LesionTable.of(lesions, file.rules.labels, file.model.seed, features, volume_among(needed, "the model"))
     patients = Patients.all_in(table)
-    if file.batch:
+    if levels := file.model.covariates:
+        columns = _covariate_columns(lesions, clinical, list(levels)).reindex(patients.ids)
+        patients = replace(patients, covariates={name: _as_trained(columns[name], levels[name]) for name in levels})
+    if isinstance(file, ModelFile) and file.batch:
         patients = replace(patients, batches=_batches(file, lesions, patients, batch))
     other_kinds = {
         str(patient): f"the scan is {kind}, and the model was trained on {' and '.join(file.modalities)}"
@@ -95,6 +90,33 @@ def patients_for(file: ModelFile, lesions: pd.DataFrame, batch: str | None) -> t
         if kind and file.modalities and kind not in file.modalities
     }
     return patients[~np.isin(patients.ids, list(other_kinds))], other_kinds
+
+
+def _covariate_columns(lesions: pd.DataFrame, clinical: pd.DataFrame | None, names: Sequence[str]) -> pd.DataFrame:
+    if clinical is not None:
+        return by_patient(clinical, "clinical data", names)
+    if absent := [name for name in names if name not in lesions]:
+        raise InputError(f"the model needs the covariates {some(absent)}: give a table of them as `clinical`")
+    grouped = lesions[list(names)].groupby(lesions["patient_id"].astype(str))
+    if len(mixed := (counts := grouped.nunique().max(axis=1))[counts > 1]):
+        raise InputError(f"the lesions of {some(mixed.index)} differ in a covariate")
+    return grouped.first()
+
+
+def _as_trained(column: pd.Series, levels: list[str] | None) -> Array:
+    """Numbers, or each category under the model's own spelling."""
+    if levels is None:
+        numbers = pd.to_numeric(column, errors="coerce")
+        if len(words := column[numbers.isna() & column.notna()]):
+            raise InputError(
+                f"the covariate {column.name!r} is a number in the model, and holds {some(words.unique())}"
+            )
+        return np.asarray(numbers.to_numpy(float, na_value=np.nan))
+    spelt = {code.removesuffix("."): level for code, level in zip(as_codes(levels), levels, strict=True)}
+    written = column.astype("str").fillna("").tolist()
+    codes = [code.removesuffix(".") for code in as_codes(written)]
+    found = [text if text in levels else spelt.get(code, text) for text, code in zip(written, codes, strict=True)]
+    return np.array([level or None for level in found], object)
 
 
 def _batches(file: ModelFile, lesions: pd.DataFrame, patients: Patients, batch: str | None) -> Array:
@@ -108,11 +130,13 @@ def _batches(file: ModelFile, lesions: pd.DataFrame, patients: Patients, batch: 
     return batch_names(lesions[file.batch].groupby(lesions["patient_id"].astype(str)).first()[patients.ids])
 
 
-def predict_extracted(file: ModelFile, extracted: Extracted, batch: str | None) -> tuple[pd.DataFrame, list[Exclusion]]:
+def predict_extracted(
+    file: ModelFile, extracted: Extracted, clinical: pd.DataFrame | None, batch: str | None
+) -> tuple[pd.DataFrame, list[Exclusion]]:
     """Also accounts for what extraction left out."""
-    scores, refused = (
-        predict(file, extracted.lesions, batch=batch) if len(extracted.lesions) else (no_scores(file.model), {})
-    )
+    scores, refused = no_scores(file.model.predicts), dict[str, str]()
+    if len(extracted.lesions):
+        scores, refused = predict(file, extracted.lesions, clinical=clinical, batch=batch)
     left_out = pd.Series([e.patient_id for e in extracted.exclusions if e.lesion], dtype="str").value_counts()
     scores["lesions_left_out"] = left_out.reindex(scores["patient_id"], fill_value=0).to_numpy()
     unscored = [Exclusion(patient, "", "model", reason) for patient, reason in refused.items()]

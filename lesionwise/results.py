@@ -1,35 +1,50 @@
 """Everything that a run found, and the tables and models that it writes."""
 
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from importlib.metadata import version
-from platform import python_version
+from functools import cached_property
 
 import pandas as pd
 
 from lesionwise.aggregation.comparison import Comparison
 from lesionwise.checks.cohort import CohortChecks
 from lesionwise.cohorts.join import CohortData
+from lesionwise.cohorts.lesions import MASK_VOLUME, with_own
+from lesionwise.evaluation.verdicts import Verdict
 from lesionwise.features.kinds import known_kinds
-from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
 from lesionwise.signature.analysis import SignatureResult
-from lesionwise.study import FeatureSource, Study
+from lesionwise.study import FeatureSource, OutcomeKind, Study
+from lesionwise.support.grouping import group
+from lesionwise.support.versions import versions
 from lesionwise.survival.frozen import LinearModel
-from lesionwise.survival.model import ModelFile
+from lesionwise.survival.model import ModelFile, SideTable
 from lesionwise.tables.writing import to_csv, to_parquet
 
 LESION_COLUMNS = ["cohort", "patient_id", "lesion", "image_series_uid", "mask_series_uid", "voxel_count"]
 EXCLUSION_COLUMNS = ["cohort", "patient_id", "lesion", "stage", "reason"]
-_PACKAGES = (
-    *("lesionwise", "pyradiomics-bhklab", "SimpleITK", "PyWavelets", "pydicom", "numpy", "scipy", "numba"),
-    *("pandas", "scikit-learn", "scikit-survival", "gseapy", "prefect", "distributed"),
-)
 
 
-@cache
-def versions() -> dict[str, str]:
-    return {"python": python_version()} | {name: version(name) for name in _PACKAGES}
+@dataclass(frozen=True)
+class Analysis:
+    """One endpoint's models."""
+
+    endpoint: str
+    kind: OutcomeKind
+    secondaries: int  # how many share its 5%, or 0 for the primary endpoint
+    cohorts: dict[str, CohortData]  # with the patients who have this outcome
+    comparison: Comparison | None
+    signature: SignatureResult | None
+    folder: str  # under models/ and figures/
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """The main model's or, in a study of a signature alone, the signature's."""
+        judged = self.comparison or self.signature
+        return judged.verdicts if judged else []
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return _stacked([part.tables for part in (self.comparison, self.signature) if part])
 
 
 @dataclass
@@ -37,13 +52,18 @@ class Results:
     study: Study
     parameters: Parameters | None
     cohorts: dict[str, CohortData]
-    comparison: Comparison | None = None
-    signature: SignatureResult | None = None
+    analyses: list[Analysis] = field(default_factory=list)  # the primary endpoint first
+    differences: list[str] = field(default_factory=list)  # between training and validation cohorts
+    readings: list[str] = field(default_factory=list)  # how the tables were read
     checks: dict[str, CohortChecks] = field(default_factory=dict)
     changes: list[str] = field(default_factory=list)  # since the run before
 
     @property
     def notices(self) -> list[str]:
+        return self.readings + self.warnings
+
+    @property
+    def warnings(self) -> list[str]:
         notices = [notice for cohort in self.cohorts.values() for notice in cohort.listing.notices]
         if any(audit.disagreements for cohort in self.cohorts.values() for audit in cohort.extracted.audits):
             notices.append("The compiled kernels disagreed with PyRadiomics, so PyRadiomics computed every feature.")
@@ -53,8 +73,8 @@ class Results:
             for (patient, _), notes in cohort.extracted.notes.items()
             if cohort.spec.clinical and patient in cohort.clinical.index
         )
-        if self.signature and self.signature.gene_failure:
-            notices.append(f"Gene sets were not tested: {self.signature.gene_failure}.")
+        failures = [own.signature.gene_failure for own in self.analyses if own.signature and own.signature.gene_failure]
+        notices += [f"Gene sets were not tested: {failure}." for failure in dict.fromkeys(failures)]
         if overlapping:
             notices.append(
                 f"{overlapping} lesions overlap another. If `rois` matches two outlines of one tumour, narrow it."
@@ -65,55 +85,39 @@ class Results:
             notices.append(f"{unfinished} exclusions come from failures that may pass. The next run tries them again.")
         if failed := sum(cohort.extracted.failed_controls for cohort in self.cohorts.values()):
             notices.append(f"{failed} shuffled or perturbed copies failed. The next run tries them again.")
-        return notices
+        return notices + self.differences
 
     @cached_property
     def exclusions(self) -> pd.DataFrame:
         found = [(name, exclusion) for name, cohort in self.cohorts.items() for exclusion in cohort.exclusions]
-        if self.comparison and self.study.aggregation:
-            found += [(self.study.aggregation.cohort, exclusion) for exclusion in self.comparison.exclusions]
-        if self.signature:
-            found += [(name, exclusion) for name, own in self.signature.exclusions.items() for exclusion in own]
-        rows = [(name, e.patient_id, e.lesion, e.stage, e.reason) for name, e in found]
+        for analysis in self.analyses:
+            for by_cohort in (part.exclusions for part in (analysis.comparison, analysis.signature) if part):
+                found += [(name, exclusion) for name, own in by_cohort.items() for exclusion in own]
+        rows = [(name, e.patient_id, e.lesion, e.stage, e.reason) for name, e in dict.fromkeys(found)]
         return pd.DataFrame(rows, columns=EXCLUSION_COLUMNS, dtype="str")
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Every table but the lesions, by file name."""
-        parts: list[tuple[str, pd.DataFrame]] = []
-        if (found := self.comparison) and (spec := self.study.aggregation):
-            own = {
-                "aggregation": found.table,
-                "selected_features": found.selections,
-                "holdout": found.holdout,
-                "published_protocol": found.published,
-                "risks": found.risks,
-                "lesion_influence": found.influence,
-            }
-            parts += [(name, _in_cohort(spec.cohort, table)) for name, table in own.items() if table is not None]
-        parts += self.signature.tables.items() if self.signature else []
+        """Every table but the lesions and the verdicts, by file name."""
+        parts = [
+            {name: table.assign(endpoint=analysis.endpoint) for name, table in analysis.tables.items()}
+            for analysis in self.analyses
+        ]
         for cohort, checks in self.checks.items():
             own = {
                 "scanners": checks.scanners,
                 "scanner_effects": checks.scanner_effects,
                 "perturbation": checks.perturbation,
+                "patients": self.cohorts[cohort].patient_table(),
             }
-            parts += [(name, _in_cohort(cohort, table)) for name, table in own.items() if table is not None]
-        parts += [
-            ("patients", _in_cohort(name, cohort.patient_table()))
-            for name, cohort in self.cohorts.items()
-            if len(cohort.lesions)
-        ]
-        tables = {"exclusions": self.exclusions}
-        for name, table in parts:
-            if len(table):
-                tables[name] = pd.concat([tables[name], table], ignore_index=True) if name in tables else table
-        return tables
+            parts.append({name: _in_cohort(cohort, table) for name, table in own.items()})
+        return {"exclusions": self.exclusions} | {name: _cohort_first(table) for name, table in _stacked(parts).items()}
 
     def lesion_table(self) -> pd.DataFrame:
         tables = [_in_cohort(name, cohort.lesions) for name, cohort in self.cohorts.items()]
         table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
-        features = feature_columns(table.columns)
+        own = [name for cohort in self.cohorts.values() for name in cohort.own_features if name != MASK_VOLUME]
+        features = with_own(table.columns, filter(table.columns.__contains__, own))
         described = table.drop(columns=features)
         described = described.reindex(
             columns=[*LESION_COLUMNS, *described.columns.drop(LESION_COLUMNS, errors="ignore")]
@@ -125,23 +129,27 @@ class Results:
         lesions = self.lesion_table()
         files = {"lesions.parquet": to_parquet(lesions), "lesions.csv": to_csv(lesions)}
         files |= {f"{name}.csv": to_csv(table) for name, table in self.tables.items()}
-        study = self.study
-        if self.comparison and study.aggregation:
-            for name, model in self.comparison.models.items():
-                files[f"models/{name}.json"] = self._model_file(
-                    model, study.aggregation.cohort, study.aggregation.combat
-                )
-        if self.signature and self.signature.model and study.signature:
-            files["models/signature.json"] = self._model_file(self.signature.model, study.signature.train, None)
+        aggregation, signature = self.study.aggregation, self.study.signature
+        for analysis in self.analyses:
+            folder = f"models/{analysis.folder}"
+            if analysis.comparison and aggregation:
+                for name, model in analysis.comparison.models.items():
+                    cohort = analysis.cohorts[aggregation.cohort]
+                    files[f"{folder}{name}.json"] = self._model_file(model, cohort, aggregation.combat)
+            if analysis.signature and analysis.signature.model and signature:
+                cohort = analysis.cohorts[signature.train]
+                files[f"{folder}signature.json"] = self._model_file(analysis.signature.model, cohort, None)
         return files
 
-    def _model_file(self, model: LinearModel, name: str, batch: str | None) -> bytes:
-        cohort, study = self.cohorts[name], self.study
-        source = cohort.spec.source
+    def _model_file(self, model: LinearModel, cohort: CohortData, batch: str | None) -> bytes:
+        study, source, clinical, join = self.study, cohort.spec.source, cohort.spec.clinical, cohort.spec.join
+        assert clinical
+        needs_own = not set(cohort.own_features).isdisjoint(model.needed_features)
         return ModelFile(
             versions=versions(),
             study=study.name,
-            cohort=name,
+            cohort=cohort.name,
+            endpoint=cohort.endpoint_name,
             synthetic=study.synthetic,
             rules=cohort.spec.rules,
             extraction=self.parameters if cohort.spec.has_images else None,
@@ -150,6 +158,11 @@ class Results:
             patient_column=source.patient if isinstance(source, FeatureSource) else "patient_id",
             lesion_column=source.lesion if isinstance(source, FeatureSource) else "lesion",
             missing_values=source.missing_values if isinstance(source, FeatureSource) else [],
+            volume=source.volume if isinstance(source, FeatureSource) else None,
+            clinical=SideTable(patient=clinical.patient, missing_values=clinical.missing_values)
+            if model.covariates
+            else None,
+            join=SideTable(**join.model_dump(include=set(SideTable.model_fields))) if join and needs_own else None,
             batch=batch if model.combat else None,
             model=model,
         ).to_json()
@@ -157,3 +170,13 @@ class Results:
 
 def _in_cohort(name: str, table: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([pd.DataFrame({"cohort": name}, table.index, dtype="str"), table], axis=1)
+
+
+def _stacked(parts: list[dict[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    """Tables of one name, one under another. A table with no row is left out."""
+    named = group([item for part in parts for item in part.items() if len(item[1])], lambda item: item[0])
+    return {name: pd.concat([table for _, table in own], ignore_index=True) for name, own in named.items()}
+
+
+def _cohort_first(table: pd.DataFrame) -> pd.DataFrame:
+    return table[["cohort", *table.columns.drop("cohort")]] if "cohort" in table else table

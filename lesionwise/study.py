@@ -31,7 +31,11 @@ PRESETS = ("geady", "aerts", "pet", "mr")
 MANIFEST_SUFFIXES = (".tcia", ".csv", ".tsv", ".xlsx")
 Engine = Literal["kernels", "pyradiomics"]
 TimeUnit = Literal["days", "weeks", "months", "years"]
-Learner = Literal["ridge_cox", "elastic_net_cox", "random_survival_forest"]
+# What a model predicts: survival, incidence where another event competes, or the probability of a yes.
+OutcomeKind = Literal["survival", "incidence", "probability"]
+SURVIVAL = "survival"  # the name of a study's only endpoint, if it gives none
+DEFAULT_METHOD = "weighted_mean"
+Learner = Literal["rank_ridge", "ridge_cox", "elastic_net_cox", "random_survival_forest"]
 
 
 def _locate(location: str, info: ValidationInfo) -> str:
@@ -105,10 +109,31 @@ class SamplesheetSource(Section):
     samplesheet: Location
 
 
+class VolumeColumn(Section):
+    column: str
+    unit: Literal["mm3", "ml"]
+
+    @property
+    def mm3(self) -> int:
+        """In one unit."""
+        return 1000 if self.unit == "ml" else 1
+
+
 class FeatureSource(TableFormat):
     features: Location
     patient: str
     lesion: str | None = None
+    own_features: Pattern | None = None
+    volume: VolumeColumn | None = None
+
+
+class JoinedFeatures(TableFormat):
+    """A table of the user's own features, for the lesions of another source."""
+
+    table: Location
+    patient: str
+    lesion: str | None = None
+    own_features: Pattern
 
 
 class TciaSource(Section):
@@ -154,40 +179,110 @@ Source = Annotated[
 ]
 
 
-class Clinical(TableFormat):
-    table: Location
-    patient: str
+class Outcome(Section):
+    """The columns of one endpoint: a time to an event, or a yes or no."""
+
     time: Names | None = None
     time_unit: TimeUnit | None = None
     start: str | None = None
     end: Names | None = None
     date_order: Literal["dmy", "mdy"] | None = None
-    event: str
+    event: str | None = None
     event_values: Names | None = None
     censored_values: Names | None = None
-    covariates: Names = []
-    site: str | None = None
-    stage: Names = []
-    subgroups: Names = []
+    competing_values: Names | None = None
+    competing_endpoint: str | None = None
+    outcome: str | None = None
+    positive_values: Names | None = None
+    negative_values: Names | None = None
 
-    @model_validator(mode="after")
-    def _one_follow_up(self) -> Self:
-        by_dates = bool(self.start and self.end and not self.time)
-        by_time = bool(self.time and self.time_unit and not self.start and not self.end)
-        if not (by_dates or by_time):
-            raise ValueError("give follow-up as `time` with `time_unit`, or as the dates `start` and `end`")
-        if self.censored_values and not self.event_values:
-            raise ValueError("`censored_values` needs `event_values`")
-        outcome = {name.casefold() for name in (*(self.time or []), *(self.end or []), self.event)}
-        if leaked := [name for name in (*self.covariates, *self.stage) if name.casefold() in outcome]:
-            raise ValueError(f"{some(leaked)} is the outcome, so it cannot also be a predictor")
-        return self
+    @property
+    def kind(self) -> OutcomeKind:
+        if self.outcome:
+            return "probability"
+        return "incidence" if self.competing_values or self.competing_endpoint else "survival"
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that tell the outcome. `start` does not."""
+        return [*(self.time or []), *(self.end or []), *filter(None, [self.event, self.outcome])]
 
     @property
     def follow_up(self) -> str:
         """The columns that give the time, in words."""
         columns = " or else ".join(self.time or self.end or [])
         return f"{self.start} to {columns}" if self.start else columns
+
+    def mistake(self) -> str:
+        """What is wrong with these keys, if anything."""
+        if self.outcome:
+            if self.time or self.end or self.event or self.event_values or self.censored_values:
+                return "`outcome` is for a yes or no, and `event` with its time for an event; give one of them"
+            if self.competing_values or self.competing_endpoint:
+                return "nothing can compete with a yes-or-no `outcome`"
+            return (
+                "`negative_values` needs `positive_values`" if self.negative_values and not self.positive_values else ""
+            )
+        if not self.event:
+            return "give the `event` column with its follow-up, or an `outcome` column for a yes or no"
+        if self.positive_values or self.negative_values:
+            return "`positive_values` go with `outcome`; for an `event`, give `event_values`"
+        by_dates = bool(self.start and self.end and not self.time)
+        by_time = bool(self.time and self.time_unit and not self.start and not self.end)
+        if not (by_dates or by_time):
+            return "give follow-up as `time` with `time_unit`, or as the dates `start` and `end`"
+        return "`censored_values` needs `event_values`" if self.censored_values and not self.event_values else ""
+
+
+class Clinical(TableFormat, Outcome):
+    table: Location
+    patient: str
+    endpoints: dict[str, Outcome] = Field(default={}, max_length=limits.ENDPOINTS)
+    covariates: Names = []
+    site: str | None = None
+    stage: Names = []
+    subgroups: Names = []
+
+    @property
+    def outcomes(self) -> dict[str, Outcome]:
+        """By endpoint, the primary first. `time_unit`, `start` and `date_order` may be given once for all."""
+        if not self.endpoints:
+            return {SURVIVAL: self}
+        outcomes = {}
+        for name, own in self.endpoints.items():
+            shared = ("start", "date_order") if own.end else ("time_unit",)
+            outcomes[name] = own.model_copy(update={key: getattr(own, key) or getattr(self, key) for key in shared})
+        return outcomes
+
+    @model_validator(mode="after")
+    def _has_sound_endpoints(self) -> Self:
+        beside = [key for key in Outcome.model_fields if key not in ("time_unit", "start", "date_order")]
+        if self.endpoints and (stray := [key for key in beside if getattr(self, key)]):
+            raise ValueError(f"with `endpoints`, put {some(stray)} under an endpoint's name")
+        outcomes = self.outcomes
+        for name, outcome in outcomes.items():
+            where = f"endpoint {name!r}: " if self.endpoints else ""
+            if mistake := outcome.mistake():
+                raise ValueError(where + mistake)
+            others = [other for other, own in outcomes.items() if other != name and own.kind == "survival"]
+            if outcome.competing_endpoint and outcome.competing_endpoint not in others:
+                raise ValueError(
+                    f"{where}`competing_endpoint` must name another plain time to an event: {some(others)}"
+                )
+        told = {column.casefold() for outcome in outcomes.values() for column in outcome.columns}
+        if leaked := [name for name in (*self.covariates, *self.stage) if name.casefold() in told]:
+            raise ValueError(f"{some(leaked)} is the outcome, so it cannot also be a predictor")
+        return self
+
+    @field_validator("endpoints")
+    @classmethod
+    def _can_name_folders(cls, endpoints: dict[str, Outcome]) -> dict[str, Outcome]:
+        for name in endpoints:
+            if not re.fullmatch(r"\w[\w ()+-]{0,59}(?<! )", name):
+                raise ValueError(f"{name!r} will name a folder, so use up to 60 letters, digits, spaces and _-+()")
+        if len({name.casefold() for name in endpoints}) < len(endpoints):
+            raise ValueError("two names differ only in letter case")
+        return endpoints
 
 
 class Selection(Section):
@@ -261,6 +356,7 @@ class Cohort(RoiRules):
     images: Mapping[str, NamedImage] = {}
     source: Source
     id_map: Location | None = None
+    join: JoinedFeatures | None = None
     clinical: Clinical | None = None
 
     @model_validator(mode="after")
@@ -276,6 +372,10 @@ class Cohort(RoiRules):
         """Without any location, since these are stored."""
         keys = self.model_dump(include=set(RoiRules.model_fields), exclude={"images": {"__all__": {"extraction"}}})
         return RoiRules.model_validate(keys)
+
+    @property
+    def outcomes(self) -> dict[str, Outcome]:
+        return self.clinical.outcomes if self.clinical else {}
 
     @property
     def has_images(self) -> bool:
@@ -297,11 +397,23 @@ class Aggregation(Section):
         Field(min_length=1),
     ] = [1, 2, 3]
     repeats: int = Field(default=5, ge=1, le=100)
-    learner: Learner = "ridge_cox"
+    validation: Names = Field(default=[], alias="validate")
+    main_method: str = DEFAULT_METHOD
+    learner: Learner = "rank_ridge"
+    selection: Literal["none", "geady"] = "none"
+    volume_correlation: float = Field(default=0.1, gt=0, le=1)
+    selected_features: int = Field(default=10, ge=2, le=100)
     holdout: Holdout | None = None
     published_protocol: bool = False
     min_icc: float | None = Field(default=None, gt=0, lt=1)
     combat: Literal["site", "manufacturer", "scanner", "kernel", "slice_thickness"] | None = None
+
+    @model_validator(mode="after")
+    def _selection_uses_its_settings(self) -> Self:
+        idle = self.selection == "none" and not self.published_protocol
+        if idle and (self.volume_correlation, self.selected_features) != (0.1, 10):
+            raise ValueError("`volume_correlation` and `selected_features` need `selection: geady`")
+        return self
 
 
 class Checks(Section):
@@ -360,6 +472,8 @@ class Study(Section):
                 raise ValueError(f"{key}: cohort {name!r} needs `{need}`")
             if need != "replicates" and cohort.replicates:
                 raise ValueError(f"{key}: cohort {name!r} has `replicates`, which are not separate lesions")
+        if self.aggregation and self.aggregation.cohort in self.aggregation.validation:
+            raise ValueError("aggregation: the training cohort cannot also be a validation cohort")
         if self.signature and self.signature.train in self.signature.validation:
             raise ValueError("signature: the training cohort cannot also be a validation cohort")
         return self
@@ -383,7 +497,41 @@ class Study(Section):
             raise ValueError(f"aggregation.combat: `{combat}` comes from DICOM headers; use `site` here")
         if self.aggregation.min_icc and not (cohort.has_images and self.checks.perturbations):
             raise ValueError("aggregation.min_icc needs a cohort with images, and checks.perturbations")
+        if self.aggregation.min_icc and cohort.join:
+            raise ValueError("aggregation.min_icc cannot judge the features under `join`, which are never perturbed")
         return self
+
+    @model_validator(mode="after")
+    def _validation_has_the_same_endpoints(self) -> Self:
+        for training, other in self.validated_pairs:
+            trained, found = (self.cohorts[name].outcomes for name in (training, other))
+            if not trained.keys() & found.keys():
+                raise ValueError(
+                    f"cohort {other!r} has no endpoint of {training!r}'s. Give the same names under "
+                    f"`clinical.endpoints` in both; they have {some(found)} and {some(trained)}"
+                )
+            if unlike := [name for name in trained if name in found and trained[name].kind != found[name].kind]:
+                raise ValueError(
+                    f"the endpoint {unlike[0]!r} is of another kind in {other!r} than in {training!r}: both must be "
+                    "a yes or no, a time to an event, or one with a competing event"
+                )
+        return self
+
+    @property
+    def validated_pairs(self) -> list[tuple[str, str]]:
+        """Each training cohort with each cohort that its models are scored in."""
+        pairs = [(self.aggregation.cohort, name) for name in self.aggregation.validation] if self.aggregation else []
+        return pairs + ([(self.signature.train, name) for name in self.signature.validation] if self.signature else [])
+
+    @property
+    def endpoints(self) -> list[str]:
+        """Those that are modelled, the primary first."""
+        training = [name for key, name, _ in self._roles() if key in ("aggregation.cohort", "signature.train")]
+        return list(dict.fromkeys(endpoint for name in training for endpoint in self.cohorts[name].outcomes))
+
+    @property
+    def names_endpoints(self) -> bool:
+        return any(clinical.endpoints for name in self.training_cohorts if (clinical := self.cohorts[name].clinical))
 
     @property
     def training_cohorts(self) -> set[str]:
@@ -399,6 +547,8 @@ class Study(Section):
     def _roles(self) -> list[tuple[str, str, str]]:
         """(key, cohort, the cohort key that this role needs) for every mention of a cohort."""
         roles = [("aggregation.cohort", self.aggregation.cohort, "clinical")] if self.aggregation else []
+        if self.aggregation:
+            roles += [("aggregation.validate", name, "clinical") for name in self.aggregation.validation]
         if signature := self.signature:
             roles.append(("signature.train", signature.train, "clinical"))
             roles += [("signature.validate", name, "clinical") for name in signature.validation]

@@ -16,3 +16,5 @@ cohorts:
       missing_values: [-999]
 aggregation:
   cohort: crlm
+  selection: geady  # the paper's steps; remove these two lines for the default, rank ridge
+  learner: ridge_cox

@@ -18,3 +18,5 @@ cohorts:
       covariates: [Age, Sex, Stage]
 aggregation:
   cohort: radcure
+  selection: geady  # the paper's steps; remove these two lines for the default, rank ridge
+  learner: ridge_cox

@@ -113,7 +113,8 @@ def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Pro
     for name in ("verdicts", "aggregation", "signature", "exclusions"):
         if name in published.tables:
             run.monitor.show_table(name, published.tables[name])
-    if figure := files.get("figures/methods.png") or files.get("figures/signature.png"):
+    folder = f"figures/{results.analyses[0].folder}" if results.analyses else ""
+    if figure := files.get(f"{folder}methods.png") or files.get(f"{folder}signature.png"):
         uri = data_uri(figure, "image/png")
         artifacts.create_image_artifact(uri, key="main-figure", description="C-index with 95% intervals")
     # A path can name a patient. Only a deployment has told Prefect where its results go.

@@ -40,3 +40,8 @@ def cohort(folder, name, lesions, outcomes=None, rules=None, **clinical):
 def analyse(folder, **study):
     plan = make_plan(parse_study({"name": "synthetic", "synthetic": True} | study, str(folder)))
     return analysis.analyse(plan, {name: cohort.extracted for name, cohort in plan.cohorts.items()}, one_by_one)
+
+
+def verdicts(results, endpoint=0):
+    """By question."""
+    return {verdict.question: verdict for verdict in results.analyses[endpoint].verdicts}

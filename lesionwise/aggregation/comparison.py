@@ -1,72 +1,88 @@
-"""The aggregation study: every method cross-validated, scored on any held-out set, and refitted."""
+"""The aggregation study: every method cross-validated, scored on patients kept apart, and refitted."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from lesionwise.aggregation import final
-from lesionwise.aggregation.design import Subgroup, design_subgroup
+from lesionwise.aggregation.design import MAIN, Design, Subgroup
+from lesionwise.aggregation.details import Sample, describe_models, hazard_ratios, missing_data
 from lesionwise.aggregation.published import published_protocol
-from lesionwise.aggregation.tables import BySubgroup, method_table, selection_table
-from lesionwise.cohorts.join import CohortData
+from lesionwise.aggregation.questions import Questions
+from lesionwise.aggregation.tables import BySubgroup, filter_table, method_table, selection_table
+from lesionwise.cohorts.join import CohortData, common_features
 from lesionwise.errors import Exclusion
+from lesionwise.evaluation.accuracy import Predictions
+from lesionwise.evaluation.baselines import CLINICAL, CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME
 from lesionwise.evaluation.data import SMALLEST_BATCH, Data
 from lesionwise.evaluation.runner import Runner
 from lesionwise.evaluation.scores import evaluate
+from lesionwise.evaluation.shift import feature_shift
 from lesionwise.evaluation.splits import cross_validation, fit_once
+from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT, QUESTIONS, Verdict, not_tested
 from lesionwise.study import Aggregation
-from lesionwise.support.arrays import Ints
+from lesionwise.support.grouping import group
 from lesionwise.survival.frozen import LinearModel
 from lesionwise.survival.specs import ModelSpec
 
 
-@dataclass(frozen=True)
+@dataclass
 class Comparison:
-    specs: dict[str, ModelSpec]  # of each method in the tables
-    table: pd.DataFrame
-    selections: pd.DataFrame
-    left_out: pd.DataFrame
-    holdout: pd.DataFrame | None
-    published: pd.DataFrame | None
-    models: dict[str, LinearModel]
-    risks: pd.DataFrame  # from those models
-    influence: pd.DataFrame
-    lesion_counts: Ints
-    exclusions: list[Exclusion]
+    features: list[str]  # those that every cohort has
+    left_out: pd.DataFrame  # each method with no row or no model file, and why
+    models: dict[str, LinearModel]  # by file name
+    tables: dict[str, pd.DataFrame]  # by file name, each with a `cohort` column
+    exclusions: dict[str, list[Exclusion]]  # by cohort
+    main: ModelSpec | None = None
+    verdicts: list[Verdict] = field(default_factory=list)
+    predictions: dict[tuple[str, str], Predictions] = field(default_factory=dict)  # by sample and model
 
 
-def compare(cohort: CohortData, settings: Aggregation, seed: int, run: Runner) -> Comparison:
-    data = Data.of([cohort], cohort.features, seed)
-    if settings.combat:
-        data = data.with_batches([cohort], settings.combat)
-    if settings.min_icc:
-        data = data.with_perturbations(cohort)
-    subgroups = design(data, settings, seed)
+def compare(
+    cohort: CohortData, validation: Sequence[CohortData], settings: Aggregation, seed: int, run: Runner, endpoints: int
+) -> Comparison:
+    """`endpoints` is how many share the 5% with this one."""
+    if cohort.lesions.empty:
+        return _nothing_to_compare("no patient has this outcome")
+    unusable = {other.name: reason for other in validation if (reason := other.unfit_to_validate(cohort))}
+    cohorts = [cohort, *(other for other in validation if other.name not in unusable)]
+    data = _data(cohorts, settings, seed)
+    subgroups = Design.of(settings, seed, with_main=True).subgroups(data)
     cross_validated = cross_validate(data, subgroups, settings.repeats, seed, run)
+    scored_once = _score_others(data, subgroups, run)
     refitted = final.fit_final_models(data, subgroups, run)
     risks, without_risk = final.risk_table(data, refitted.models)
+
+    tables = {
+        "aggregation": method_table(cross_validated, data.training, seed, endpoints),
+        "selected_features": selection_table(cross_validated),
+        "volume_filter": filter_table(cross_validated),
+        "lesion_influence": final.influence_table(data, refitted.models, settings.min_lesions[0]),
+    }
+    if settings.holdout:
+        tables["holdout"] = method_table(scored_once, ~data.training & (data.cohorts == cohort.name), seed, endpoints)
+    if settings.published_protocol:
+        tables["published_protocol"] = published_protocol(data, subgroups, settings, run)
     left_out = [(subgroup.min_lesions, *reason) for subgroup in subgroups for reason in subgroup.left_out.items()]
-    return Comparison(
-        {spec.name: spec for subgroup in subgroups for spec in subgroup.specs},
-        method_table(cross_validated, data.training, seed),
-        selection_table(cross_validated),
+    comparison = Comparison(
+        data.patients.features.names.tolist(),
         pd.DataFrame(left_out + refitted.failures, columns=["min_lesions", "method", "reason"]),
-        method_table(_score_others(data, subgroups, run), ~data.training, seed) if settings.holdout else None,
-        published_protocol(data, subgroups, run) if settings.published_protocol else None,
         refitted.models,
-        risks.drop(columns="cohort"),
-        final.influence_table(data, refitted.models, settings.min_lesions[0]),
-        data.patients.counts,
-        [*_unharmonised(data, settings).values(), *without_risk.values()],
+        {name: table.assign(cohort=cohort.name) for name, table in tables.items()},
+        _by_cohort(data, [*_unharmonised(data, settings), *without_risk]),
     )
+    comparison.tables |= _validation_tables(data, scored_once, cohorts, unusable, seed, endpoints)
+    comparison.tables |= {"risks": risks, "missing_data": pd.concat(map(missing_data, cohorts))}
+    _judge_main_model(comparison, subgroups[0], _samples(cohorts, cross_validated, scored_once), unusable, endpoints)
+    return comparison
 
 
-def design(data: Data, settings: Aggregation, seed: int) -> list[Subgroup]:
-    return [
-        design_subgroup(n, settings, data.patients[data.training & data.subgroup(n)], seed)
-        for n in settings.min_lesions
-    ]
+def _nothing_to_compare(reason: str) -> Comparison:
+    left_out = pd.DataFrame(columns=["min_lesions", "method", "reason"])
+    verdicts = [not_tested(question, reason) for question in QUESTIONS]
+    return Comparison([], left_out, {}, {}, {}, verdicts=verdicts)
 
 
 def cross_validate(data: Data, subgroups: list[Subgroup], repeats: int, seed: int, run: Runner) -> BySubgroup:
@@ -74,7 +90,7 @@ def cross_validate(data: Data, subgroups: list[Subgroup], repeats: int, seed: in
     for subgroup in subgroups:
         members = data.training & data.subgroup(subgroup.min_lesions)
         split = cross_validation(data, members, repeats, seed, subgroup.min_lesions)
-        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, run)
+        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, run, _in_detail(subgroup))
     return evaluations
 
 
@@ -83,12 +99,74 @@ def _score_others(data: Data, subgroups: list[Subgroup], run: Runner) -> BySubgr
     evaluations = {}
     for subgroup in subgroups:
         members = data.subgroup(subgroup.min_lesions)
-        split = fit_once(data, members & data.training, members & ~data.training)
-        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, run)
+        others = members & ~data.training
+        # Where no sample could give an estimate, as with three lesions in a single-lesion cohort, fitting is wasted.
+        split = fit_once(data, members & data.training, others & (not data.outcomes[others].shortfall))
+        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, run, _in_detail(subgroup))
     return evaluations
 
 
-def _unharmonised(data: Data, settings: Aggregation) -> dict[str, Exclusion]:
+def _data(cohorts: list[CohortData], settings: Aggregation, seed: int) -> Data:
+    data = Data.of(cohorts, common_features(cohorts), seed)
+    if settings.combat:
+        data = data.with_batches(cohorts, settings.combat)
+    return data.with_perturbations(cohorts[0]) if settings.min_icc else data
+
+
+def _in_detail(subgroup: Subgroup) -> dict[str, str]:
+    """The main and clinical models: each one's name in the tables of detail, by its name among the methods."""
+    if not subgroup.main:
+        return {}
+    clinical = (CLINICAL, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS)
+    return {subgroup.main: MAIN} | {spec.name: spec.name for spec in subgroup.specs if spec.name in clinical}
+
+
+def _samples(cohorts: list[CohortData], cross_validated: BySubgroup, scored_once: BySubgroup) -> list[Sample]:
+    """In the widest subgroup. The first is cross-validation."""
+    widest, first = min(cross_validated), cohorts[0]
+    data = cross_validated[widest].data
+    members = data.subgroup(widest)
+    samples = [Sample(CROSS_VALIDATION, first, cross_validated[widest], members & data.training)]
+    for cohort in cohorts:
+        kept_apart = ~data.training & (data.cohorts == cohort.name)
+        if kept_apart.any():
+            where = HELD_OUT if cohort is first else cohort.name
+            samples.append(Sample(where, cohort, scored_once[widest], members & kept_apart))
+    return samples
+
+
+def _judge_main_model(
+    comparison: Comparison, widest: Subgroup, samples: list[Sample], unusable: dict[str, str], endpoints: int
+) -> None:
+    cross_validated, *others = samples
+    if not widest.main:
+        comparison.verdicts = [not_tested(question, "the main method does not apply") for question in QUESTIONS]
+        return
+    comparison.main = cross_validated.evaluation.specs[widest.main]
+    comparison.verdicts = Questions(widest.main, cross_validated, others, unusable, endpoints).verdicts()
+    details = describe_models(samples, _in_detail(widest))
+    comparison.predictions = details.predictions
+    cohort, out_of_fold = cross_validated.cohort, details.predictions.get((CROSS_VALIDATION, MAIN))
+    ratios = hazard_ratios(cross_validated.evaluation.data, cohort, out_of_fold)
+    comparison.tables |= details.tables | {"hazard_ratios": ratios.assign(cohort=cohort.name)}
+
+
+def _validation_tables(
+    data: Data, scored_once: BySubgroup, cohorts: list[CohortData], unusable: dict[str, str], seed: int, endpoints: int
+) -> dict[str, pd.DataFrame]:
+    training, *others = cohorts
+    scores, shifts = [], []
+    for cohort in others:
+        members = data.cohorts == cohort.name
+        scores.append(method_table(scored_once, members, seed, endpoints).assign(cohort=cohort.name))
+        shifts.append(feature_shift(training, cohort, data.patients.features.names.tolist()).assign(cohort=cohort.name))
+    for name, reason in unusable.items():
+        nobody = method_table(scored_once, np.zeros(len(data.patients), bool), seed)
+        scores.append(nobody.assign(cohort=name, reason=reason))
+    return {name: pd.concat(parts) for name, parts in (("validation", scores), ("feature_shift", shifts)) if parts}
+
+
+def _unharmonised(data: Data, settings: Aggregation) -> list[Exclusion]:
     """Each patient whom ComBat keeps out of a subgroup, for the first such subgroup."""
     exclusions: dict[str, Exclusion] = {}
     for n in settings.min_lesions:
@@ -100,4 +178,9 @@ def _unharmonised(data: Data, settings: Aggregation) -> dict[str, Exclusion]:
                 f"with {n} or more lesions share it"
             )
             exclusions.setdefault(patient, Exclusion(patient, "", "model", reason))
-    return exclusions
+    return list(exclusions.values())
+
+
+def _by_cohort(data: Data, exclusions: list[Exclusion]) -> dict[str, list[Exclusion]]:
+    cohort_of = dict(zip(data.patients.ids, data.cohorts, strict=True))
+    return group(exclusions, lambda exclusion: cohort_of[exclusion.patient_id])

@@ -6,20 +6,22 @@ import numpy as np
 
 from lesionwise.errors import InputError, some
 from lesionwise.evaluation.baselines import (
-    CLINICAL,
     CLINICAL_PLUS_RADIOMICS,
     CLINICAL_PLUS_VOLUME,
     COUNT,
+    PET_BASELINES,
+    PRIMARY_VOLUME,
     VOLUME,
     baseline,
     clinical_models,
 )
+from lesionwise.evaluation.data import Data
 from lesionwise.pooling.methods import METHODS, Family, Method, radiomic_methods
 from lesionwise.pooling.patients import Patients
-from lesionwise.study import Aggregation, Study
-from lesionwise.survival.specs import ModelSpec, PaperSelection
+from lesionwise.study import DEFAULT_METHOD, Aggregation, Study
+from lesionwise.survival.specs import RANK_RIDGE, ModelSpec, PaperSelection
 
-BEST = "best_by_cv"
+BEST, MAIN = "best_by_cv", "main"
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,16 @@ class Subgroup:
     min_lesions: int
     specs: list[ModelSpec]  # the rows of the results
     left_out: dict[str, str]  # the reason for each method that has no row
+    main: str = ""  # the method that the verdicts rest on, in the widest subgroup
 
 
 def tested_methods() -> list[str]:
     return [*radiomic_methods(), BEST]
+
+
+def always_run() -> list[str]:
+    baselines = [name for name, method in METHODS.items() if not method.is_radiomic]
+    return [*baselines, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS]
 
 
 def family_of(method: str) -> Family:
@@ -42,8 +50,7 @@ def family_of(method: str) -> Family:
 def check_methods(methods: list[str] | None) -> list[str]:
     """The radiomic methods asked for, in the standard order. Baselines always run."""
     offered = tested_methods()
-    always_run = [*METHODS, CLINICAL, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS]
-    if unknown := [name for name in methods or () if name not in (*offered, *always_run)]:
+    if unknown := [name for name in methods or () if name not in (*offered, *always_run())]:
         raise InputError(f"aggregation.methods: unknown {some(unknown)}; choose from {some(offered, 20)}")
     return [name for name in offered if methods is None or name in methods]
 
@@ -53,7 +60,13 @@ def check_pooling(study: Study) -> None:
     needs: list[tuple[str, str, str]] = []  # key, method and cohort
     if aggregation := study.aggregation:
         check_methods(aggregation.methods)
+        if aggregation.main_method not in radiomic_methods():
+            raise InputError(f"aggregation.main_method: choose from {some(radiomic_methods(), 20)}")
+        if METHODS[aggregation.main_method].compares_lesions and aggregation.min_lesions[0] < 2:
+            raise InputError(f"aggregation.main_method: {aggregation.main_method!r} needs `min_lesions` of 2 or more")
         needs += [("aggregation.methods", name, aggregation.cohort) for name in aggregation.methods or ()]
+        cohorts = [aggregation.cohort, *aggregation.validation]
+        needs += [("aggregation.main_method", aggregation.main_method, cohort) for cohort in cohorts]
     if signature := study.signature:
         offered = [name for name in radiomic_methods() if METHODS[name].keeps_names]
         if signature.method not in offered:
@@ -66,46 +79,95 @@ def check_pooling(study: Study) -> None:
             raise InputError(f"{key}: for {name!r}, cohort {cohort!r} needs a `{label}` pattern under `labels`")
 
 
-def radiomic_spec(pooling: str, settings: Aggregation, min_lesions: int, seed: int) -> ModelSpec:
-    return ModelSpec(
-        pooling,
-        pooling,
-        settings.learner,
-        PaperSelection(),
-        min_icc=settings.min_icc,
-        min_lesions=min_lesions,
-        seed=seed,
-    )
+@dataclass(frozen=True)
+class Design:
+    """What is to be compared, whoever the patients are."""
 
+    methods: dict[str, str | Method]  # by name: a key of METHODS, or the user's own
+    chooses_best: bool
+    main: str  # empty where only the methods are compared
+    template: ModelSpec  # all that the radiomic models share
+    min_lesions: list[int]
 
-def design_subgroup(min_lesions: int, settings: Aggregation, patients: Patients, seed: int) -> Subgroup:
-    """`patients` are the subgroup's training patients."""
-    wanted = check_methods(settings.methods)
-    listed = [name for name in wanted if name != BEST]
-    reasons = {name: inapplicable(METHODS[name], min_lesions, patients) for name in radiomic_methods()}
-    radiomic = {name: radiomic_spec(name, settings, min_lesions, seed) for name, why in reasons.items() if not why}
-    specs = [radiomic[name] for name in listed if name in radiomic]
-    left_out = {name: reasons[name] for name in listed if reasons[name]}
+    @classmethod
+    def of(cls, settings: Aggregation, seed: int, *, with_main: bool = False) -> "Design":
+        wanted = check_methods(settings.methods)
+        template = ModelSpec(
+            "",
+            "",
+            settings.learner,
+            paper_selection(settings) if settings.selection == "geady" else None,
+            size_terms=("log_total_volume", "log_lesion_count") if settings.learner == RANK_RIDGE else (),
+            min_icc=settings.min_icc,
+            seed=seed,
+        )
+        methods: dict[str, str | Method] = {name: name for name in wanted if name != BEST}
+        return cls(methods, BEST in wanted, settings.main_method if with_main else "", template, settings.min_lesions)
 
-    offered = list(radiomic.values()) if wanted == [BEST] else specs
-    candidates = tuple(spec for spec in offered if spec.covers(patients).all())
-    if BEST in wanted and len(candidates) > 1:
-        specs.append(replace(candidates[0], name=BEST, candidates=candidates))
-    elif BEST in wanted:
-        left_out[BEST] = "it needs two methods that cover every patient"
+    def spec(self, name: str, min_lesions: int = 1) -> ModelSpec:
+        return replace(self.template, name=name, pooling=self.methods.get(name, name), min_lesions=min_lesions)
 
-    specs.append(baseline(VOLUME))
-    if len(patients) and np.ptp(patients.counts) == 0:
-        left_out[COUNT] = "every patient has the same number of lesions"
-    else:
-        specs.append(baseline(COUNT))
-    if patients.covariates:
-        specs += clinical_models(radiomic["largest"])
-        if candidates:
-            specs.append(replace(candidates[0], name=CLINICAL_PLUS_RADIOMICS, candidates=candidates, covariates=True))
+    def subgroups(self, data: Data) -> list[Subgroup]:
+        return [self._subgroup(n, data) for n in self.min_lesions]
+
+    def _subgroup(self, min_lesions: int, data: Data) -> Subgroup:
+        members = data.subgroup(min_lesions)
+        training = data.patients[members & data.training]
+        listed = [self.spec(name, min_lesions) for name in dict.fromkeys([*self.methods, *filter(None, [self.main])])]
+        reasons = {spec.name: inapplicable(spec.method, min_lesions, training) for spec in listed}
+        specs = [spec for spec in listed if not reasons[spec.name]]
+        # Everyone who will be scored counts here, since a method that is the same in training may differ on them.
+        if data.patients.counts[members].max(initial=0) == 1:
+            specs = self._counted_once(specs, data.patients[members])
+        main = next((spec for spec in specs if spec.name == self.main), None)
+        if self.chooses_best:
+            candidates = self._candidates(specs, training, min_lesions)
+            if len(candidates) > 1:
+                specs.append(replace(candidates[0], name=BEST, candidates=candidates))
+            else:
+                reasons[BEST] = "it needs two different methods that cover every patient"
+        specs += size_baselines(training)
+        if all(spec.name != COUNT for spec in specs):
+            reasons[COUNT] = "every patient has the same number of lesions"
+        if training.covariates:
+            # The default is pooled as built in, even beside a function of the same name.
+            default = replace(self.spec(DEFAULT_METHOD, min_lesions), pooling=DEFAULT_METHOD)
+            specs += clinical_models(main or default)
+        is_judged = main is not None and min_lesions == self.min_lesions[0]
+        left_out = {name: reason for name, reason in reasons.items() if reason}
+        return Subgroup(min_lesions, specs, left_out, self.main if is_judged else "")
+
+    def _counted_once(self, specs: list[ModelSpec], patients: Patients) -> list[ModelSpec]:
+        """With one lesion each, every built-in method gives that lesion's features."""
+        alike = [spec.name for spec in specs if isinstance(spec.pooling, str) and spec.covers(patients).all()]
+        first = self.main if self.main in alike else next(iter(alike), "")
+        return [replace(spec, same_as=first) if spec.name in alike and spec.name != first else spec for spec in specs]
+
+    def _candidates(self, specs: list[ModelSpec], training: Patients, min_lesions: int) -> tuple[ModelSpec, ...]:
+        """The methods that were asked for or, if best_by_cv was asked for alone, all of them."""
+        if self.methods:
+            offered = [spec for spec in specs if spec.name in self.methods and not spec.same_as]
+        elif training.counts.max(initial=0) > 1:
+            offered = [self.spec(name, min_lesions) for name in radiomic_methods()]
         else:
-            left_out[CLINICAL_PLUS_RADIOMICS] = "no radiomic method covers every patient"
-    return Subgroup(min_lesions, specs, left_out)
+            offered = []
+        applicable = [spec for spec in offered if not inapplicable(spec.method, min_lesions, training)]
+        return tuple(spec for spec in applicable if spec.covers(training).all())
+
+
+def paper_selection(settings: Aggregation) -> PaperSelection:
+    return PaperSelection(settings.volume_correlation, settings.selected_features)
+
+
+def size_baselines(patients: Patients) -> list[ModelSpec]:
+    """Those that these patients have."""
+    names = [VOLUME]
+    if patients.lesions.labels.get("primary", np.array(False)).any():
+        names.append(PRIMARY_VOLUME)
+    if not len(patients) or np.ptp(patients.counts) > 0:
+        names.append(COUNT)
+    names += [name for name, measure in PET_BASELINES.items() if measure in patients.lesions.measures]
+    return [baseline(name) for name in names]
 
 
 def inapplicable(method: Method, min_lesions: int, patients: Patients) -> str:

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lesionwise.aggregation.design import Subgroup
+from lesionwise.aggregation.design import MAIN, Subgroup
 from lesionwise.checks.influence import lesion_influence
 from lesionwise.errors import Exclusion, FitError
 from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.folds import FoldJob, fit_all
 from lesionwise.evaluation.runner import Runner
 from lesionwise.evaluation.splits import fit_once
+from lesionwise.pooling.methods import METHODS
 from lesionwise.survival.frozen import LinearModel
 from lesionwise.survival.learners import LinearLearner
 from lesionwise.survival.scoring import assess, out_of_scope
+from lesionwise.survival.training import calibrate
 
 
 @dataclass(frozen=True)
@@ -27,16 +29,20 @@ def fit_final_models(data: Data, subgroups: list[Subgroup], run: Runner) -> Fina
     jobs = []
     for subgroup in subgroups:
         members = data.training & data.subgroup(subgroup.min_lesions)
-        if specs := [spec for spec in subgroup.specs if spec.is_radiomic]:
+        if specs := [spec for spec in subgroup.specs if spec.family != "baseline"]:
             jobs += [FoldJob(specs, fold) for fold in fit_once(data, members, members).folds]
     final = FinalModels({}, [])
     for job, frozen in zip(jobs, run(freeze_all, data, jobs), strict=True):
-        min_lesions = job.specs[0].min_lesions
-        for name, model in frozen.items():
+        (subgroup,) = [own for own in subgroups if own.min_lesions == job.specs[0].min_lesions]
+        suffix = "" if subgroup.min_lesions == 1 else f"-min{subgroup.min_lesions}"
+        for spec in subgroup.specs:
+            model = frozen.get(spec.name)
             if isinstance(model, str):
-                final.failures.append((min_lesions, name, f"no model file: {model}"))
-            else:
-                final.models[name if min_lesions == 1 else f"{name}-min{min_lesions}"] = model
+                final.failures.append((subgroup.min_lesions, spec.name, f"no model file: {model}"))
+            elif model:
+                final.models[spec.name + suffix] = model
+                if spec.name == subgroup.main:
+                    final.models[MAIN] = model
     return final
 
 
@@ -48,15 +54,19 @@ def freeze_all(data: Data, job: FoldJob) -> dict[str, LinearModel | str]:
     for name, fitted in fit_all(job.specs, patients, outcomes).items():
         if isinstance(fitted, FitError):
             frozen[name] = str(fitted)
-        elif isinstance(fitted.step("learn"), LinearLearner):
+        elif not isinstance(fitted.step("learn"), LinearLearner):
+            frozen[name] = "only a linear model can be written as JSON"
+        else:
             try:
-                frozen[name] = outcomes[fitted.learned_from].shortfall or LinearModel.freeze(fitted, patients, outcomes)
+                frozen[name] = outcomes[fitted.learned_from].shortfall or LinearModel.freeze(
+                    calibrate(fitted, patients, outcomes), patients
+                )
             except FitError as error:
                 frozen[name] = str(error)
     return frozen
 
 
-def risk_table(data: Data, models: dict[str, LinearModel]) -> tuple[pd.DataFrame, dict[str, Exclusion]]:
+def risk_table(data: Data, models: dict[str, LinearModel]) -> tuple[pd.DataFrame, list[Exclusion]]:
     """Each model's risks, and who has none. Evaluation fills a gap with the median, but a model file never guesses."""
     everyone = pd.DataFrame({"cohort": data.cohorts, "patient_id": data.patients.ids, "in_sample": data.training})
     tables, exclusions = [], {}
@@ -64,18 +74,24 @@ def risk_table(data: Data, models: dict[str, LinearModel]) -> tuple[pd.DataFrame
         risk, reasons = assess(model, data.patients)
         tables.append(everyone.assign(model=name, risk=risk).dropna(subset="risk"))
         has_gap = np.isnan(risk) & (out_of_scope(model, data.patients) == "")
+        has_gap &= data.has_covariates | (not model.covariates)  # the whole cohort's row says so
         for patient, reason in zip(data.patients.ids[has_gap], reasons[has_gap], strict=True):
             if patient not in exclusions:
                 why = f"evaluated, but given no risk by a model file, such as {name}: {reason}"
                 exclusions[patient] = Exclusion(patient, "", "model", why)
     columns = ["cohort", "model", "patient_id", "risk", "in_sample"]
-    return pd.concat(tables)[columns] if tables else pd.DataFrame(columns=columns), exclusions
+    return pd.concat(tables)[columns] if tables else pd.DataFrame(columns=columns), list(exclusions.values())
 
 
 def influence_table(data: Data, models: dict[str, LinearModel], min_lesions: int) -> pd.DataFrame:
     """For the first cohort, under the models of its widest subgroup."""
     patients = data.patients[data.cohorts == data.cohorts[0]]
     tables = {
-        name: lesion_influence(model, patients) for name, model in models.items() if model.min_lesions == min_lesions
+        name: lesion_influence(model, patients)
+        for name, model in models.items()
+        if model.min_lesions == min_lesions
+        and METHODS[model.method].is_radiomic
+        and not model.covariates
+        and name != MAIN
     }
     return pd.concat(tables, names=["model"]).reset_index(level=0) if tables else pd.DataFrame()

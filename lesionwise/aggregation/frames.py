@@ -1,30 +1,28 @@
 """Pooling and its evaluation on DataFrames, for a notebook."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import Any, Literal
 
 import pandas as pd
 
-from lesionwise.aggregation.comparison import cross_validate, design
+from lesionwise.aggregation.arguments import Pooling, data_of, design_of, patients_in, settings_of, spec_of
+from lesionwise.aggregation.comparison import cross_validate
 from lesionwise.aggregation.design import inapplicable
 from lesionwise.aggregation.tables import method_table
-from lesionwise.cohorts.endpoints import endpoint_in
-from lesionwise.errors import FitError, InputError, some
-from lesionwise.evaluation.data import Data
+from lesionwise.errors import FitError, InputError
 from lesionwise.evaluation.runner import one_by_one
-from lesionwise.pooling.methods import METHODS, radiomic_methods
-from lesionwise.pooling.patients import Patients, covariate_arrays
-from lesionwise.study import Aggregation, Learner, parse_section
-from lesionwise.survival.specs import PaperSelection
+from lesionwise.survival.specs import RANK_RIDGE, PaperSelection
 from lesionwise.survival.steps import LesionScaler, Pool
 
 
 def aggregate(
     lesions: pd.DataFrame,
-    method: str,
+    method: Pooling,
     *,
     min_lesions: int = 1,
     labels: Mapping[str, str] | None = None,
+    features: str | None = None,
+    volume: str | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Pool each patient's lesions into one row.
@@ -37,11 +35,16 @@ def aggregate(
     lesions
         One row a lesion: `patient_id`, optionally `lesion`, and features under their full PyRadiomics names.
     method
-        A way of pooling, such as "vwa" or "largest".
+        A way of pooling, such as "vwa" or "largest". Or a function from one patient's lesions to a Series. It is
+        given a DataFrame of their features, indexed by lesion name, with the largest first.
     min_lesions
         Patients with fewer lesions are left out. It is also the N of the methods that take N lesions.
     labels
         Patterns for lesion names, such as `{"primary": "GTVp"}`.
+    features
+        A pattern for more columns to take as features, such as `r"deep_\\d+"`.
+    volume
+        The column with each lesion's volume in cubic millimetres, if PyRadiomics' own is not there.
     seed
         For the methods that draw lesions at random.
 
@@ -59,21 +62,19 @@ def aggregate(
     --------
     >>> lesionwise.aggregate(lesions, "vwa")
     """
-    if method not in radiomic_methods():
-        raise InputError(f"unknown method {method!r}; choose from {some(radiomic_methods(), 20)}")
-    (min_lesions,) = _settings(min_lesions=min_lesions).min_lesions
-    pooling, patients = METHODS[method], Patients.of(lesions, labels, seed)
-    if reason := inapplicable(pooling, min_lesions, patients):
-        raise InputError(f"{method} does not apply: {reason}")
-    patients = patients[(patients.counts >= min_lesions) & pooling.covers(patients)]
+    spec = spec_of(method, RANK_RIDGE, seed, min_lesions)
+    pooling, patients = spec.method, patients_in(lesions, labels, features, volume, seed)
+    if reason := inapplicable(pooling, spec.min_lesions, patients):
+        raise InputError(f"{spec.name} does not apply: {reason}")
+    patients = patients[(patients.counts >= spec.min_lesions) & pooling.covers(patients)]
     if not len(patients):
-        raise InputError(f"no patient has {min_lesions} lesions that {method} can use")
+        raise InputError(f"no patient has {min_lesions} lesions that {spec.name} can use")
     if pooling.compares_lesions:
         try:
             patients = LesionScaler(PaperSelection().volume_correlation).fit(patients).transform(patients)
         except FitError as error:
-            raise InputError(f"{method} does not apply: {error}") from None
-    rows = Pool(pooling, min_lesions).transform(patients)
+            raise InputError(f"{spec.name} does not apply: {error}") from None
+    rows = Pool(pooling, spec.min_lesions).transform(patients)
     return pd.DataFrame(rows.values, pd.Index(patients.ids, name="patient_id"), rows.names.tolist())
 
 
@@ -81,12 +82,15 @@ def compare_methods(
     lesions: pd.DataFrame,
     outcomes: pd.DataFrame,
     *,
-    methods: Sequence[str] | None = None,
+    methods: Sequence[Pooling] | None = None,
     min_lesions: Sequence[int] = (1, 2, 3),
     labels: Mapping[str, str] | None = None,
     covariates: Sequence[str] = (),
     repeats: int = 5,
-    learner: Learner = "ridge_cox",
+    learner: Any = RANK_RIDGE,
+    selection: Literal["none", "geady"] = "none",
+    features: str | None = None,
+    volume: str | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Cross-validate each way of pooling lesions, beside tumour volume and on the same folds.
@@ -96,9 +100,16 @@ def compare_methods(
     lesions
         One row a lesion, as for `aggregate`.
     outcomes
-        One row a patient: `patient_id`, `time` in days, `event` as 0 or 1, and any covariates.
-    methods, min_lesions, repeats, learner
+        One row a patient: `patient_id`, `time` in days, `event` as 0 or 1, and any covariates. Add `competing`, as
+        0 or 1, where another event competes. For a yes or no, give `outcome` in place of `time` and `event`.
+    methods
+        Names or functions, as for `aggregate`. A function goes by its own name. The default is every built-in method.
+    learner
+        A name, as under `aggregation` in a study file, or any scikit-survival estimator. A copy is fitted in each fold.
+    min_lesions, repeats, selection
         As under `aggregation` in a study file.
+    features, volume
+        As for `aggregate`.
     labels, covariates, seed
         As in a study file. `covariates` names columns of `outcomes`.
 
@@ -117,19 +128,7 @@ def compare_methods(
     >>> table = lesionwise.compare_methods(lesions, outcomes, methods=["largest", "vwa"])
     >>> table[["min_lesions", "method", "c_index", "beats_volume"]]
     """
-    settings = _settings(methods=methods, min_lesions=min_lesions, repeats=repeats, learner=learner)
-    data = data_of(Patients.of(lesions, labels, seed), outcomes, covariates)
-    evaluations = cross_validate(data, design(data, settings, seed), settings.repeats, seed, one_by_one)
+    design = design_of(methods, learner, seed, min_lesions=min_lesions, selection=selection)
+    data = data_of(patients_in(lesions, labels, features, volume, seed), outcomes, covariates)
+    evaluations = cross_validate(data, design.subgroups(data), settings_of(repeats=repeats).repeats, seed, one_by_one)
     return method_table(evaluations, data.training, seed)
-
-
-def data_of(patients: Patients, outcomes: pd.DataFrame, covariates: Sequence[str]) -> Data:
-    covariates = [covariates] if isinstance(covariates, str) else list(covariates)
-    endpoint, columns = endpoint_in(outcomes, patients.ids, covariates)
-    patients = replace(patients, covariates=covariate_arrays(columns))
-    return Data.of_one_cohort(patients, endpoint.outcomes(patients.ids))
-
-
-def _settings(**keys: object) -> Aggregation:
-    """Checked as a study file's are."""
-    return parse_section(Aggregation, {"cohort": "-"} | keys)

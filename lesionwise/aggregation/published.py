@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy.stats import ks_2samp
 
-from lesionwise.aggregation.design import Subgroup
+from lesionwise.aggregation.design import Subgroup, paper_selection
 from lesionwise.errors import FitError
 from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.runner import Runner
 from lesionwise.stats.concordance import concordance_index
-from lesionwise.stats.cox import fit_cox, linear_risk
+from lesionwise.stats.cox import linear_risk
 from lesionwise.stats.outcomes import Outcomes, stratified_folds
+from lesionwise.stats.regression import fit_linear
+from lesionwise.study import Aggregation
 from lesionwise.support.arrays import Floats
 from lesionwise.support.hashing import seed_from
 from lesionwise.survival.specs import ModelSpec
@@ -36,14 +38,14 @@ class InSample:
     failure: str = ""
 
 
-def published_protocol(data: Data, subgroups: Sequence[Subgroup], run: Runner) -> pd.DataFrame:
+def published_protocol(data: Data, subgroups: Sequence[Subgroup], settings: Aggregation, run: Runner) -> pd.DataFrame:
     """Each method with the real outcomes and, beside it, with outcomes shuffled among the patients."""
     trials = []
     for subgroup in subgroups:
         for spec in subgroup.specs:
-            if spec.is_radiomic and not spec.candidates:
+            if spec.is_radiomic and not (spec.candidates or spec.same_as):
                 members = data.training & data.subgroup(subgroup.min_lesions) & spec.covers(data.patients)
-                as_published = replace(spec, learner="ridge_cox")
+                as_published = replace(spec, learner="ridge_cox", selection=paper_selection(settings), size_terms=())
                 trials += [Trial(as_published, np.flatnonzero(members).tolist(), flag) for flag in (False, True)]
     rows = []
     previous: dict[tuple[str, bool], list[float]] = {}  # the scores of the subgroup before
@@ -94,6 +96,6 @@ def run_trial(data: Data, trial: Trial) -> InSample:
 
 def _on_itself(values: Floats, outcomes: Outcomes, penalty: float) -> float | None:
     with suppress(FitError):
-        index = concordance_index(outcomes, linear_risk(values, fit_cox(values, outcomes, penalty)))
+        index = concordance_index(outcomes, linear_risk(values, fit_linear(values, outcomes, penalty)))
         return None if np.isnan(index) else index
     return None

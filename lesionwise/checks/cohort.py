@@ -8,6 +8,7 @@ import pandas as pd
 from lesionwise.checks.scanners import FACTORS, scanner_effects, tabulate_scanners
 from lesionwise.cohorts.join import CohortData
 from lesionwise.cohorts.lesions import lesion_volumes
+from lesionwise.features.names import feature_columns
 from lesionwise.stats.agreement import agreement_table
 
 
@@ -32,4 +33,4 @@ def perturbation_agreement(cohort: CohortData) -> pd.DataFrame:
     repeats = [values for patient, values in cohort.extracted.perturbed.items() if patient in cohort.clinical.index]
     if len(repeats) < 3:
         return pd.DataFrame()
-    return agreement_table(np.array(repeats), cohort.features)
+    return agreement_table(np.array(repeats), feature_columns(cohort.extracted.lesions.columns))

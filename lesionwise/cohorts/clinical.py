@@ -1,11 +1,12 @@
-"""The clinical table: one outcome a patient, in days, with any other columns that the study names."""
+"""The clinical table: each patient's outcomes, with any other columns that the study names."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohorts.follow_up import describe_events, read_days, read_events, refuse_one_sided
+from lesionwise.cohorts.endpoints import has_any_outcome, outcome_columns, side_by_side
+from lesionwise.cohorts.follow_up import describe_codes, read_outcomes, require_events
 from lesionwise.errors import InputError
 from lesionwise.study import Clinical, Holdout
 from lesionwise.tables.cells import as_text
@@ -17,23 +18,24 @@ _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4}
 
 
 def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.DataFrame, Table]:
-    """Indexed by patient ID, with `time` in days and `event`; either is NaN where the table has none.
+    """Indexed by patient ID, with each endpoint's `outcome_columns`, which are NaN where the table has no value.
 
     Other columns are `site`, `holdout`, and `covariate:`, `stage:` or `subgroup:` before a column's name.
     `shown:` before the name of a stage or category gives each level as the table most often spells it.
     The table's `notices` say which codes were taken as censored.
     """
-    follow_up = [*(spec.time or []), *filter(None, [spec.start]), *(spec.end or [])]
+    endpoints = spec.outcomes
+    follow_up = [column for own in endpoints.values() for column in filter(None, [own.start, *own.columns])]
     others = [
         *spec.covariates,
         *spec.stage,
         *spec.subgroups,
         *filter(None, [spec.site, holdout.column if holdout else None]),
     ]
-    used = [*follow_up, spec.event, *others]
-    table = _gather_rows(read_table(spec.table, [spec.patient, *used], spec), spec.patient, used)
-    frame = pd.DataFrame({"time": read_days(table, spec), "event": read_events(table, spec)})
-    has_outcome = frame.notna().all(axis=1)
+    used = [*follow_up, *others]
+    table = gather_rows(read_table(spec.table, [spec.patient, *used], spec), spec.patient, used)
+    frame = side_by_side(read_outcomes(table, endpoints))
+    has_outcome = has_any_outcome(frame, endpoints)
     for name in spec.covariates:
         frame[f"covariate:{name}"] = _covariate(table, name)
     for name in spec.stage:
@@ -56,9 +58,8 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
         "a patient is listed twice with different values",
     )
     frame = frame[distinct]
-    if not (frame["time"].notna() & (frame["event"] == 1)).any():
-        refuse_one_sided(table, spec, frame)  # the likelier cause, if it applies
-        raise InputError(f"{table.location}: no patient has an event in column {spec.event!r}, and a time")
+    outcomes = {name: outcome_columns(frame, name) for name in endpoints}
+    require_events(table, endpoints, outcomes, "no patient")
     levels = [
         *columns_of(frame, "stage").items(),
         *columns_of(frame, "covariate").select_dtypes(exclude="number").items(),
@@ -66,11 +67,11 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
         *([(spec.site, frame["site"])] if spec.site else []),
     ]
     frame = frame.assign(**{f"shown:{name}": spellings(table, name, column) for name, column in levels})
-    table = replace(table, notices=(describe_events(table, spec, frame["event"]),))
+    table = replace(table, notices=tuple(describe_codes(table, endpoints[name], outcomes[name]) for name in endpoints))
     return frame.set_axis(pd.Index(ids[distinct], name="patient_id")), table
 
 
-def _gather_rows(table: Table, patient: str, used: list[str]) -> Table:
+def gather_rows(table: Table, patient: str, used: list[str]) -> Table:
     """REDCap spreads a patient over several rows, so a gap takes the value that another of their rows has."""
     keys = table.text(patient).map(patient_key)
     keys = keys.mask(keys == "")
@@ -125,7 +126,3 @@ def _stage(table: Table, name: str) -> pd.Series:
         "not a stage such as IIIb, 2 or T2a (list any code for an unknown stage under `missing_values`)",
     )
     return major + np.where(in_situ, 0, minor)
-
-
-def stage_name(stage: float) -> str:
-    return f"{int(stage)}{' bcd'[round(stage % 1 * 4)]}".strip()

@@ -1,13 +1,13 @@
-"""Each patient's time and event, from the clinical table's columns."""
+"""Each patient's time and event, or yes or no, from the clinical table's columns."""
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from lesionwise.errors import InputError, counted, some
-from lesionwise.study import Clinical
+from lesionwise.study import Outcome
 from lesionwise.tables.dates import read_dates
 from lesionwise.tables.reading import Table
 from lesionwise.tables.values import among, as_codes, categories, measurements, spellings
@@ -23,7 +23,30 @@ _SAYS_UNKNOWN = r"unknown|missing|not (?:known|reported|recorded|available)|^(?:
 _YES = {"1", "y", "yes", "t", "true"}
 
 
-def read_days(table: Table, spec: Clinical) -> pd.Series:
+def read_outcomes(table: Table, specs: Mapping[str, Outcome]) -> dict[str, pd.DataFrame]:
+    """For each endpoint `event`, with `time` in days and `competing` where it has them. A gap is NaN."""
+    found = {}
+    for name, spec in specs.items():
+        if spec.outcome:
+            found[name] = pd.DataFrame({"event": _read_yes_or_no(table, spec.outcome, spec)})
+        else:
+            found[name] = pd.DataFrame({"time": _read_days(table, spec)}).join(_read_events(table, spec))
+    for name, spec in specs.items():
+        if spec.competing_endpoint:
+            found[name] = _with_competing(found[name], found[spec.competing_endpoint])
+    return found
+
+
+def _with_competing(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """A patient without the event who had the other endpoint's event had the competing one, on that day."""
+    competed = (own["event"] == 0) & own["time"].notna() & (other["event"] == 1) & other["time"].notna()
+    if "competing" in own:
+        competed &= own["competing"] == 0
+    competing = own["competing"] if "competing" in own else own["event"] * 0
+    return own.assign(time=own["time"].mask(competed, other["time"]), competing=competing.mask(competed, 1))
+
+
+def _read_days(table: Table, spec: Outcome) -> pd.Series:
     """Of several `time` or `end` columns, the first that is filled counts."""
     if spec.start and spec.end:
         dates = read_dates(table, [spec.start, *spec.end], spec.date_order)
@@ -62,24 +85,56 @@ def _times(table: Table, name: str) -> pd.Series:
     return times
 
 
-def read_events(table: Table, spec: Clinical) -> pd.Series:
+def _read_events(table: Table, spec: Outcome) -> pd.DataFrame:
+    assert spec.event
     codes = categories(table, spec.event)
+    competed = pd.Series(False, codes.index)
+    if spec.competing_values:
+        competed = among(table, spec.event, spec.competing_values, "competing_values")
     if spec.event_values is None:
-        codes = codes.str.replace(r"^1[.,]000$", "1", regex=True)
-        happened, censored = codes.isin(["1", "true"]), codes.isin(["0", "false"])
+        happened, censored = _ones_and_zeros(codes)
         remedy = "not 0, 1, true or false; list the codes that mean the event under `event_values`"
     else:
         happened = among(table, spec.event, spec.event_values, "event_values")
-        rest = as_codes(spec.censored_values or []) or _code_for_no_event(codes[~happened], as_codes(spec.event_values))
+        listed = as_codes([*spec.event_values, *(spec.competing_values or [])])
+        rest = as_codes(spec.censored_values or []) or _code_for_no_event(codes[~happened & ~competed], listed)
         censored = codes.isin(rest) | ((table.text(spec.event) == "") & ("" in rest))
         taken = f"{some(rest)} is taken for no event, so " if rest else ""
         remedy = (
             f"an unknown event code; {taken}list each other code under "
-            "`event_values`, `censored_values` or `missing_values`"
+            "`event_values`, `censored_values`, `competing_values` or `missing_values`"
         )
         table.refuse(spec.event, happened & censored, "listed under both `event_values` and `censored_values`")
-    table.refuse(spec.event, codes.notna() & ~happened & ~censored, remedy)
-    return happened.astype(float).where(happened | censored)
+    table.refuse(
+        spec.event, competed & (happened | censored), "under `competing_values`, but also an event or censored"
+    )
+    known = happened | censored | competed
+    table.refuse(spec.event, codes.notna() & ~known, remedy)
+    events = pd.DataFrame({"event": happened, "competing": competed}).astype(float).where(known, axis=0)
+    return events if spec.competing_values else events[["event"]]
+
+
+def _read_yes_or_no(table: Table, column: str, spec: Outcome) -> pd.Series:
+    codes = categories(table, column)
+    if spec.positive_values is None:
+        yes, no = _ones_and_zeros(codes)
+        remedy = "not 0, 1, true or false; list the codes that mean yes under `positive_values`"
+    else:
+        yes = among(table, column, spec.positive_values, "positive_values")
+        others = [code for code in codes[~yes].dropna().unique() if not re.search(_SAYS_UNKNOWN, code)]
+        no = codes.isin(as_codes(spec.negative_values or []) or (others if len(others) == 1 else []))
+        table.refuse(column, yes & no, "listed under both `positive_values` and `negative_values`")
+        remedy = (
+            f"a yes or no has two values, and this column has {some(table.values(column).dropna().unique())}; list "
+            "each under `positive_values`, `negative_values` or the table's `missing_values`"
+        )
+    table.refuse(column, codes.notna() & ~yes & ~no, remedy)
+    return yes.astype(float).where(yes | no)
+
+
+def _ones_and_zeros(codes: pd.Series) -> tuple[pd.Series, pd.Series]:
+    codes = codes.str.replace(r"^1[.,]000$", "1", regex=True)
+    return codes.isin(["1", "true"]), codes.isin(["0", "false"])
 
 
 def _code_for_no_event(others: pd.Series, events: Sequence[str]) -> list[str]:
@@ -97,22 +152,35 @@ def _code_for_no_event(others: pd.Series, events: Sequence[str]) -> list[str]:
     return [code for code in others.value_counts().index[:10] if not doubtful(code)][:1]
 
 
-def describe_events(table: Table, spec: Clinical, events: pd.Series) -> str:
-    """Which codes were taken which way. `events` has one row for each patient."""
-    written = spellings(table, spec.event, categories(table, spec.event)).fillna("")[events.index]
+def describe_codes(table: Table, spec: Outcome, outcomes: pd.DataFrame) -> str:
+    """Which codes were taken which way. `outcomes` has one row for each patient."""
+    column = str(spec.outcome or spec.event)
+    written = spellings(table, column, categories(table, column)).fillna("")[outcomes.index]
 
-    def listed(value: int) -> str:
-        codes = written[events == value]
+    def listed(rows: pd.Series) -> str:
+        codes = written[rows]
         return f"{some(sorted(set(codes)), 20)} ({counted(len(codes), 'patient')})" if len(codes) else "nothing"
 
-    return f"in the clinical table's column {spec.event!r}, {listed(1)} is the event, and {listed(0)} is censored."
+    where, event = f"in the clinical table's column {column!r}", outcomes["event"]
+    if spec.outcome:
+        return f"{where}, {listed(event == 1)} is yes, and {listed(event == 0)} is no."
+    if "competing" not in outcomes:
+        return f"{where}, {listed(event == 1)} is the event, and {listed(event == 0)} is censored."
+    competed = outcomes["competing"] == 1
+    through = f" with the event of {spec.competing_endpoint!r}" if spec.competing_endpoint else ""
+    return (
+        f"{where}, {listed(event == 1)} is the event, {listed(competed)}{through} competes with it, and "
+        f"{listed((event == 0) & ~competed)} is censored."
+    )
 
 
-def refuse_one_sided(table: Table, spec: Clinical, outcomes: pd.DataFrame) -> None:
+def refuse_one_sided(table: Table, spec: Outcome, outcomes: pd.DataFrame) -> None:
     """Patients without an outcome are left out, which biases every result if it depends on the event.
 
     `outcomes` are the cohort's, since the table may list others whom the study never uses.
     """
+    if spec.outcome:
+        return
     timed, event = outcomes["time"].notna(), outcomes["event"]
     if (blank := (timed & event.isna()).sum()) > 1 and not (event == 0).any():
         raise InputError(
@@ -141,3 +209,17 @@ def _differ_plainly(first: pd.Series, second: pd.Series) -> bool:
     from scipy.stats import fisher_exact
 
     return bool(fisher_exact([[side.sum(), (~side).sum()] for side in (first, second)]).pvalue < 0.001)
+
+
+def require_events(table: Table, specs: Mapping[str, Outcome], outcomes: Mapping[str, pd.DataFrame], who: str) -> None:
+    """One endpoint with an event is enough, since a thin one does not stop the others."""
+    if any((own.dropna()["event"] == 1).any() for own in outcomes.values()):
+        return
+    name, spec = next(iter(specs.items()))
+    refuse_one_sided(table, spec, outcomes[name])  # the likelier cause, if it applies
+    if spec.outcome:
+        raise InputError(f"{table.location}: {who} has a yes in column {spec.outcome!r}")
+    raise InputError(
+        f"{table.location}: {who} has an event in column {spec.event!r}, and a time "
+        f"({outcomes[name]['time'].count()} of {len(outcomes[name])} have a follow-up time)"
+    )

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.cohorts.clinical import columns_of
-from lesionwise.cohorts.endpoints import SURVIVAL, Endpoint
-from lesionwise.cohorts.lesions import lesion_volumes
+from lesionwise.cohorts.endpoints import Endpoint, has_any_outcome, outcome_columns
+from lesionwise.cohorts.lesions import lesion_volumes, with_own
+from lesionwise.cohorts.own_features import NO_OWN_FEATURES, OwnFeatures
 from lesionwise.errors import Exclusion
 from lesionwise.features.collection import Extracted
 from lesionwise.features.kinds import known_kinds, scan_kinds
-from lesionwise.features.names import feature_columns
 from lesionwise.sources.patient import Listing
-from lesionwise.study import Cohort, TciaSource
+from lesionwise.study import SURVIVAL, Cohort, TciaSource
 from lesionwise.support.arrays import Bools
 from lesionwise.tables.ids import match_ids
 
@@ -28,10 +28,12 @@ class CohortData:
     clinical: pd.DataFrame  # a row for each of those patients, in order of ID; no columns without a table
     exclusions: list[Exclusion]
     listing: Listing
+    own_features: tuple[str, ...] = ()  # columns of `lesions` that are features without PyRadiomics' names
+    endpoint_name: str = SURVIVAL
 
     @property
     def features(self) -> list[str]:
-        return feature_columns(self.lesions.columns)
+        return with_own(self.lesions.columns, self.own_features)
 
     @property
     def found_ids(self) -> set[str]:
@@ -41,7 +43,14 @@ class CohortData:
 
     @property
     def endpoint(self) -> Endpoint:
-        return Endpoint(SURVIVAL, self.clinical[["time", "event"]])
+        return Endpoint(self.endpoint_name, outcome_columns(self.clinical, self.endpoint_name).dropna())
+
+    def for_endpoint(self, name: str) -> "CohortData":
+        """The patients who have that outcome. Nobody, in a cohort that has other endpoints only."""
+        cohort = replace(self, endpoint_name=name)
+        if not self.spec.clinical:
+            return cohort
+        return cohort._only(self.clinical.index.isin(cohort.endpoint.patient_ids) & (name in self.spec.outcomes))
 
     @property
     def held_out(self) -> Bools:
@@ -52,12 +61,22 @@ class CohortData:
     def columns(self, role: str) -> pd.DataFrame:
         return columns_of(self.clinical, role)
 
+    def as_written(self, role: str) -> pd.DataFrame:
+        """The same columns, with each stage and category as the user's table spells it."""
+        columns = self.columns(role)
+        return columns.assign(**self.columns("shown").filter(list(columns)))
+
     def without_holdout(self) -> "CohortData":
-        kept = self.clinical[~self.held_out]
+        return self._only(~self.held_out)
+
+    def _only(self, patients: Bools) -> "CohortData":
+        kept = self.clinical[patients]
         return replace(self, lesions=self.lesions[self.lesions["patient_id"].isin(kept.index)], clinical=kept)
 
     def unfit_to_validate(self, training: "CohortData") -> str:
         """Why a model from `training` cannot be scored here, or nothing if it can."""
+        if self.endpoint_name not in self.spec.outcomes:
+            return f"cohort {self.name!r} does not have this endpoint"
         if self.lesions.empty:
             return f"cohort {self.name!r} has no lesion left"
         trained, found = known_kinds(training.lesions), known_kinds(self.lesions)
@@ -68,15 +87,16 @@ class CohortData:
     def patient_table(self) -> pd.DataFrame:
         """How the clinical table was read, for each patient in the results."""
         volumes = lesion_volumes(self.lesions).groupby(self.lesions["patient_id"])
-        outcomes = self.clinical.reindex(columns=["time", "event"])
-        table = {
-            "endpoint": SURVIVAL if self.spec.clinical else "",
-            "time_days": outcomes["time"],
-            "event": outcomes["event"].astype("Int64"),
-            "lesions": volumes.size(),
-            "total_volume_mm3": volumes.sum(),
-        }
-        return pd.DataFrame(table, self.clinical.index).rename_axis("patient_id").reset_index()
+        sizes = pd.DataFrame({"lesions": volumes.size(), "total_volume_mm3": volumes.sum()})
+        tables = []
+        for name in self.spec.outcomes or [""]:
+            outcomes = outcome_columns(self.clinical, name)
+            table = pd.DataFrame({"endpoint": name}, self.clinical.index).assign(
+                time_days=outcomes.get("time", np.nan), event=outcomes.get("event", np.nan)
+            )
+            flags = outcomes.filter(["competing"]).astype("Int64")
+            tables.append(table.astype({"event": "Int64"}).join(sizes).join(flags))
+        return pd.concat(tables).rename_axis("patient_id").reset_index()
 
 
 def common_features(cohorts: Sequence[CohortData]) -> list[str]:
@@ -86,24 +106,26 @@ def common_features(cohorts: Sequence[CohortData]) -> list[str]:
 
 
 def join_cohort(
-    name: str, spec: Cohort, extracted: Extracted, clinical: pd.DataFrame | None, listing: Listing
+    name: str,
+    spec: Cohort,
+    extracted: Extracted,
+    clinical: pd.DataFrame | None,
+    listing: Listing,
+    own: OwnFeatures = NO_OWN_FEATURES,
 ) -> CohortData:
-    lesions, exclusions = extracted.lesions, [*listing.exclusions, *extracted.exclusions]
+    lesions, exclusions = own.added_to(extracted.lesions), [*listing.exclusions, *extracted.exclusions]
+    exclusions += own.gaps_in(lesions)
     if spec.clinical and len(lesions):
         lesions, odd = _of_one_modality(lesions)
         exclusions += odd
     imaged = sorted(set(lesions["patient_id"]))
     if clinical is None or spec.clinical is None:
-        return CohortData(
-            name, spec, extracted, lesions, pd.DataFrame(index=imaged), _tidied(exclusions, lesions), listing
-        )
+        nothing = pd.DataFrame(index=imaged)
+        return CohortData(name, spec, extracted, lesions, nothing, _tidied(exclusions, lesions), listing, own.names)
     everyone = sorted({*imaged, *(exclusion.patient_id for exclusion in exclusions)} - {""})
     listed_as = match_ids(everyone, clinical.index.tolist(), spec.clinical.table)
     outcomes = clinical.reindex([listed_as.get(patient) for patient in imaged]).set_axis(imaged)
-    for patient, gaps in outcomes[["time", "event"]].isna().iterrows():
-        if gaps.any():
-            lacks = f"has no {' or '.join(gaps.index[gaps])}" if patient in listed_as else "does not list this ID"
-            exclusions.append(Exclusion(patient, "", "clinical", f"no outcome: the clinical table {lacks}"))
+    exclusions += _without_outcome(outcomes, spec, set(listed_as))
     part_of_collection = isinstance(spec.source, TciaSource) and (spec.source.patients or spec.source.limit)
     if not part_of_collection:
         absent = clinical.index.difference(list(listed_as.values()))
@@ -111,11 +133,28 @@ def join_cohort(
             Exclusion(patient, "", "clinical", "in the clinical table, but the source has no such patient")
             for patient in absent
         ]
-    outcomes = outcomes.dropna(subset=["time", "event"])
+    outcomes = outcomes[has_any_outcome(outcomes, spec.outcomes)]
     copies = _copies(lesions[lesions["patient_id"].isin(outcomes.index)])
     outcomes, exclusions = outcomes.drop(index=[copy.patient_id for copy in copies]), exclusions + copies
     lesions = lesions[lesions["patient_id"].isin(outcomes.index)]
-    return CohortData(name, spec, extracted, lesions, outcomes, _tidied(exclusions, lesions), listing)
+    return CohortData(name, spec, extracted, lesions, outcomes, _tidied(exclusions, lesions), listing, own.names)
+
+
+def _without_outcome(clinical: pd.DataFrame, spec: Cohort, listed: set[str]) -> list[Exclusion]:
+    """One row for each endpoint that a patient lacks. They still count toward the others."""
+    exclusions = [
+        Exclusion(patient, "", "clinical", "no outcome: the clinical table does not list this ID")
+        for patient in clinical.index.difference(list(listed))
+    ]
+    for name, outcome in spec.outcomes.items():
+        which = f" for {name!r}" if len(spec.outcomes) > 1 else ""
+        gaps = outcome_columns(clinical, name).filter(["time", "event"]).isna()
+        for patient, own in gaps[gaps.any(axis=1) & gaps.index.isin(listed)].iterrows():
+            lacks = "value" if outcome.outcome else " or ".join(own.index[own])
+            exclusions.append(
+                Exclusion(patient, "", "clinical", f"no outcome{which}: the clinical table has no {lacks}")
+            )
+    return exclusions
 
 
 def _tidied(exclusions: list[Exclusion], lesions: pd.DataFrame) -> list[Exclusion]:

@@ -1,6 +1,6 @@
 """The lesion table: one row a lesion, checked once and then held as arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,11 +8,12 @@ import pandas as pd
 
 from lesionwise.errors import InputError, some
 from lesionwise.features.names import VOLUMES, feature_columns, is_shape, volume_column
-from lesionwise.study import matches, parse_rules
+from lesionwise.study import VolumeColumn, matches, parse_rules
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 from lesionwise.support.hashing import seed_from
 
 MASK_VOLUME = "volume_mm3"  # on the image's own grid, and so known even for a lesion that has no features
+_MEASURES = ("tlg", "suv_max")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class LesionTable:
     has_features: Bools  # a lesion without any still counts, and adds to total volume
     lots: Floats  # a seeded random number for each lesion, the same in any company
     labels: dict[str, Bools]
+    measures: dict[str, Floats]  # of PET, for its baselines
     source_rows: Ints  # each lesion's position in the frame that it came from
 
     @classmethod
@@ -64,9 +66,11 @@ class LesionTable:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"the seed must be a whole number of 0 or more, not {seed!r}")
         names = feature_columns(frame.columns) if features is None else list(features)
-        volume = volume or volume_column(names, "the lesion table")
+        volume = volume or volume_among(names, "the lesion table")
         ids, volumes = _patient_ids(frame), _volumes(frame, volume)
-        columns = Features(np.array(names, object), np.array([is_shape(name) for name in names]), volume)
+        columns = Features(
+            np.array(names, object), np.array([is_shape(name) or name == volume for name in names]), volume
+        )
         values = _numbers(frame, names)
         values[:, names.index(volume)] = volumes
         lesions = frame["lesion"].astype(str).to_numpy(object) if "lesion" in frame else np.full(len(frame), "", object)
@@ -88,6 +92,11 @@ class LesionTable:
                 label: _matching(pattern, rois[order])
                 for label, pattern in parse_rules({"labels": labels or {}}).labels.items()
             },
+            {
+                name: _numbers(frame, [name])[order, 0]
+                for name in _MEASURES
+                if name in frame and frame[name].notna().any()
+            },
             order,
         )
 
@@ -101,7 +110,11 @@ class LesionTable:
             label: np.concatenate([table.labels.get(label, np.zeros(len(table), bool)) for table in tables])
             for label in tables[0].labels
         }
-        return cls(tables[0].features, labels=labels, **arrays)
+        measures = {
+            name: np.concatenate([table.measures.get(name, np.full(len(table), np.nan)) for table in tables])
+            for name in tables[0].measures
+        }
+        return cls(tables[0].features, labels=labels, measures=measures, **arrays)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -109,10 +122,30 @@ class LesionTable:
     def take(self, rows: Ints, columns: Ints) -> "LesionTable":
         arrays = {name: getattr(self, name)[rows] for name in _BY_LESION if name != "values"}
         labels = {label: flags[rows] for label, flags in self.labels.items()}
-        return LesionTable(self.features[columns], self.values[np.ix_(rows, columns)], labels=labels, **arrays)
+        measures = {name: values[rows] for name, values in self.measures.items()}
+        return LesionTable(
+            self.features[columns], self.values[np.ix_(rows, columns)], labels=labels, measures=measures, **arrays
+        )
 
 
 _BY_LESION = ("values", "patient_ids", "names", "volumes", "has_features", "lots", "source_rows")
+
+
+def with_own(columns: Iterable[object], own_features: Iterable[str]) -> list[str]:
+    """The features among these columns: those with PyRadiomics' names, and then the user's own."""
+    return list(dict.fromkeys([*feature_columns(columns), *own_features]))
+
+
+def volume_among(features: Sequence[str], where: str) -> str:
+    """The mask's volume is among the features only where the user has said which column sizes the lesions."""
+    return MASK_VOLUME if MASK_VOLUME in features else volume_column(features, where)
+
+
+def with_volume(frame: pd.DataFrame, volume: VolumeColumn) -> pd.DataFrame:
+    """With the user's column as `volume_mm3`."""
+    if volume.column not in frame:
+        raise InputError(f"the lesion table has no column {volume.column!r} to size its lesions by")
+    return frame.assign(**{MASK_VOLUME: _numbers(frame, [volume.column])[:, 0] * volume.mm3})
 
 
 def lesion_volumes(frame: pd.DataFrame) -> pd.Series:
@@ -158,7 +191,9 @@ def _numbers(frame: pd.DataFrame, names: list[str]) -> Floats:
 
 
 def _has_features(values: Floats, features: Features) -> Bools:
-    described = np.array([not name.endswith((*VOLUMES, MASK_VOLUME)) for name in features.names], bool)
+    described = (
+        np.array([not name.endswith((*VOLUMES, MASK_VOLUME)) for name in features.names], bool) & ~features.is_volume
+    )
     if not described.any():
         return np.ones(len(values), bool)
     return np.asarray(~np.isnan(values)[:, described].all(axis=1))

@@ -1,20 +1,30 @@
-"""How well predicted chances of an event match what happened."""
+"""How well one model's predictions match what happened: the figures that a reviewer asks for."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from sksurv.metrics import cumulative_dynamic_auc, integrated_brier_score
+from scipy import stats
+from sklearn.metrics import roc_curve
+from sksurv.metrics import concordance_index_ipcw, cumulative_dynamic_auc, integrated_brier_score
 
-from lesionwise.stats.curves import kaplan_meier, log_rank
+from lesionwise.errors import FitError
+from lesionwise.stats.concordance import concordance_index
+from lesionwise.stats.curves import event_curve, log_rank
 from lesionwise.stats.outcomes import Outcomes
+from lesionwise.stats.regression import effects
 from lesionwise.support.arrays import Array, Bools, Floats
 from lesionwise.survival.calibration import Chances, Forecast
 from lesionwise.survival.scoring import HORIZON_YEARS
 
 _FEWEST = 5  # events before a time, and patients followed past it
 _CALIBRATION_GROUPS = 4
+_AFTER_EVERY_YES = 1.5  # the day, as Outcomes holds a yes or no
+_DECISION_YEARS = 3  # or the nearest time that can be judged
+_THRESHOLDS = np.arange(1, 20) / 20
 
 
 @dataclass(frozen=True)
@@ -26,55 +36,149 @@ class Predictions:
     risk: Floats
     is_high_risk: Bools
     chances: Chances
+    widening: float = 1  # of intervals and tests, under cross-validation
 
     @classmethod
-    def of(cls, forecast: Forecast, patient_ids: Array, outcomes: Outcomes) -> "Predictions":
-        return cls(patient_ids, outcomes, np.array(forecast.risks), forecast.is_high_risk, forecast.chances)
+    def of(cls, forecasts: Sequence[Forecast], ids: Array, outcomes: Outcomes, widening: float = 1) -> "Predictions":
+        """From one model, or from the model of each fold in turn."""
+        return cls(
+            ids,
+            outcomes,
+            np.concatenate([forecast.standard_risks for forecast in forecasts]),
+            np.concatenate([forecast.is_high_risk for forecast in forecasts]),
+            lambda days: np.concatenate([forecast.chances(days) for forecast in forecasts]),
+            widening,
+        )
 
-    @property
-    def informative_years(self) -> list[int]:
-        """The fixed times at which there are enough events and survivors, and the model has follow-up."""
+    @cached_property
+    def horizons(self) -> dict[int | None, float]:
+        """By year, the days at which there are enough events and survivors, and the model has follow-up."""
+        if self.outcomes.is_yes_or_no:
+            return {None: _AFTER_EVERY_YES}
         time, event = self.outcomes.time, self.outcomes.event
         days = 365.25 * np.array(HORIZON_YEARS)
         known = np.asarray(~np.isnan(self.chances(days)).any(axis=0))
-        return [
-            years
+        return {
+            years: day
             for years, day, is_known in zip(HORIZON_YEARS, days, known, strict=True)
             if is_known and min(np.sum(event & (time <= day)), np.sum(time > day)) >= _FEWEST
-        ]
+        }
+
+    def chance_by(self, day: float) -> Floats:
+        return self.chances(np.array([day]))[:, 0]
+
+
+def _observed(outcomes: Outcomes, day: float) -> pd.Series | None:
+    """The chance of the event by that day, with its band; None if nobody was followed that far."""
+    observed = event_curve(outcomes).loc[:day].iloc[-1]
+    last = outcomes.time == outcomes.time.max()
+    ended = outcomes.event if outcomes.competing is None else outcomes.event | outcomes.competing
+    return observed if outcomes.time.max() >= day or ended[last].all() else None
 
 
 def calibration(predictions: Predictions) -> pd.DataFrame:
-    """Predicted against Kaplan-Meier survival, in quarters by risk."""
+    """Predicted against observed, in quarters by risk: survival, or for other endpoints the event's chance."""
     rows, outcomes = [], predictions.outcomes
     quarters = np.array_split(np.argsort(predictions.risk, kind="stable"), _CALIBRATION_GROUPS)
-    for years in predictions.informative_years:
-        day = 365.25 * years
-        predicted = 1 - predictions.chances(np.array([day]))
+    for years, day in predictions.horizons.items():
+        chances = predictions.chance_by(day)
         for quarter, members in enumerate(quarters, 1):
-            observed = kaplan_meier(outcomes[members]).loc[:day].iloc[-1]
-            if outcomes.time[members].max() >= day or observed["survival"] == 0:
-                rows.append((years, quarter, predicted[members].mean(), *observed))
+            if (observed := _observed(outcomes[members], day)) is None:
+                continue
+            predicted, (chance, low, high) = chances[members].mean(), observed
+            if outcomes.kind == "survival":
+                predicted, chance, low, high = 1 - predicted, 1 - chance, 1 - high, 1 - low
+            rows.append((years, quarter, predicted, chance, low, high))
     return pd.DataFrame(rows, columns=["years", "quarter", "predicted", "observed", "observed_low", "observed_high"])
 
 
-def accuracy(predictions: Predictions, training: Outcomes) -> dict[str, float]:
-    """Separation, time-dependent AUC, and the integrated Brier score beside that of the training cohort's one curve.
+def decision_curve(predictions: Predictions) -> pd.DataFrame:
+    """The net benefit (Vickers 2006) of acting on those whose predicted chance reaches each threshold."""
+    if not predictions.horizons:
+        return pd.DataFrame()
+    years = min(predictions.horizons, key=lambda years: abs((years or 0) - _DECISION_YEARS))
+    day, outcomes = predictions.horizons[years], predictions.outcomes
+    chances = predictions.chance_by(day)
 
-    Censoring weights come from the cohort being scored, since follow-up differs between cohorts.
-    """
-    outcomes, years = predictions.outcomes, predictions.informative_years
-    scores = {"log_rank_p": float(log_rank(outcomes, predictions.is_high_risk[:, np.newaxis])[0])}
-    if not years:
+    def benefit(treated: Bools, thresholds: Floats) -> Floats:
+        if not treated.any():
+            return np.zeros_like(thresholds)
+        observed = _observed(outcomes[treated], day)
+        chance = np.nan if observed is None else observed["chance"]
+        return np.asarray(treated.mean() * (chance - (1 - chance) * thresholds / (1 - thresholds)))
+
+    table = {
+        "years": years,
+        "threshold": _THRESHOLDS,
+        "net_benefit": [float(benefit(chances >= threshold, threshold)) for threshold in _THRESHOLDS],
+        "net_benefit_treat_all": benefit(np.ones(len(chances), bool), _THRESHOLDS),
+    }
+    return pd.DataFrame(table)
+
+
+def roc(predictions: Predictions) -> pd.DataFrame:
+    if not predictions.outcomes.is_yes_or_no:
+        return pd.DataFrame()
+    false_positives, true_positives, _ = roc_curve(predictions.outcomes.event, predictions.risk)
+    return pd.DataFrame({"false_positive_rate": false_positives, "true_positive_rate": true_positives})
+
+
+def accuracy(predictions: Predictions, training: Outcomes) -> dict[str, float]:
+    """Separation and accuracy. With no model, everyone gets the chance seen among the `training` patients."""
+    outcomes, scores = predictions.outcomes, _separation(predictions)
+    if outcomes.is_yes_or_no:
+        return scores | {
+            "auc": concordance_index(outcomes, predictions.risk),
+            "brier": float(np.mean((predictions.chance_by(_AFTER_EVERY_YES) - outcomes.event) ** 2)),
+            "brier_no_model": float(np.mean((training.event.mean() - outcomes.event) ** 2)),
+        }
+    if not predictions.horizons:
         return scores
-    last = 365.25 * years[-1]
-    # Ending follow-up just past the last time changes no score, and keeps the weights away from zero.
-    observed = Outcomes(outcomes.time.clip(max=last + 1), outcomes.event & (outcomes.time <= last)).structured()
-    aucs, _ = cumulative_dynamic_auc(observed, observed, predictions.risk, 365.25 * np.array(years))
-    scores |= {f"auc_{year}y": float(auc) for year, auc in zip(years, aucs, strict=True)}
-    days = np.linspace(outcomes.time.min(), last, 50)
-    one_curve = np.tile(kaplan_meier(training)["survival"].asof(days).to_numpy(), (len(outcomes), 1))
+    days = np.array(list(predictions.horizons.values()))
+    # Censoring weights come from the patients being scored, since follow-up differs between cohorts.
+    observed = _cut_short(outcomes.time, outcomes.event, days[-1])
+    aucs, _ = cumulative_dynamic_auc(observed, observed, predictions.risk, days)
+    scores |= {f"auc_{years}y": float(auc) for years, auc in zip(predictions.horizons, aucs, strict=True)}
+    scores["uno_c"] = concordance_index_ipcw(observed, observed, predictions.risk)[0]
+    grid = np.linspace(outcomes.time.min(), days[-1], 50)
+    one_curve = np.tile(event_curve(training)["chance"].asof(grid).to_numpy(), (len(outcomes), 1))
     with suppress(ValueError):  # no span of time to integrate over; the columns stay empty
-        scores["integrated_brier"] = integrated_brier_score(observed, observed, 1 - predictions.chances(days), days)
-        scores["integrated_brier_no_model"] = integrated_brier_score(observed, observed, one_curve, days)
-    return scores | {"brier_up_to_years": years[-1]}
+        scores["integrated_brier"] = _integrated_brier(outcomes, predictions.chances(grid), grid)
+        scores["integrated_brier_no_model"] = _integrated_brier(outcomes, one_curve, grid)
+    return scores | {"brier_up_to_years": round(days[-1] / 365.25)}
+
+
+def log_rank_p(predictions: Predictions) -> float:
+    """Between the two risk groups."""
+    statistic = stats.chi2.isf(log_rank(predictions.outcomes, predictions.is_high_risk[:, np.newaxis])[0], 1)
+    return float(stats.chi2.sf(statistic / predictions.widening**2, 1))
+
+
+def _separation(predictions: Predictions) -> dict[str, float]:
+    """The high-risk half against the low, and the ratio for each standard deviation of the score."""
+    outcomes, high, scores = predictions.outcomes, predictions.is_high_risk, {}
+    if not outcomes.is_yes_or_no:
+        scores["log_rank_p"] = log_rank_p(predictions)
+    for name, term in (("high_risk", high), ("per_sd", predictions.risk)):
+        with suppress(FitError):  # everyone is on one side
+            effect = effects(pd.DataFrame({name: term}), outcomes, predictions.widening).iloc[0]
+            scores[f"ratio_{name}"] = effect["ratio"]
+            scores[f"ratio_{name}_low"], scores[f"ratio_{name}_high"] = effect["ci_low"], effect["ci_high"]
+            if name == "per_sd" and not outcomes.is_yes_or_no:
+                scores["proportional_hazards_p"] = effect["proportional_hazards_p"]
+    return scores
+
+
+def _cut_short(time: Floats, event: Bools, last: float) -> Array:
+    """Ending follow-up just past the last time changes no score, and keeps the weights away from zero."""
+    return Outcomes(time.clip(max=last + 1), event & (time <= last)).structured()
+
+
+def _integrated_brier(outcomes: Outcomes, chances: Floats, days: Floats) -> float:
+    ended, survival = outcomes.event, 1 - chances
+    if outcomes.competing is not None:
+        # After a competing event the right chance is 0. scikit-survival scores what it is given against 0 there.
+        competed = outcomes.competing[:, np.newaxis] & (outcomes.time[:, np.newaxis] <= days)
+        ended, survival = ended | outcomes.competing, np.where(competed, chances, survival)
+    observed = _cut_short(outcomes.time, ended, days[-1])
+    return float(integrated_brier_score(observed, observed, survival, days))

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from lesionwise.survival.specs import ModelSpec
 
-VOLUME, COUNT = "total_volume", "lesion_count"
+VOLUME, PRIMARY_VOLUME, COUNT = "total_volume", "primary_volume", "lesion_count"
+PET_BASELINES = {"total_tlg": "tlg", "suv_max": "suv_max"}  # each with the lesions' measure that it needs
+SIZE_BASELINES = (VOLUME, PRIMARY_VOLUME, COUNT, *PET_BASELINES)
 CLINICAL, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS = "clinical", "clinical_plus_volume", "clinical_plus_radiomics"
 
 
 def baseline(pooling: str, name: str = "") -> ModelSpec:
-    return ModelSpec(name or pooling, pooling, "larger_is_worse", fills_gaps=pooling != "stage")
+    return ModelSpec(name or pooling, pooling, "larger_is_worse", fills_gaps=pooling not in ("stage", *PET_BASELINES))
 
 
 def joined(model: ModelSpec, rival: ModelSpec) -> ModelSpec:
@@ -18,6 +20,13 @@ def joined(model: ModelSpec, rival: ModelSpec) -> ModelSpec:
 
 
 def clinical_models(radiomic: ModelSpec) -> list[ModelSpec]:
-    """The covariates alone and with size, fitted by the same learner as `radiomic`."""
-    alone = ModelSpec(CLINICAL, CLINICAL, radiomic.learner, covariates=True, seed=radiomic.seed)
-    return [alone, replace(alone, name=CLINICAL_PLUS_VOLUME, size_terms=("log_total_volume",))]
+    """The covariates alone, then with size, then with radiomics too. Each has all the terms of the one before."""
+    alone = ModelSpec(
+        CLINICAL, CLINICAL, radiomic.learner, covariates=True, min_lesions=radiomic.min_lesions, seed=radiomic.seed
+    )
+    size_terms = radiomic.size_terms or ("log_total_volume",)
+    return [
+        alone,
+        replace(alone, name=CLINICAL_PLUS_VOLUME, size_terms=size_terms),
+        replace(radiomic, name=CLINICAL_PLUS_RADIOMICS, size_terms=size_terms, covariates=True, same_as=""),
+    ]

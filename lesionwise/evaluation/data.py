@@ -72,6 +72,20 @@ class Data:
             return np.zeros(len(self.patients), bool)
         return np.asarray(~np.isnan(self.shuffled[self.patients.starts]).all(axis=1))
 
+    @cached_property
+    def has_covariates(self) -> Bools:
+        """False throughout a cohort that has no usable values of some covariate."""
+        usable = np.ones(len(self.patients), bool)
+        for column in self.patients.covariates.values():
+            given = pd.notna(column)
+            known = (
+                given & pd.Series(column).isin(column[self.training]).to_numpy() if column.dtype == object else given
+            )
+            for members in (self.cohorts == name for name in set(self.cohorts) - {self.cohorts[0]}):
+                if known[members].sum() <= given[members].sum() / 2:
+                    usable[members] = False
+        return usable
+
     def subgroup(self, min_lesions: int) -> Bools:
         """With ComBat, only patients from a batch large enough here for every training fold to hold some."""
         members, batches = self.patients.counts >= min_lesions, self.patients.batches

@@ -1,6 +1,6 @@
 """One fold: fit every model on one part of the patients and score the other. The unit of parallel work."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.splits import Fold
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.outcomes import Outcomes
+from lesionwise.survival.calibration import Forecast
 from lesionwise.survival.specs import Fitted, ModelSpec
+from lesionwise.survival.training import calibrate
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class FoldJob:
     specs: list[ModelSpec]
     fold: Fold
     shuffled: bool = False
+    forecasts: tuple[str, ...] = ()  # the models whose predicted chances are wanted too
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class FoldScores:
 
     risks: list[float | None] = field(default_factory=list)
     selected: list[str] = field(default_factory=list)  # features, or for a choice among models the one chosen
+    volume_filter: tuple[int, int] | None = None  # how many features it saw, and how many it dropped
+    forecast: Forecast | None = None  # for those test patients who have a risk
     failure: str = ""
 
 
@@ -34,7 +39,6 @@ def fit_all(specs: list[ModelSpec], patients: Patients, outcomes: Outcomes) -> d
     for spec in specs:
         try:
             chosen = spec.best_candidate(patients, outcomes) if spec.candidates else spec
-            chosen = replace(chosen, covariates=spec.covariates)
             if chosen not in done:
                 done[chosen] = chosen.fit(patients, outcomes)
             fitted[spec.name] = done[chosen]
@@ -44,20 +48,31 @@ def fit_all(specs: list[ModelSpec], patients: Patients, outcomes: Outcomes) -> d
 
 
 def score_fold(data: Data, job: FoldJob) -> dict[str, FoldScores]:
-    """Nothing about the test patients is looked at until every model is fitted."""
+    """The test patients are only ever scored."""
     patients, train = data.control if job.shuffled else data.patients, np.array(job.fold.train)
-    fitted = fit_all(job.specs, patients[train], data.outcomes[train])
-    held_out = patients[np.array(job.fold.test)]
-    return {spec.name: _scores(spec, fitted[spec.name], held_out) for spec in job.specs}
+    training, outcomes, held_out = patients[train], data.outcomes[train], patients[np.array(job.fold.test)]
+    scores = {}
+    for spec, fitted in zip(job.specs, fit_all(job.specs, training, outcomes).values(), strict=True):
+        try:
+            if isinstance(fitted, FitError):
+                raise fitted
+            risk, forecast = fitted.risk(held_out), None
+            if spec.name in job.forecasts and (scored := ~np.isnan(risk)).any():
+                forecast = calibrate(fitted, training, outcomes).forecast(held_out[scored])
+        except FitError as error:
+            scores[spec.name] = FoldScores(failure=str(error))
+        else:
+            risks = [None if np.isnan(value) else value for value in risk.tolist()]
+            scores[spec.name] = FoldScores(risks, _selected(spec, fitted), _volume_filter(spec, fitted), forecast)
+    return scores
 
 
-def _scores(spec: ModelSpec, fitted: Fitted | FitError, held_out: Patients) -> FoldScores:
-    if isinstance(fitted, FitError):
-        return FoldScores(failure=str(fitted))
-    try:
-        risks = [None if np.isnan(risk) else risk for risk in fitted.risk(held_out).tolist()]
-    except FitError as error:
-        return FoldScores(failure=str(error))
-    if spec.candidates and not spec.covariates:
-        return FoldScores(risks, [fitted.spec.name])
-    return FoldScores(risks, fitted.terms if fitted.step("mrmr") else [])
+def _selected(spec: ModelSpec, fitted: Fitted) -> list[str]:
+    if spec.candidates:
+        return [fitted.spec.name]
+    return fitted.terms if fitted.step("mrmr") else []
+
+
+def _volume_filter(spec: ModelSpec, fitted: Fitted) -> tuple[int, int] | None:
+    step = fitted.step("not_volume")
+    return (step.seen_, step.dropped_) if step and not spec.candidates else None

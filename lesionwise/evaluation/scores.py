@@ -1,6 +1,6 @@
 """The one way that models are evaluated: C-indices on unseen patients, and paired differences between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from lesionwise.errors import FitError
+from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.folds import FoldJob, FoldScores, score_fold
 from lesionwise.evaluation.runner import Runner, one_by_one
-from lesionwise.evaluation.splits import Split
+from lesionwise.evaluation.splits import FOLDS, Fold, Split
 from lesionwise.stats.concordance import count_pairs
 from lesionwise.stats.intervals import Estimate
 from lesionwise.support.arrays import Bools, Floats
@@ -32,6 +33,8 @@ class Score:
     events: int
     c_index: Estimate | None = None
     differences: dict[str, Estimate] = field(default_factory=dict)  # by rival
+    rival_indices: dict[str, float] = field(default_factory=dict)  # on the patients of each difference
+    paired_patients: dict[str, int] = field(default_factory=dict)
     reason: str = ""
 
     def row(self) -> dict[str, Any]:
@@ -51,6 +54,15 @@ class Evaluation:
     split: Split
     specs: dict[str, ModelSpec]
     results: dict[str, list[FoldScores]]  # by model, and then by fold
+    _estimates: dict[tuple[str, bytes], Estimate] = field(default_factory=dict)  # a rival is met again and again
+    _risks: dict[str, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def of_risks(cls, data: Data, risks: Mapping[ModelSpec, Floats]) -> "Evaluation":
+        """For models that were fitted elsewhere, from their risks for every patient."""
+        split = Split([Fold([], list(range(len(data.patients))))], data.training)
+        results = {spec.name: [FoldScores(risk.tolist())] for spec, risk in risks.items()}
+        return cls(data, split, {spec.name: spec for spec in risks}, results)
 
     @property
     def models(self) -> list[str]:
@@ -59,6 +71,11 @@ class Evaluation:
 
     def risks(self, name: str) -> Floats:
         """Fold x patient. NaN for a patient whom that fold did not score."""
+        if name not in self._risks:
+            self._risks[name] = self._gather_risks(name)
+        return self._risks[name]
+
+    def _gather_risks(self, name: str) -> Floats:
         results = self.results[name]
         if failures := [result.failure for result in results if result.failure]:
             how_often = f" in {len(failures)} of {len(results)} fits" if len(results) > 1 else ""
@@ -79,6 +96,8 @@ class Evaluation:
         score = self._counted(among)
         if not score.reason and self.data.outcomes[self.split.training & covered].shortfall:
             score.reason = "too few training patients or events"
+        if not score.reason and self.specs[name].covariates and not self.data.has_covariates[among].all():
+            score.reason = "this cohort lacks the training cohort's covariates, or codes them differently"
         if score.reason:
             return score
         try:
@@ -92,14 +111,29 @@ class Evaluation:
             score.reason = str(error)
         return score
 
+    def predictions(self, name: str, among: Bools) -> Predictions:
+        """Of a model that was among the `forecasts`, and whose `score` has an estimate."""
+        forecasts, positions = [], []
+        for fold, result in zip(self.split.folds, self.results[name], strict=True):
+            if result.forecast:
+                scored = np.array(fold.test)[[risk is not None for risk in result.risks]]
+                forecasts.append(result.forecast.of_some(among[scored]))
+                positions.append(scored[among[scored]])
+        members = np.concatenate(positions)
+        return Predictions.of(
+            forecasts, self.data.patients.ids[members], self.data.outcomes[members], self.split.widening
+        )
+
     def _add_difference(self, score: Score, name: str, among: Bools, kind: str, rival: str) -> None:
         if rival not in self.results:
             return
         try:
             both = among & self.scored(rival)
             if not self.data.outcomes[both].shortfall:
-                own = score.c_index if score.c_index and (both == among).all() else self._estimate(name, both)
-                score.differences[kind] = own - self._estimate(rival, both)
+                own = self._estimate(name, both)
+                other = self._estimate(rival, both)
+                score.differences[kind] = own - other
+                score.rival_indices[kind], score.paired_patients[kind] = other.value, int(both.sum())
         except FitError as error:
             score.reason = str(error)
 
@@ -109,21 +143,32 @@ class Evaluation:
 
     def _estimate(self, name: str, among: Bools) -> Estimate:
         """From pairs within each fold, since the risks of different folds' models are not on one scale."""
-        outcomes = self.data.outcomes
+        key, outcomes = (name, among.tobytes()), self.data.outcomes
+        if key in self._estimates:
+            return self._estimates[key]
         pairs = reduce(add, (count_pairs(outcomes, np.where(among, risk, np.nan)) for risk in self.risks(name)))
         if np.isnan(pairs.c_index):
             raise FitError("no pair of held-out patients can be put in order")
-        return Estimate.of(pairs, outcomes[among].events, self.split.widening)
+        self._estimates[key] = Estimate.of(pairs, outcomes[among].information, self.split.widening)
+        return self._estimates[key]
 
 
-def evaluate(specs: Sequence[ModelSpec], split: Split, data: Data, run: Runner = one_by_one) -> Evaluation:
-    """Every model on the same folds. Where there are shuffled voxels, each radiomic model is fitted to those too."""
-    controls = [spec for spec in specs if spec.is_radiomic and data.shuffled is not None]
-    jobs = [FoldJob(list(specs), fold) for fold in split.folds]
+def evaluate(
+    specs: Sequence[ModelSpec], split: Split, data: Data, run: Runner = one_by_one, forecasts: Collection[str] = ()
+) -> Evaluation:
+    """Every model on the same folds. Where there are shuffled voxels, each radiomic model is fitted to those too.
+
+    The models named in `forecasts` also predict each patient's chances, from the first fold that scores them.
+    """
+    has_control = [spec for spec in specs if spec.is_radiomic and data.shuffled is not None]
+    distinct, controls = ([spec for spec in own if not spec.same_as] for own in (specs, has_control))
+    jobs = [
+        FoldJob(distinct, fold, forecasts=tuple(forecasts) if k < FOLDS else ()) for k, fold in enumerate(split.folds)
+    ]
     jobs += [FoldJob(controls, fold, shuffled=True) for fold in split.folds if controls]
-    by_name = {spec.name: spec for spec in specs} | {shuffled(spec.name): spec for spec in controls}
+    by_name = {spec.name: spec for spec in specs} | {shuffled(spec.name): spec for spec in has_control}
     results: dict[str, list[FoldScores]] = {name: [] for name in by_name}
     for job, found in zip(jobs, run(score_fold, data, jobs), strict=True):
-        for name, result in found.items():
-            results[shuffled(name) if job.shuffled else name].append(result)
+        for spec in has_control if job.shuffled else specs:
+            results[shuffled(spec.name) if job.shuffled else spec.name].append(found[spec.same_as or spec.name])
     return Evaluation(data, split, by_name, results)

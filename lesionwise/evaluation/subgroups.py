@@ -13,7 +13,7 @@ def subgroup_table(
 ) -> pd.DataFrame:
     """Beside the model named `volume`, with a test of whether the model's score differs between levels."""
     rows, everyone = [], pd.Index(evaluation.data.patients.ids)
-    for variable, column in cohort.columns("subgroup").loc[predictions.patient_ids].items():
+    for variable, column in cohort.as_written("subgroup").loc[predictions.patient_ids].items():
         levels = {level: (column == level).to_numpy() for level in sorted(column.dropna().unique())}
         risks = [predictions.risk[members] for members in levels.values()]
         p_value = stats.kruskal(*risks).pvalue if len(risks) > 1 and predictions.risk.std() else float("nan")

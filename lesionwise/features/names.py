@@ -55,6 +55,10 @@ def _part(name: str, part: str) -> str:
     return (found[part] or "") if found else ""
 
 
+def has_volume(columns: Iterable[object]) -> bool:
+    return any(name.endswith(VOLUMES) for name in feature_columns(columns))
+
+
 def volume_column(columns: Iterable[str], where: str) -> str:
     """VoxelVolume, or else MeshVolume. Of several images', the one with no name or else the first by name."""
     volumes = [name for name in feature_columns(columns) if name.endswith(VOLUMES)]

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from lesionwise.aggregation.comparison import compare
 from lesionwise.checks.cohort import check_cohort
-from lesionwise.cohorts.join import join_cohort
+from lesionwise.cohorts.join import CohortData, join_cohort
 from lesionwise.evaluation.runner import Runner
 from lesionwise.features.collection import Extracted
+from lesionwise.pipeline.differences import differences
 from lesionwise.pipeline.plan import Plan
-from lesionwise.report.answers import answers
-from lesionwise.results import Results
+from lesionwise.results import Analysis, Results
 from lesionwise.signature.analysis import build_signature
 
 
@@ -17,29 +17,37 @@ def analyse(plan: Plan, extracted: Mapping[str, Extracted], run: Runner) -> Resu
     """`extracted` has every cohort of the plan. Without `has_lesions`, the results hold little but exclusions."""
     study = plan.study
     cohorts = {
-        name: join_cohort(name, study.cohorts[name], extracted[name], cohort.clinical, cohort.listing)
-        for name, cohort in plan.cohorts.items()
+        name: join_cohort(name, study.cohorts[name], extracted[name], own.clinical, own.listing, own.own_features)
+        for name, own in plan.cohorts.items()
     }
     results = Results(study, plan.parameters, cohorts)
+    results.readings = [reading for cohort in plan.cohorts.values() for reading in cohort.readings]
     if not has_lesions(results):
         return results
-    if study.aggregation:
-        results.comparison = compare(cohorts[study.aggregation.cohort], study.aggregation, study.seed, run)
-    if study.signature:
-        results.signature = build_signature(cohorts, study.signature, plan.genes, study.seed)
+    results.analyses = [_analyse_endpoint(endpoint, plan, cohorts, run) for endpoint in study.endpoints]
     results.checks = {name: check_cohort(cohort) for name, cohort in cohorts.items() if len(cohort.lesions)}
+    results.differences = differences(plan, cohorts)
     return results
+
+
+def _analyse_endpoint(endpoint: str, plan: Plan, everyone: dict[str, CohortData], run: Runner) -> Analysis:
+    study, comparison, signature = plan.study, None, None
+    # A cohort that only shows which features are stable or follow genes needs no outcome.
+    modelled = {name: everyone[name].for_endpoint(endpoint) for name in study.modelled_cohorts}
+    cohorts = everyone | modelled
+    secondaries = 0 if endpoint == study.endpoints[0] else len(study.endpoints) - 1
+    if (settings := study.aggregation) and endpoint in study.cohorts[settings.cohort].outcomes:
+        validation = [cohorts[name] for name in settings.validation]
+        comparison = compare(cohorts[settings.cohort], validation, settings, study.seed, run, secondaries or 1)
+    if study.signature and endpoint in study.cohorts[study.signature.train].outcomes:
+        signature = build_signature(cohorts, study.signature, plan.genes, study.seed, secondaries or 1)
+    trained_in = settings.cohort if settings and comparison else study.signature and study.signature.train
+    kind = study.cohorts[str(trained_in)].outcomes[endpoint].kind
+    folder = f"{endpoint}/" if study.names_endpoints else ""
+    return Analysis(endpoint, kind, secondaries, cohorts, comparison, signature, folder)
 
 
 def has_lesions(results: Results) -> bool:
     """Every training cohort needs some. A study with no model needs some in any one cohort."""
     filled = {name for name, cohort in results.cohorts.items() if len(cohort.lesions)}
     return bool(filled) and results.study.training_cohorts <= filled
-
-
-def findings(results: Results) -> list[str]:
-    """What the closing summary says of the results: any notices, and the main verdict."""
-    return [
-        *results.notices,
-        *(f"{answer.question} {answer.verdict}. {answer.text}" for answer in answers(results)[:1]),
-    ]

@@ -12,9 +12,9 @@ from lesionwise.errors import RunError
 from lesionwise.evaluation.data import Data
 from lesionwise.pipeline.executor import Executor, WorkerLost
 from lesionwise.pipeline.monitor import Monitor
-from lesionwise.results import versions
 from lesionwise.store import Store
 from lesionwise.support.hashing import digest
+from lesionwise.support.versions import versions
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

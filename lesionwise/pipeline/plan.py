@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from lesionwise import __version__
-from lesionwise.cohorts.clinical import read_clinical
-from lesionwise.cohorts.feature_table import read_features
-from lesionwise.cohorts.follow_up import refuse_one_sided
+from lesionwise.cohorts.clinical import columns_of, read_clinical
+from lesionwise.cohorts.endpoints import outcome_columns
+from lesionwise.cohorts.feature_table import SETTINGS, read_features
+from lesionwise.cohorts.follow_up import refuse_one_sided, require_events
+from lesionwise.cohorts.lesions import volume_among, with_own
+from lesionwise.cohorts.own_features import NO_OWN_FEATURES, OwnFeatures, read_joined, refuse_clinical
 from lesionwise.errors import InputError, some
 from lesionwise.features.collection import Extracted
-from lesionwise.features.names import canonical, feature_columns, volume_column
+from lesionwise.features.names import canonical
 from lesionwise.features.parameters import Parameters, load_parameters
 from lesionwise.features.records import Extraction
 from lesionwise.sources.folder import list_folder
@@ -42,6 +45,17 @@ class CohortPlan:
     features: list[str]
     hashes: dict[str, str]
     listed_as: dict[str, str] = field(default_factory=dict)  # each patient's ID in the clinical table
+    readings: list[str] = field(default_factory=list)  # how its tables were read
+    own_features: OwnFeatures = NO_OWN_FEATURES
+    recorded_settings: str = ""  # what a feature table says of its extraction
+
+    @property
+    def parameters(self) -> Parameters | None:
+        """Those of its first image."""
+        if not self.extraction:
+            return None
+        settings = self.extraction.settings(next(iter(self.extraction.images), ""), self.listing.modality)
+        return next(iter(settings.values()), None)
 
 
 @dataclass(frozen=True)
@@ -87,32 +101,54 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
             cohort = CohortPlan(listing, extraction, None, None, ids, names, hashes)
         if spec.id_map:
             cohort = replace(cohort, hashes=cohort.hashes | {"id_map": id_map.sha256})
+        if spec.join:
+            cohort = _with_joined(cohort, spec, id_map)
         if name in tables:
-            clinical, table = tables[name]
-            clinical = clinical.set_axis(id_map.respell(clinical.index.tolist(), cohort.patient_ids))
-            listed_as = match_ids(cohort.patient_ids, clinical.index.tolist(), table.location)
-            outcomes = clinical.loc[list(listed_as.values())]
-            assert spec.clinical
-            refuse_one_sided(table, spec.clinical, outcomes)
-            if name in study.modelled_cohorts and not (outcomes["time"].notna() & (outcomes["event"] == 1)).any():
-                raise InputError(
-                    f"{table.location}: of cohort {name!r}'s {len(outcomes)} listed patients, "
-                    f"{outcomes['time'].count()} have a follow-up time, and none of those has an event"
-                )
-            cohort = replace(
-                cohort,
-                listing=replace(cohort.listing, notices=[*cohort.listing.notices, *_notices(name, table)]),
-                clinical=clinical,
-                listed_as=listed_as,
-                hashes=cohort.hashes | {"clinical": table.sha256},
-            )
+            cohort = _with_clinical(cohort, name, study, *tables[name], id_map)
         if name in study.modelled_cohorts:
-            volume_column(cohort.features, f"the extraction for cohort {name!r}")
+            volume_among(cohort.features, f"the extraction for cohort {name!r}")
         cohorts[name] = cohort
-    imaged = [(cohort.extraction, cohort.listing.modality) for cohort in cohorts.values() if cohort.extraction]
-    first = next((own.settings(next(iter(own.images), ""), modality) for own, modality in imaged), {})
-    plan = Plan(study, next(iter(first.values()), None), cohorts)
+    plan = Plan(study, next(filter(None, (cohort.parameters for cohort in cohorts.values())), None), cohorts)
+    _check_validation_cohorts(plan)
     return _with_signature(plan) if study.signature else plan
+
+
+def _with_joined(cohort: CohortPlan, spec: Cohort, id_map: IdMap) -> CohortPlan:
+    assert spec.join
+    own, table = read_joined(spec.join)
+    assert own.rows is not None
+    listed = own.rows["patient_id"].unique().tolist()
+    respelt = dict(zip(listed, id_map.respell(listed, cohort.patient_ids), strict=True))
+    match_ids(cohort.patient_ids, list(respelt.values()), table.location)
+    own = replace(own, rows=own.rows.assign(patient_id=own.rows["patient_id"].map(respelt)))
+    return replace(
+        cohort,
+        own_features=cohort.own_features.joining(own),
+        features=[*cohort.features, *own.names],
+        hashes=cohort.hashes | {"joined": table.sha256},
+    )
+
+
+def _with_clinical(
+    cohort: CohortPlan, name: str, study: Study, clinical: pd.DataFrame, table: Table, id_map: IdMap
+) -> CohortPlan:
+    clinical = clinical.set_axis(id_map.respell(clinical.index.tolist(), cohort.patient_ids))
+    listed_as = match_ids(cohort.patient_ids, clinical.index.tolist(), table.location)
+    specs = study.cohorts[name].outcomes
+    told = [column for spec in specs.values() for column in spec.columns]
+    refuse_clinical(cohort.own_features.names, [*told, *columns_of(clinical, "covariate")])
+    outcomes = {endpoint: outcome_columns(clinical.loc[list(listed_as.values())], endpoint) for endpoint in specs}
+    for endpoint, spec in specs.items():
+        refuse_one_sided(table, spec, outcomes[endpoint])
+    if name in study.modelled_cohorts:
+        require_events(table, specs, outcomes, f"none of cohort {name!r}'s listed patients")
+    return replace(
+        cohort,
+        readings=[*cohort.readings, *_notices(name, table)],
+        clinical=clinical,
+        listed_as=listed_as,
+        hashes=cohort.hashes | {"clinical": table.sha256},
+    )
 
 
 def list_source(
@@ -145,18 +181,21 @@ def _notices(cohort: str, table: Table) -> list[str]:
 
 
 def _from_table(name: str, spec: Cohort, source: FeatureSource) -> CohortPlan:
-    lesions, exclusions, table = read_features(source, spec.rules)
+    lesions, exclusions, table, own = read_features(source, spec.rules)
     rows = pd.util.hash_pandas_object(lesions, index=False).groupby(lesions["patient_id"])
     extracted = Extracted(lesions, exclusions, contents={patient: digest(sorted(own))[:16] for patient, own in rows})
     ids = sorted({*lesions["patient_id"], *(exclusion.patient_id for exclusion in exclusions)})
     return CohortPlan(
-        Listing([], 0, notices=_notices(name, table)),
+        Listing([], 0),
         None,
         extracted,
         None,
         ids,
-        feature_columns(lesions.columns),
+        with_own(lesions.columns, own.names),
         {"features": table.sha256},
+        readings=_notices(name, table),
+        own_features=own,
+        recorded_settings=table.text(SETTINGS).mode()[0] if table.has(SETTINGS) else "",
     )
 
 
@@ -186,15 +225,12 @@ def _extractions(study: Study) -> dict[str, Extraction]:
 def _with_signature(plan: Plan) -> Plan:
     spec = plan.study.signature
     assert spec
-    _refuse_shared_patients(plan)
-    features = spec.features and list(dict.fromkeys(canonical(name) or name for name in spec.features))
+    known = plan.cohorts[spec.train].features
+    features = spec.features and list(dict.fromkeys(n if n in known else canonical(n) or n for n in spec.features))
     scored = [spec.train, *spec.validation, *([spec.expression.cohort] if spec.expression else [])]
     for name in scored:
         if absent := [feature for feature in features or () if feature not in plan.cohorts[name].features]:
             raise InputError(f"signature.features: cohort {name!r} does not have {some(absent)}")
-        volume = volume_column(plan.cohorts[spec.train].features, spec.train)
-        if name in spec.validation and volume not in plan.cohorts[name].features:
-            raise InputError(f"cohort {name!r} lacks {volume}, by which the training cohort's lesions are sized")
     stages = {len(clinical.stage) for name in scored if (clinical := plan.study.cohorts[name].clinical)}
     if len(stages - {0}) > 1:
         raise InputError("every cohort that has `clinical.stage` must list as many columns, in the same order")
@@ -207,14 +243,19 @@ def _with_signature(plan: Plan) -> Plan:
     return replace(plan, study=study, genes=genes)
 
 
-def _refuse_shared_patients(plan: Plan) -> None:
-    """Stability cohorts choose features, so they are training data too."""
-    spec = plan.study.signature
-    assert spec
-    for teacher in filter(None, (spec.train, spec.stability.test_retest, spec.stability.delineation)):
-        for name in spec.validation:
-            if shared := list(same_patients(plan.cohorts[name].patient_ids, plan.cohorts[teacher].patient_ids)):
-                raise InputError(
-                    f"{some(shared, 5)} are in both {teacher!r} and the validation cohort {name!r}. "
-                    "Remove them from one, or if they are different people give them different IDs"
-                )
+def _check_validation_cohorts(plan: Plan) -> None:
+    pairs = plan.study.validated_pairs
+    for training, name in pairs:
+        volume = volume_among(plan.cohorts[training].features, training)
+        if volume not in plan.cohorts[name].features:
+            raise InputError(f"cohort {name!r} lacks {volume}, by which the training cohort's lesions are sized")
+    if spec := plan.study.signature:
+        # Stability cohorts choose features, so they are training data too.
+        teachers = filter(None, (spec.stability.test_retest, spec.stability.delineation))
+        pairs += [(teacher, name) for teacher in teachers for name in spec.validation]
+    for teacher, name in pairs:
+        if shared := list(same_patients(plan.cohorts[name].patient_ids, plan.cohorts[teacher].patient_ids)):
+            raise InputError(
+                f"{some(shared, 5)} are in both {teacher!r} and the validation cohort {name!r}. "
+                "Remove them from one, or if they are different people give them different IDs"
+            )

@@ -14,10 +14,10 @@ import pandas as pd
 from lesionwise.errors import some
 from lesionwise.features.collection import Extracted
 from lesionwise.pipeline.plan import Plan
-from lesionwise.results import versions
 from lesionwise.store import FORMAT_VERSION, Store
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import is_url
+from lesionwise.support.versions import versions
 
 Provenance = dict[str, Any]
 

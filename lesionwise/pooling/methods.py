@@ -18,7 +18,7 @@ Family = Literal["one lesion", "some lesions", "all lesions", "chosen in trainin
 @dataclass(frozen=True)
 class Method:
     family: Family
-    description: str
+    title: str  # as the report names it
     combine: Callable[[Patients, int], Rows]  # given N, the subgroup's least number of lesions
     label: str = ""  # only patients with a lesion of this label take part
     compares_lesions: bool = False  # needs two lesions or more, on a common scale; its columns are never filtered
@@ -90,51 +90,71 @@ def _just(patients: Patients, name: str, values: Floats | Ints) -> Rows:
 
 
 METHODS = {
-    "largest": Method("one lesion", "the largest lesion", lambda p, n: _lesion_at(p, 0)),
+    "largest": Method("one lesion", "largest lesion", lambda p, n: _lesion_at(p, 0)),
     "largest_plus_count": Method(
         "one lesion",
-        "the largest lesion, with lesion count forced in",
+        "largest lesion and lesion count",
         lambda p, n: _lesion_at(p, 0).plus({"lesion_count": p.counts}, forced=True),
         keeps_names=False,
     ),
-    "smallest": Method("one lesion", "the smallest lesion", lambda p, n: _smallest(p)),
+    "smallest": Method("one lesion", "smallest lesion", lambda p, n: _smallest(p)),
     "primary": Method(
-        "one lesion", "the largest primary", lambda p, n: _lesion_at(p.labelled("primary"), 0), label="primary"
+        "one lesion", "primary tumour", lambda p, n: _lesion_at(p.labelled("primary"), 0), label="primary"
     ),
-    "lung": Method(
-        "one lesion", "the largest lung lesion", lambda p, n: _lesion_at(p.labelled("lung"), 0), label="lung"
-    ),
+    "lung": Method("one lesion", "largest lung lesion", lambda p, n: _lesion_at(p.labelled("lung"), 0), label="lung"),
     "vwa_n_largest": Method(
-        "some lesions", "the N largest, weighted by volume", lambda p, n: _volume_weighted(p.largest(n))
+        "some lesions", "N largest, weighted by volume", lambda p, n: _volume_weighted(p.largest(n))
     ),
-    "vwa_top3": Method(
-        "some lesions", "up to three largest, weighted by volume", lambda p, n: _volume_weighted(p.largest(3))
-    ),
-    "concatenation": Method(
-        "some lesions", "the N largest side by side, and their total volume", _side_by_side, keeps_names=False
-    ),
+    "vwa_top3": Method("some lesions", "up to three, weighted by volume", lambda p, n: _volume_weighted(p.largest(3))),
+    "concatenation": Method("some lesions", "N largest, side by side", _side_by_side, keeps_names=False),
     "cosine": Method(
         "some lesions",
-        "how unlike each other N random lesions are",
+        "dissimilarity of N random lesions",
         lambda p, n: _dissimilarity(p.with_known_features().drawn(n)),
         compares_lesions=True,
         keeps_names=False,
     ),
-    "uwa": Method("all lesions", "all lesions, averaged", lambda p, n: _averaged(p, np.ones(len(p.rows)))),
-    "vwa": Method("all lesions", "all lesions, weighted by volume", lambda p, n: _volume_weighted(p)),
+    "uwa": Method("all lesions", "plain mean, shape summed", lambda p, n: _averaged(p, np.ones(len(p.rows)))),
+    "vwa": Method("all lesions", "volume-weighted, shape summed", lambda p, n: _volume_weighted(p)),
+    "weighted_mean": Method(
+        "all lesions",
+        "volume-weighted mean",
+        lambda p, n: Rows.of_features(p, _weighted_mean(p, p.volumes)),
+    ),
+    "max": Method(
+        "all lesions",
+        "highest value in any lesion",
+        lambda p, n: Rows.of_features(p, np.fmax.reduceat(p.values, p.starts)),
+    ),
     "cosine_all": Method(
         "all lesions",
-        "how unlike each other all lesions are",
+        "dissimilarity of all lesions",
         lambda p, n: _dissimilarity(p.with_known_features()),
         compares_lesions=True,
         keeps_names=False,
     ),
     "total_volume": Method(
-        "baseline", "total lesion volume", lambda p, n: _just(p, "log_total_volume", np.log(p.total_volumes))
+        "baseline", "total volume", lambda p, n: _just(p, "log_total_volume", np.log(p.total_volumes))
     ),
-    "lesion_count": Method("baseline", "the number of lesions", lambda p, n: _just(p, "lesion_count", p.counts)),
-    "stage": Method("clinical", "the stage", lambda p, n: Rows.empty(p).plus(p.stages, forced=True)),
-    "clinical": Method("clinical", "the clinical covariates", lambda p, n: Rows.empty(p)),
+    "primary_volume": Method(
+        "baseline",
+        "primary tumour's volume",
+        lambda p, n: _just(p, "log_primary_volume", np.log(p.labelled("primary").largest(1).total_volumes)),
+        label="primary",
+    ),
+    "total_tlg": Method(
+        "baseline",
+        "total lesion glycolysis",
+        lambda p, n: _just(p, "total_tlg", np.add.reduceat(p.measure("tlg"), p.starts)),
+    ),
+    "suv_max": Method(
+        "baseline",
+        "highest SUV",
+        lambda p, n: _just(p, "suv_max", np.fmax.reduceat(p.measure("suv_max"), p.starts)),
+    ),
+    "lesion_count": Method("baseline", "lesion count", lambda p, n: _just(p, "lesion_count", p.counts)),
+    "stage": Method("clinical", "stage", lambda p, n: Rows.empty(p).plus(p.stages, forced=True)),
+    "clinical": Method("clinical", "covariates", lambda p, n: Rows.empty(p)),
 }
 
 

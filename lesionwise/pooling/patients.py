@@ -100,6 +100,9 @@ class Patients:
     def total_volumes(self) -> Floats:
         return np.bincount(self.owners, self.volumes, len(self)).astype(float)
 
+    def measure(self, name: str) -> Floats:
+        return self.lesions.measures[name][self.rows]
+
     def largest(self, count: int) -> "Patients":
         return self.only(self.ranks < count)
 

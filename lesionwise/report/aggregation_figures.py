@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from lesionwise.aggregation.design import family_of, tested_methods
+from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import VOLUME
 from lesionwise.report.drawing import (
     BLUE,
@@ -19,8 +20,9 @@ from lesionwise.report.drawing import (
     VERMILION,
     panels,
     short,
-    subgroup_name,
 )
+from lesionwise.report.wording import events_name, index_name, model_title, subgroup_name
+from lesionwise.results import Analysis
 from lesionwise.support.arrays import Ints
 
 _FAMILIES = {
@@ -34,7 +36,7 @@ _FAMILIES = {
 
 
 def _forest(
-    table: pd.DataFrame, columns: tuple[str, str, str], label: str, filled: str = ""
+    table: pd.DataFrame, analysis: Analysis, columns: tuple[str, str, str], label: str, filled: str = ""
 ) -> tuple[Figure, list[tuple[Any, pd.DataFrame]]]:
     """One panel for each subgroup, one line for each method."""
     table = table.dropna(subset=columns[0])
@@ -43,7 +45,7 @@ def _forest(
         key=lambda name: tested_methods().index(name) if name in tested_methods() else 99,
     )
     subgroups = list(table.groupby("min_lesions"))
-    figure, axes = panels(len(subgroups), 2.6, 1.5 + 0.23 * len(methods), margin=1.6, sharex=True, sharey=True)
+    figure, axes = panels(len(subgroups), 2.6, 1.5 + 0.23 * len(methods), margin=2.3, sharex=True, sharey=True)
     for axis, (min_lesions, rows) in zip(axes, subgroups, strict=True):
         for row in rows.to_dict("records"):
             (colour, marker), y = _FAMILIES[family_of(row["method"])], methods.index(row["method"])
@@ -55,11 +57,14 @@ def _forest(
                 color=colour,
                 markerfacecolor=colour if not filled or row[filled] else "white",
             )
-        axis.set_title(
-            f"{subgroup_name(min_lesions)}\n{rows['n_patients'].max():.0f} patients, {rows['n_events'].max():.0f} "
-            "events"
+        patients, events = (
+            counted(int(rows["n_patients"].max()), "patient"),
+            counted(int(rows["n_events"].max()), events_name(analysis)),
         )
-        axis.set(xlabel=label, yticks=range(len(methods)), yticklabels=methods, ylim=(len(methods) - 0.4, -0.6))
+        axis.set(
+            title=f"{subgroup_name(min_lesions)}\n{patients}, {events}", xlabel=label, ylim=(len(methods) - 0.4, -0.6)
+        )
+        axis.set_yticks(range(len(methods)), map(model_title, methods))
         axis.grid(axis="y", color="#eeeeee")
     return figure, [(axis, rows) for axis, (_, rows) in zip(axes, subgroups, strict=True)]
 
@@ -70,8 +75,8 @@ def _legend(figure: Figure, methods: pd.Series, *extra: Line2D) -> None:
     figure.legend(handles=[*handles, *extra], loc="outside lower center", ncols=4 if len(figure.axes) > 1 else 2)
 
 
-def methods_by_subgroup(table: pd.DataFrame) -> Figure:
-    figure, drawn = _forest(table, ("c_index", "ci_low", "ci_high"), "Held-out C-index")
+def methods_by_subgroup(table: pd.DataFrame, analysis: Analysis) -> Figure:
+    figure, drawn = _forest(table, analysis, ("c_index", "ci_low", "ci_high"), f"Held-out {index_name(analysis)}")
     for axis, rows in drawn:
         axis.axvline(0.5, color=GREY, linestyle=":", zorder=0)
         for volume in rows.loc[rows["method"] == VOLUME, "c_index"]:
@@ -84,11 +89,13 @@ def methods_by_subgroup(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def differences(table: pd.DataFrame, rival: str) -> Figure:
+def differences(table: pd.DataFrame, rival: str, analysis: Analysis) -> Figure:
     table = table[table["method"] != VOLUME].dropna(subset=f"delta_{rival}")
     bound = "delta" if rival == "volume" else f"delta_{rival}"
-    label = "C-index minus volume's" if rival == "volume" else "Real minus shuffled C-index"
-    figure, drawn = _forest(table, (f"delta_{rival}", f"{bound}_low", f"{bound}_high"), label, f"beats_{rival}")
+    label = f"{index_name(analysis)} minus " + ("total volume's" if rival == "volume" else "shuffled voxels'")
+    figure, drawn = _forest(
+        table, analysis, (f"delta_{rival}", f"{bound}_low", f"{bound}_high"), label, f"beats_{rival}"
+    )
     for axis, _ in drawn:
         axis.axvline(0, color="black", linewidth=1, zorder=0)
     _legend(
@@ -104,10 +111,12 @@ def selection_frequency(selections: pd.DataFrame, min_lesions: int) -> Figure:
     own = own.assign(selected=own["selected"].str.removesuffix("@1"))
     shares = own.pivot(index="selected", columns="method", values="share_of_fits").fillna(0)
     shares = shares.loc[shares.mean(axis=1).nlargest(15).index, [name for name in tested_methods() if name in shares]]
-    figure, (axis,) = panels(1, 5.2 + 0.42 * shares.shape[1], 1.5 + 0.24 * len(shares))
+    figure, (axis,) = panels(1, 5.2 + 0.42 * shares.shape[1], 2.2 + 0.24 * len(shares))
     image = axis.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     axis.set_yticks(range(len(shares)), [short(name, 56) for name in shares.index])
-    axis.set_xticks(range(shares.shape[1]), shares.columns, rotation=40, ha="right", rotation_mode="anchor")
+    axis.set_xticks(
+        range(shares.shape[1]), map(model_title, shares.columns), rotation=40, ha="right", rotation_mode="anchor"
+    )
     figure.colorbar(image, label="Share of training folds", format=PercentFormatter(1))
     return figure
 

@@ -40,7 +40,7 @@ class Drawing:
 def render(draw: Callable[[], Figure]) -> Drawing:
     with matplotlib.rc_context(_STYLE):
         figure, svg, png = draw(), io.BytesIO(), io.BytesIO()
-        figure.savefig(png, format="png", dpi=150)
+        figure.savefig(png, format="png", dpi=300, pil_kwargs={"compress_level": 3})
         figure.set_layout_engine("none")  # laid out once is enough
         figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
     return Drawing(svg.getvalue(), png.getvalue())
@@ -61,7 +61,3 @@ def panels(
 def short(name: object, most: int = 48) -> str:
     text = str(name).removeprefix("original_")
     return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
-def subgroup_name(min_lesions: int) -> str:
-    return "All patients" if min_lesions == 1 else f"{min_lesions} or more lesions"

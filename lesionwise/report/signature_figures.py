@@ -6,69 +6,19 @@ from matplotlib import colormaps
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 
-from lesionwise.evaluation.accuracy import Predictions
-from lesionwise.features.names import group_of
-from lesionwise.report.drawing import BLUE, GREY, PALETTE, VERMILION, panels, short
+from lesionwise.features.names import feature_columns, group_of
+from lesionwise.report.drawing import BLUE, GREY, PALETTE, panels, short
+from lesionwise.report.wording import model_title
 from lesionwise.signature.clustering import Clustering
-from lesionwise.stats.curves import kaplan_meier
 from lesionwise.support.arrays import Floats
 
 
-def _title(cohort: str, training: str) -> str:
+def cohort_title(cohort: str, training: str) -> str:
     return short(cohort, 20) + (" (training, in-sample)" if cohort == training else " (validation)")
 
 
-def survival_curves(curves: dict[str, Predictions], training: str) -> Figure:
-    figure, axes = panels(len(curves), 4.3, 3.7, across=2)
-    for axis, (cohort, predictions) in zip(axes, curves.items(), strict=True):
-        outcomes, high = predictions.outcomes, predictions.is_high_risk
-        last = outcomes.time.max() / 365.25
-        ticks = [tick for tick in MaxNLocator(6).tick_values(0, last) if 0 <= tick <= last]
-        for line, (name, own, colour, style) in enumerate(
-            [("low risk", ~high, BLUE, "-"), ("high risk", high, VERMILION, "--")]
-        ):
-            if own.any():
-                curve = kaplan_meier(outcomes[own])
-                axis.step(curve.index / 365.25, curve["survival"], style, where="post", color=colour, label=name)
-                axis.fill_between(
-                    curve.index / 365.25,
-                    curve["low"],
-                    curve["high"],
-                    step="post",
-                    color=colour,
-                    alpha=0.15,
-                    linewidth=0,
-                )
-            below = {
-                "xycoords": axis.get_xaxis_transform(),
-                "textcoords": "offset points",
-                "color": colour,
-                "annotation_clip": False,
-            }
-            axis.annotate(name, (0, 0), (-14, -44 - 12 * line), ha="right", **below)
-            for tick in ticks:
-                axis.annotate(
-                    str(np.sum(outcomes.time[own] >= tick * 365.25)),
-                    (tick, 0),
-                    (0, -44 - 12 * line),
-                    ha="center",
-                    **below,
-                )
-        axis.set(
-            title=_title(cohort, training),
-            xlabel="Years, and numbers at risk",
-            ylabel="Survival",
-            ylim=(0, 1.02),
-            xlim=(0, last),
-            xticks=ticks,
-        )
-        axis.legend()
-    return figure
-
-
-def concordance(table: pd.DataFrame, training: str) -> Figure:
+def concordance(table: pd.DataFrame, training: str, index: str) -> Figure:
     table = table.dropna(subset="c_index")
     models, cohorts = list(dict.fromkeys(table["model"])), list(table.groupby("cohort", sort=False))
     figure, axes = panels(len(cohorts), 3, 1.1 + 0.28 * len(models), margin=1.6, sharex=True, sharey=True)
@@ -81,33 +31,12 @@ def concordance(table: pd.DataFrame, training: str) -> Figure:
         axis.scatter(rows["c_index"], y, c=colours)
         axis.axvline(0.5, color=GREY, linestyle=":")
         axis.set(
-            title=_title(cohort, training),
-            xlabel="C-index",
+            title=cohort_title(cohort, training),
+            xlabel=index,
             yticks=range(len(models)),
-            yticklabels=models,
+            yticklabels=list(map(model_title, models)),
             ylim=(len(models) - 0.4, -0.6),
         )
-    return figure
-
-
-def calibration(table: pd.DataFrame, training: str) -> Figure:
-    cohorts, horizons = list(table.groupby("cohort", sort=False)), sorted(set(table["years"]))
-    figure, axes = panels(len(cohorts), 3.5, 3.4)
-    for axis, (cohort, own) in zip(axes, cohorts, strict=True):
-        axis.plot([0, 1], [0, 1], ":", color=GREY)
-        for years, rows in own.groupby("years"):
-            index = horizons.index(years)
-            axis.vlines(rows["predicted"], rows["observed_low"], rows["observed_high"], PALETTE[index], linewidth=0.8)
-            axis.plot(
-                rows["predicted"],
-                rows["observed"],
-                "osD^"[index],
-                color=PALETTE[index],
-                markersize=4,
-                label=f"{years} y",
-            )
-        axis.set(title=_title(cohort, training), xlabel="Predicted survival", ylabel="Observed survival", aspect=1)
-        axis.legend(loc="lower right", handletextpad=0)
     return figure
 
 
@@ -129,9 +58,9 @@ def cluster_map(clustering: Clustering, training: str) -> Figure:
 
     top.imshow([_shades(column) for _, column in strips.items()], aspect="auto", interpolation="nearest")
     labels = [f"{short(name, 22)} ({_span(column)})" for name, column in strips.items()]
-    top.set(xticks=[], yticks=range(len(labels)), yticklabels=labels, title=_title(training, training))
+    top.set(xticks=[], yticks=range(len(labels)), yticklabels=labels, title=cohort_title(training, training))
     top.yaxis.tick_right()
-    groups = pd.Series(scores.columns.map(group_of))
+    groups = pd.Series([group_of(name) if feature_columns([name]) else "own" for name in scores.columns])
     colours = dict(zip(sorted(set(groups)), PALETTE, strict=False))
     side.imshow([[to_rgb(colours[group])] for group in groups], aspect="auto", interpolation="nearest")
     side.set(xticks=[], yticks=[], ylabel=f"{scores.shape[1]:,} features")

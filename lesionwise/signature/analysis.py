@@ -5,23 +5,33 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohorts.clinical import stage_name
 from lesionwise.cohorts.join import CohortData, common_features
 from lesionwise.errors import Exclusion, FitError, some
-from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration
+from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration, decision_curve, roc
 from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.scores import Evaluation, evaluate
 from lesionwise.evaluation.splits import fit_once
 from lesionwise.evaluation.subgroups import subgroup_table
+from lesionwise.evaluation.verdicts import QUESTIONS, Verdict, not_tested
 from lesionwise.signature.clustering import Clustering, cluster_patients
 from lesionwise.signature.genes import Genes, enrichment
 from lesionwise.signature.selection import Choice, choose_features, pooled_features, rank_stability
-from lesionwise.signature.validation import COLUMNS, SIGNATURE, concordance_table, screen_features, with_rivals
+from lesionwise.signature.validation import (
+    COLUMNS,
+    SIGNATURE,
+    concordance_table,
+    judge_signature,
+    screen_features,
+    with_rivals,
+)
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.ranks import spearman
+from lesionwise.stats.regression import effects
 from lesionwise.study import Signature
 from lesionwise.survival.frozen import LinearModel
 from lesionwise.survival.scoring import assess
 from lesionwise.survival.specs import ModelSpec
+from lesionwise.survival.training import calibrate
 
 _MOST_LEVELS = 10  # of a covariate that clusters are tested against
 
@@ -34,6 +44,7 @@ class SignatureResult:
     gene_failure: str = ""  # why gene sets were asked for and not tested
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     predictions: dict[str, Predictions] = field(default_factory=dict)  # by cohort
+    verdicts: list[Verdict] = field(default_factory=list)
     clustering: Clustering | None = None
     exclusions: dict[str, list[Exclusion]] = field(default_factory=dict)
 
@@ -43,16 +54,20 @@ class SignatureResult:
 
 
 def build_signature(
-    cohorts: dict[str, CohortData], settings: Signature, genes: Genes | None, seed: int
+    cohorts: dict[str, CohortData], settings: Signature, genes: Genes | None, seed: int, endpoints: int = 1
 ) -> SignatureResult:
     cohorts = cohorts | {settings.train: cohorts[settings.train].without_holdout()}
     training, result = cohorts[settings.train], SignatureResult()
     reasons = {name: cohorts[name].unfit_to_validate(training) for name in settings.validation}
     scored = [training, *(cohorts[name] for name, reason in reasons.items() if not reason)]
     try:
-        _train_and_validate(cohorts, scored, settings, seed, result)
+        evaluation = _train_and_validate(cohorts, scored, settings, seed, result)
+        result.verdicts = judge_signature(evaluation, reasons, endpoints)
     except FitError as error:
         result.failure = str(error)
+        result.verdicts = [
+            not_tested(question, f"the signature could not be fitted: {error}") for question in QUESTIONS
+        ]
         reasons = dict.fromkeys([settings.train, *settings.validation], result.failure)
     unscored = [(name, SIGNATURE, name == settings.train, reason) for name, reason in reasons.items() if reason]
     result.add_rows("signature", pd.DataFrame(unscored, columns=["cohort", "model", "in_sample", "reason"]))
@@ -68,7 +83,7 @@ def build_signature(
 
 def _train_and_validate(
     cohorts: dict[str, CohortData], scored: list[CohortData], settings: Signature, seed: int, result: SignatureResult
-) -> None:
+) -> Evaluation:
     """The first of the `scored` cohorts trains."""
     training = scored[0]
     if training.lesions.empty:
@@ -90,7 +105,7 @@ def _train_and_validate(
     data = Data.of(scored, shared, seed)
     covered = spec.covers(data.patients)
     patients = data.patients[data.training & covered]
-    result.model = LinearModel.freeze(spec.fit(patients, outcomes), patients, outcomes)
+    result.model = LinearModel.freeze(calibrate(spec.fit(patients, outcomes), patients, outcomes), patients)
     evaluation = evaluate(with_rivals(spec, data), fit_once(data, data.training & covered, covered), data)
     for cohort in scored:
         for name, table in _cohort_tables(cohort, evaluation, pooled, result).items():
@@ -101,6 +116,10 @@ def _train_and_validate(
     if result.clustering:
         result.tables["cluster_tests"] = result.clustering.tests
         result.tables["clusters"] = result.clustering.clusters.rename_axis("patient_id").reset_index(name="cluster")
+    result.add_rows(
+        "signature_hazard_ratios", _ratios(features[result.choice.features], outcomes).assign(cohort=training.name)
+    )
+    return evaluation
 
 
 def _cohort_tables(
@@ -124,7 +143,7 @@ def _cohort_tables(
     }
     if not len(patients):
         return tables
-    predictions = Predictions.of(result.model.forecast(patients), patients.ids, outcomes)
+    predictions = Predictions.of([result.model.forecast(patients)], patients.ids, outcomes)
     tables["signature_subgroups"] = subgroup_table(evaluation, SIGNATURE, "volume", cohort, predictions)
     if outcomes.shortfall:
         return tables
@@ -135,9 +154,17 @@ def _cohort_tables(
     return tables | {
         "signature_accuracy": pd.DataFrame([accuracy(predictions, data.outcomes[evaluation.split.training])]),
         "calibration": calibration(predictions),
+        "signature_decision_curve": decision_curve(predictions),
+        "signature_roc": roc(predictions),
         "volume_correlation": pd.DataFrame({"feature": terms.columns, "spearman": correlations}),
         "feature_screen": screen_features(training, features, cohort.endpoint.outcomes(features.index)),
     }
+
+
+def _ratios(features: pd.DataFrame, outcomes: Outcomes) -> pd.DataFrame:
+    """For each standard deviation, among the patients whom the signature learned from."""
+    complete = features.notna().all(axis=1).to_numpy()
+    return effects(features[complete] / features[complete].std(ddof=0), outcomes[complete])
 
 
 def _profiled_features(cohort: CohortData, settings: Signature, features: list[str], seed: int) -> pd.DataFrame:
@@ -151,8 +178,8 @@ def _profiled_features(cohort: CohortData, settings: Signature, features: list[s
 def _categories(cohort: CohortData) -> pd.DataFrame:
     covariates = cohort.columns("covariate")
     parts = [
-        cohort.columns("stage").map(stage_name, na_action="ignore"),
-        cohort.columns("subgroup"),
+        cohort.as_written("stage"),
+        cohort.as_written("subgroup"),
         cohort.clinical.filter(["site"]),
         covariates.loc[:, covariates.nunique() <= _MOST_LEVELS],
     ]

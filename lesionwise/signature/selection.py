@@ -8,7 +8,7 @@ import pandas as pd
 from lesionwise.checks.cohort import perturbation_agreement
 from lesionwise.cohorts.join import CohortData
 from lesionwise.errors import Exclusion, FitError
-from lesionwise.features.names import group_of
+from lesionwise.features.names import feature_columns, group_of
 from lesionwise.pooling.methods import METHODS
 from lesionwise.pooling.patients import Patients
 from lesionwise.signature import stability
@@ -71,7 +71,7 @@ def choose_features(features: pd.DataFrame, outcomes: Outcomes, rankings: pd.Dat
 
 def _best_of_each_group(features: pd.DataFrame, outcomes: Outcomes) -> list[str]:
     """By the distance of the C-index from 0.5, so that a protective feature counts as much as a harmful one."""
-    features = features.dropna(axis=1)
+    features = features[feature_columns(features.columns)].dropna(axis=1)  # only these belong to a group
     features = features.loc[:, varies(features.to_numpy())]
     strength = pd.Series(np.abs(feature_concordance(outcomes, features.to_numpy()) - 0.5), features.columns).dropna()
     best = strength.groupby(strength.index.map(group_of)).idxmax()

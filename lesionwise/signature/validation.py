@@ -6,7 +6,16 @@ from scipy import stats
 
 from lesionwise.evaluation.baselines import VOLUME, baseline, joined
 from lesionwise.evaluation.data import Data
-from lesionwise.evaluation.scores import Evaluation, shuffled
+from lesionwise.evaluation.scores import Evaluation, Score, shuffled
+from lesionwise.evaluation.verdicts import (
+    NO_CONTROL,
+    QUESTIONS,
+    Contest,
+    Verdict,
+    holds_elsewhere,
+    in_every_cohort,
+    not_tested,
+)
 from lesionwise.stats.curves import log_rank
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Bools
@@ -40,8 +49,39 @@ def concordance_table(evaluation: Evaluation, among: Bools) -> pd.DataFrame:
     return pd.DataFrame([{"model": name} | evaluation.score(name, among, _RIVALS.get(name)).row() for name in names])
 
 
+def judge_signature(evaluation: Evaluation, validation: dict[str, str], endpoints: int) -> list[Verdict]:
+    """`validation` has each validation cohort, with the reason if it could not be scored."""
+    if not validation:
+        reason = "there is no validation cohort, and in-sample figures cannot tell"
+        return [not_tested(question, reason) for question in QUESTIONS]
+
+    def contests(model: str, rival: str) -> list[Contest]:
+        found = []
+        for name, reason in validation.items():
+            members = (evaluation.data.cohorts == name) & evaluation.scored(SIGNATURE)
+            score = Score(0, 0, reason=reason) if reason else evaluation.score(model, members, {rival: rival})
+            found.append(Contest(name, model, rival, score, endpoints))
+        return found
+
+    clinical = not_tested("adds_to_clinical", "the training cohort has no `stage` column")
+    if "stage" in evaluation.specs:
+        clinical = in_every_cohort("adds_to_clinical", contests("signature_plus_stage", "stage"))
+    control = not_tested("beats_shuffled", NO_CONTROL)
+    if evaluation.data.shuffled is not None:
+        control = in_every_cohort("beats_shuffled", contests(SIGNATURE, shuffled(SIGNATURE)))
+    return [
+        in_every_cohort("adds_to_size", contests("signature_plus_volume", "volume")),
+        in_every_cohort("beats_volume", contests(SIGNATURE, "volume")),
+        clinical,
+        control,
+        holds_elsewhere(contests(SIGNATURE, "volume")),
+    ]
+
+
 def screen_features(training: pd.DataFrame, features: pd.DataFrame, outcomes: Outcomes) -> pd.DataFrame:
     """Every feature split at its training median, with the false discovery rate controlled within the cohort."""
+    if outcomes.is_yes_or_no:  # the test is for times
+        return pd.DataFrame()
     features = features.dropna(axis=1)
     medians = training.median().reindex(features.columns).dropna()
     p_values = log_rank(outcomes, (features[medians.index] > medians).to_numpy())

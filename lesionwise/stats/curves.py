@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sksurv.nonparametric import kaplan_meier_estimator
+from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_meier_estimator
 
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Bools, Floats
@@ -26,4 +26,17 @@ def kaplan_meier(outcomes: Outcomes) -> pd.DataFrame:
     """Survival with its 95% band, indexed by day from 0."""
     days, survival, band = kaplan_meier_estimator(outcomes.event, outcomes.time, conf_type="log-log")
     curve = pd.DataFrame({"survival": [1, *survival], "low": [1, *band[0]], "high": [1, *band[1]]}, index=[0, *days])
+    return curve[~curve.index.duplicated(keep="last")]
+
+
+def event_curve(outcomes: Outcomes) -> pd.DataFrame:
+    """The `chance` of the event by each day, with its 95% band. It is Aalen and Johansen's where events compete."""
+    if outcomes.competing is None or not (outcomes.competing.any() and outcomes.event.any()):
+        curve = kaplan_meier(outcomes)
+        return pd.DataFrame({"chance": 1 - curve["survival"], "low": 1 - curve["high"], "high": 1 - curve["low"]})
+    causes = outcomes.event + 2 * outcomes.competing
+    with np.errstate(all="ignore"):  # the band has no width before the first event
+        days, incidence, bands = cumulative_incidence_competing_risks(causes, outcomes.time, conf_type="log-log")
+    curve = pd.DataFrame({"chance": incidence[1], "low": bands[1, 0], "high": bands[1, 1]}, index=days)
+    curve = pd.concat([pd.DataFrame(0.0, [0], curve.columns), curve])
     return curve[~curve.index.duplicated(keep="last")]

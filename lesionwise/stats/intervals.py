@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from lesionwise.stats.concordance import Pairs
 from lesionwise.support.arrays import Floats
@@ -36,6 +36,13 @@ class Estimate:
     def standard_error(self) -> float:
         return float(np.sqrt(np.sum(self.influence**2)))
 
+    @property
+    def p_value(self) -> float:
+        """Two-sided, against zero."""
+        if not self.standard_error:
+            return 1.0
+        return float(2 * stdtr(max(self.events - 1, 1), -abs(self.value) / self.standard_error))
+
     def margin(self, tail: float = _TAIL) -> float:
         return float(stdtrit(max(self.events - 1, 1), 1 - tail)) * self.standard_error
 
@@ -44,7 +51,7 @@ class Estimate:
         return max(self.value - self.margin(), lowest), min(self.value + self.margin(), 1)
 
 
-def above_zero(differences: Sequence[Estimate], seed: int) -> list[bool]:
+def above_zero(differences: Sequence[Estimate], seed: int, endpoints: int = 1) -> list[bool]:
     """Which differences have a lower bound above zero, when all the 95% bounds must hold at once.
 
     The bound comes from the largest standardised difference in a multiplier bootstrap over patients,
@@ -57,5 +64,6 @@ def above_zero(differences: Sequence[Estimate], seed: int) -> list[bool]:
     spread, axes = np.linalg.eigh(np.array(varying) @ np.array(varying).T)
     root = axes * np.sqrt(spread.clip(0)) @ axes.T
     draws = np.random.default_rng(seed).standard_normal((_DRAWS, len(varying))) @ root
-    critical = max(np.quantile(draws.max(axis=1), 1 - _TAIL), ndtri(1 - _TAIL))
+    level = 1 - _TAIL / endpoints
+    critical = max(np.quantile(draws.max(axis=1), level), ndtri(level))
     return [bool(d.standard_error > 0 and d.value > d.margin(ndtr(-critical))) for d in differences]

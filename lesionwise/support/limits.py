@@ -15,3 +15,4 @@ TABLE_BYTES = 2 * 2**30  # unpacked
 TABLE_CELLS = 200_000_000
 SETTINGS_BYTES = 2**20  # a study or parameter file
 MODEL_BYTES = 2**26
+ENDPOINTS = 30

@@ -1,21 +1,19 @@
 """From a model's risk to the chance of an event."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+from scipy.special import expit
 
-from lesionwise.errors import FitError
-from lesionwise.pooling.patients import Patients
-from lesionwise.stats.cox import baseline_hazard, fit_cox
+from lesionwise.stats.cox import baseline_hazard
 from lesionwise.stats.outcomes import Outcomes
+from lesionwise.stats.regression import intercept
+from lesionwise.study import OutcomeKind
 from lesionwise.support.arrays import Bools, Floats
-from lesionwise.survival.specs import Fitted, ModelSpec, assign_folds
 
-_FOLDS = 5
 Chances = Callable[[Floats], Floats]  # from days to each patient's chance of the event by each day
 
 
@@ -24,14 +22,17 @@ class Stored(BaseModel):
 
 
 class Calibration(Stored):
-    calibration_slope: Annotated[float, Field(ge=0)]  # the log hazard ratio for each unit of risk
-    calibrated_risks: tuple[float, float] | None  # survival is not extrapolated past these
+    predicts: OutcomeKind = "survival"
+    calibration_slope: Annotated[float, Field(ge=0)]  # the log hazard or odds ratio for each unit of risk
+    calibrated_risks: tuple[float, float] | None  # chances are not extrapolated past these
     risk_threshold: float  # the training median
+    risk_spread: float | None = None  # the training standard deviation
     training_patients: int
     training_events: int
-    follow_up_days: float
-    baseline_days: list[float]
-    baseline_cumulative_hazard: list[float]
+    follow_up_days: float | None = None  # these three are for a time to an event
+    baseline_days: list[float] = Field(default_factory=list)
+    baseline_cumulative_hazard: list[float] = Field(default_factory=list)
+    intercept: float | None = None  # and this for a yes or no
 
     @model_validator(mode="after")
     def _has_a_hazard_for_each_day(self) -> Self:
@@ -39,11 +40,27 @@ class Calibration(Stored):
             raise ValueError("the baseline hazard and its days differ in length")
         return self
 
-    def cumulative_hazard(self, risk: Floats, days: Floats) -> Floats:
-        """Patient x day."""
-        baseline = np.append(0, self.baseline_cumulative_hazard)[np.searchsorted(self.baseline_days, days, "right")]
+    @staticmethod
+    def of(risk: Floats, outcomes: Outcomes, slope: float, bounds: tuple[float, float] | None) -> "Calibration":
+        """From the training patients."""
+        calibration = Calibration(
+            predicts=outcomes.kind,
+            calibration_slope=slope,
+            calibrated_risks=bounds,
+            risk_threshold=float(np.median(risk)),
+            risk_spread=float(risk.std()),
+            training_patients=len(outcomes),
+            training_events=outcomes.events,
+        )
+        if outcomes.is_yes_or_no:
+            return calibration.model_copy(update={"intercept": intercept(calibration.log_ratio(risk), outcomes)})
+        days, hazard = baseline_hazard(outcomes, calibration.log_ratio(risk))
+        baseline = {"baseline_days": days.tolist(), "baseline_cumulative_hazard": hazard.tolist()}
+        return calibration.model_copy(update=baseline | {"follow_up_days": float(outcomes.time.max())})
+
+    def log_ratio(self, risk: Floats) -> Floats:
         low, high = self.calibrated_risks or (None, 500)  # past which the exponential overflows
-        return np.outer(np.exp(self.calibration_slope * risk.clip(low, high)), baseline)
+        return np.asarray(self.calibration_slope * risk.clip(low, high))
 
 
 @dataclass(frozen=True)
@@ -52,56 +69,41 @@ class Forecast:
 
     risks: list[float]
     calibration: Calibration
+    competing: "Forecast | None" = None  # of the competing event
+
+    def of_some(self, which: Bools) -> "Forecast":
+        competing = self.competing and self.competing.of_some(which)
+        return Forecast(np.array(self.risks)[which].tolist(), self.calibration, competing)
 
     @property
     def is_high_risk(self) -> Bools:
         return np.array(self.risks) > self.calibration.risk_threshold
 
+    @property
+    def standard_risks(self) -> Floats:
+        """In training standard deviations from the training median, so that different models' can be pooled."""
+        above_median = np.array(self.risks) - self.calibration.risk_threshold
+        return np.asarray(above_median / (self.calibration.risk_spread or np.inf))
+
     def chances(self, days: Floats) -> Floats:
         """Of the event by each day: patient x day. NaN past the training follow-up, where nothing is known."""
-        chances = -np.expm1(-self.calibration.cumulative_hazard(np.array(self.risks), days))
-        return np.where(days <= self.calibration.follow_up_days, chances, np.nan)
+        model = self.calibration
+        if model.intercept is not None:
+            return np.outer(expit(model.intercept + model.log_ratio(np.array(self.risks))), np.ones(len(days)))
+        chances = self._incidence(self.competing, days) if self.competing else -np.expm1(-self._hazard(days))
+        return np.where(days <= (model.follow_up_days or 0), chances, np.nan)
 
+    def _hazard(self, days: Floats) -> Floats:
+        """Cumulative, patient x day."""
+        model = self.calibration
+        baseline = np.append(0, model.baseline_cumulative_hazard)[np.searchsorted(model.baseline_days, days, "right")]
+        return np.outer(np.exp(model.log_ratio(np.array(self.risks))), baseline)
 
-def calibrate(fitted: Fitted, patients: Patients, outcomes: Outcomes) -> Calibration:
-    """`patients` are those that the model was given to fit."""
-    patients, outcomes = patients[fitted.learned_from], outcomes[fitted.learned_from]
-    risk = fitted.risk(patients)
-    if fitted.spec.learner == "unpenalised_cox":  # a signature is left as the paper fitted it
-        bounds, slope, log_hazards = None, 1.0, risk
-    else:
-        bounds = _central_range(risk)
-        slope = _log_hazard_per_sd(fitted.spec, patients, outcomes) / (risk.clip(*bounds).std() or np.inf)
-        log_hazards = slope * risk.clip(*bounds)
-    days, hazard = baseline_hazard(outcomes, log_hazards)
-    return Calibration(
-        calibration_slope=slope,
-        calibrated_risks=bounds,
-        risk_threshold=float(np.median(risk)),
-        training_patients=len(outcomes),
-        training_events=outcomes.events,
-        follow_up_days=outcomes.time.max(),
-        baseline_days=days.tolist(),
-        baseline_cumulative_hazard=hazard.tolist(),
-    )
-
-
-def _central_range(risk: Floats) -> tuple[float, float]:
-    """Features have long tails, and one far outlier would otherwise be given no chance of survival."""
-    return float(np.quantile(risk, 0.01)), float(np.quantile(risk, 0.99))
-
-
-def _log_hazard_per_sd(spec: ModelSpec, patients: Patients, outcomes: Outcomes) -> float:
-    """From held-out scores, each in standard deviations of its own model's training scores. Never below 0.
-
-    The weights cannot say. A penalty chosen for ranking can shrink them a hundredfold, and selection inflates them.
-    """
-    folds = assign_folds(patients, outcomes, _FOLDS, spec.seed)
-    standard = np.full(len(patients), np.nan)
-    for held_out in (folds == fold for fold in range(_FOLDS)):
-        with suppress(FitError):  # the other folds still give an estimate
-            risk = spec.fit(patients[~held_out], outcomes[~held_out]).risk(patients)
-            risk = risk.clip(*_central_range(risk[~held_out]))
-            standard[held_out] = (risk[held_out] - risk[~held_out].mean()) / (risk[~held_out].std() or np.inf)
-    scored = ~np.isnan(standard)
-    return max(float(fit_cox(standard[scored, np.newaxis], outcomes[scored], penalty=1)[0]), 0)
+    def _incidence(self, competing: "Forecast", days: Floats) -> Floats:
+        """Each fall in event-free survival is shared between the two causes as their hazards are."""
+        steps = np.append(-1, np.union1d(self.calibration.baseline_days, competing.calibration.baseline_days))
+        own = self._hazard(steps)
+        either = own + competing._hazard(steps)
+        share = np.diff(own) / np.maximum(np.diff(either), 1e-300)
+        incidence = np.cumsum(-np.diff(np.exp(-either)) * share, axis=1)
+        return np.pad(incidence, [(0, 0), (1, 0)])[:, np.searchsorted(steps, days, "right") - 1]

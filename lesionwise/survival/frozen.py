@@ -6,15 +6,16 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, field_validator
 
-from lesionwise.pooling.methods import METHODS
+from lesionwise.pooling.methods import METHODS, Method
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.cox import linear_risk
-from lesionwise.stats.outcomes import Outcomes
+from lesionwise.stats.normal_scores import normal_scores
 from lesionwise.support.arrays import Floats
-from lesionwise.survival.calibration import Calibration, Forecast, Stored, calibrate
+from lesionwise.survival.calibration import Calibration, Forecast, Stored
 from lesionwise.survival.combat import ComBat
 from lesionwise.survival.specs import Fitted
-from lesionwise.survival.steps import LesionScaler, Pool
+from lesionwise.survival.steps import LesionScaler, Pool, covariate_terms, size_terms
+from lesionwise.survival.training import Trained
 
 
 class Scaled(Stored):
@@ -27,6 +28,8 @@ class Term(Scaled):
     weight: float  # for each unit of (value - mean) / scale
     training_low: float
     training_high: float
+    training_sd: float | None = None  # where it is not `scale`
+    knots: list[float] | None = None  # training values at the model's `knot_ranks`, if the value is its normal score
 
 
 class Adjustment(Stored):
@@ -44,7 +47,10 @@ class LinearModel(Calibration):
     combat: dict[str, Adjustment] = Field(default_factory=dict)
     lesion_scaling: list[Scaled] = Field(default_factory=list)
     terms: Annotated[list[Term], Field(min_length=1)]
+    knot_ranks: list[int] = Field(default_factory=list)
+    covariates: dict[str, list[str] | None] = Field(default_factory=dict)  # each one's levels, or None for a number
     penalty: float
+    competing: "LinearModel | None" = None  # of the competing event
 
     @field_validator("method")
     @classmethod
@@ -54,28 +60,40 @@ class LinearModel(Calibration):
         return method
 
     @classmethod
-    def freeze(cls, fitted: Fitted, patients: Patients, outcomes: Outcomes) -> Self:
+    def freeze(cls, trained: Trained, patients: Patients) -> Self:
         """`patients` are those that the model was given to fit."""
-        terms, lesion_scaling = (
-            _terms(fitted, patients[fitted.learned_from]),
-            _lesion_scaling(fitted.step("lesion_scale")),
-        )
-        used = {patients.features.volume, *(column.name.partition("@")[0] for column in (*terms, *lesion_scaling))}
+        fitted = trained.fitted
+        terms = _terms(fitted, patients[fitted.learned_from])
+        lesion_scaling = _lesion_scaling(fitted.step("lesion_scale"))
+        used = {column.name for column in (*terms, *lesion_scaling)}
+        used |= {patients.features.volume, *(name.rpartition("@")[0] for name in used)}
         needed = [name for name in patients.features.names if name in used]
+        ranking, covariates = fitted.step("rank"), fitted.step("covariates")
         return cls(
-            method=fitted.spec.pooling,
+            method=str(fitted.spec.pooling),
             min_lesions=fitted.spec.min_lesions,
             seed=fitted.spec.seed,
             lesion_features=needed,
             combat=_adjustments(fitted.step("combat"), needed),
             lesion_scaling=lesion_scaling,
             terms=terms,
+            knot_ranks=ranking.ranks_.tolist() if ranking else [],
+            covariates=covariates.levels_ if covariates else {},
             penalty=fitted.step("learn").penalty_,
-            **dict(calibrate(fitted, patients, outcomes)),
+            competing=cls.freeze(trained.competing, patients) if trained.competing else None,
+            **dict(trained.calibration),
         )
 
+    @property
+    def pooling(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def needed_features(self) -> list[str]:
+        return list(dict.fromkeys([*self.lesion_features, *(self.competing.lesion_features if self.competing else ())]))
+
     def term_values(self, patients: Patients) -> Floats:
-        """Patient x term, before scaling. The method must cover every patient."""
+        """Patient x term, in their own units. The method must cover every patient."""
         patients = patients.with_features(self.lesion_features)
         if self.combat:
             gains = np.array([batch.gain for batch in self.combat.values()])
@@ -83,33 +101,39 @@ class LinearModel(Calibration):
             patients = ComBat.restored(list(self.combat), gains, offsets).transform(patients)
         if self.lesion_scaling:
             patients = LesionScaler.restored(*_parts(self.lesion_scaling)).transform(patients)
-        rows = Pool(METHODS[self.method], self.min_lesions).transform(patients)
+        rows = Pool(self.pooling, self.min_lesions).transform(patients)
+        rows = rows.plus(size_terms(patients) | covariate_terms(patients, self.covariates))
         position = {name: index for index, name in enumerate(rows.names)}
         return rows.values[:, [position[term.name] for term in self.terms]]
 
     def risk(self, term_values: Floats) -> Floats:
         _, means, scales = _parts(self.terms)
+        if knots := [term.knots for term in self.terms if term.knots]:  # these terms come first
+            scores = normal_scores(term_values[:, : len(knots)], np.array(knots), np.array(self.knot_ranks))
+            term_values = np.hstack([scores, term_values[:, len(knots) :]])
         return linear_risk((term_values - means) / scales, np.array([term.weight for term in self.terms]))
 
     def forecast(self, patients: Patients) -> Forecast:
         """Each patient must be one whom the model can score."""
-        return Forecast(self.risk(self.term_values(patients)).tolist(), self)
+        competing = self.competing.forecast(patients) if self.competing else None
+        return Forecast(self.risk(self.term_values(patients)).tolist(), self, competing)
 
 
 def _terms(fitted: Fitted, training: Patients) -> list[Term]:
-    rows, scaler = fitted.rows(training), fitted.step("scale")
-    weights, lows, highs = fitted.step("learn").weights_, rows.values.min(axis=0), rows.values.max(axis=0)
-    return [
-        Term(
-            name=name,
-            mean=scaler.mean_[k],
-            scale=scaler.scale_[k],
-            weight=weights[k],
-            training_low=lows[k],
-            training_high=highs[k],
-        )
-        for k, name in enumerate(rows.names)
-    ]
+    rows, scaler, ranking = fitted.rows(training), fitted.step("scale"), fitted.step("rank")
+    columns = {
+        "name": rows.names,
+        "mean": scaler.mean_,
+        "scale": scaler.scale_,
+        "weight": fitted.step("learn").weights_,
+        "training_low": rows.values.min(axis=0),
+        "training_high": rows.values.max(axis=0),
+    }
+    terms = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    if ranking:
+        for term, knots, spread in zip(terms, ranking.knots_.tolist(), rows.free.std(axis=0), strict=False):
+            term.update(knots=knots, training_sd=spread)
+    return [Term(**term) for term in terms]
 
 
 def _lesion_scaling(scaler: LesionScaler | None) -> list[Scaled]:

@@ -5,14 +5,17 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from lesionwise.errors import FitError
 from lesionwise.pooling.rows import Rows
 from lesionwise.stats.concordance import count_pairs
-from lesionwise.stats.cox import SEARCH_FOLDS, fit_cox, linear_risk, search_penalty
+from lesionwise.stats.cox import SEARCH_FOLDS, linear_risk
 from lesionwise.stats.intervals import Estimate
 from lesionwise.stats.outcomes import Outcomes, stratified_folds
-from lesionwise.support.arrays import Floats
+from lesionwise.stats.regression import fit_linear, penalty_by_cross_validation
+from lesionwise.stats.ridge import fit_ridge
+from lesionwise.support.arrays import Array, Floats
 from lesionwise.survival.steps import Step
 
 _SLIGHT_PENALTY = 0.001  # so that one patient with a rare stage cannot send a weight to infinity
@@ -41,7 +44,7 @@ class LargerIsWorse(Learner):
         directions = np.array([direction_of_risk(column, outcomes) for column in rows.values.T], float)
         self.weights_ = directions
         if len(directions) > 1:
-            weights = fit_cox(rows.values, outcomes, _SLIGHT_PENALTY)
+            weights = fit_linear(rows.values, outcomes, _SLIGHT_PENALTY)
             if (agreeing := weights * directions > 0).any():
                 self.weights_ = np.where(agreeing, weights, 0)
         return self
@@ -51,29 +54,44 @@ class LargerIsWorse(Learner):
 
 
 class JointCox(LinearLearner):
-    """A model's score together with size or stage."""
+    """A model's score, then size or stage, which keep to the directions that they are given alone."""
 
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
-        self.weights_, self.penalty_ = fit_cox(rows.values, outcomes, _SLIGHT_PENALTY), _SLIGHT_PENALTY
-        return self
+        directions = np.array([0, *(direction_of_risk(column, outcomes) for column in rows.values.T[1:])])
+        kept, self.penalty_ = np.ones(len(directions), bool), _SLIGHT_PENALTY
+        while True:
+            self.weights_ = np.zeros(len(directions))
+            self.weights_[kept] = fit_linear(rows.values[:, kept], outcomes, self.penalty_)
+            if not (contrary := self.weights_ * directions < 0).any():
+                return self
+            kept &= ~contrary
 
 
 def direction_of_risk(values: Floats, outcomes: Outcomes) -> int:
     """1, unless these patients show clearly that larger is better."""
-    return -1 if Estimate.of(count_pairs(outcomes, values), outcomes.events).interval()[1] < 0.5 else 1
+    return -1 if Estimate.of(count_pairs(outcomes, values), outcomes.information).interval()[1] < 0.5 else 1
 
 
 class UnpenalisedCox(LinearLearner):
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
         self.penalty_ = 0.0
-        self.weights_ = fit_cox(rows.values, outcomes, 0)
+        self.weights_ = fit_linear(rows.values, outcomes, 0)
+        return self
+
+
+class RankRidge(LinearLearner):
+    """The steps before it make normal scores of the features. Size and covariates are not penalised."""
+
+    def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
+        fit = fit_ridge(rows.free, rows.values[:, rows.free.shape[1] :], outcomes)
+        self.weights_, self.penalty_ = fit.weights, fit.penalty
         return self
 
 
 class RidgeCox(LinearLearner):
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
-        self.penalty_ = search_penalty(rows.values, outcomes, self.seed)
-        self.weights_ = fit_cox(rows.values, outcomes, self.penalty_)
+        self.penalty_ = penalty_by_cross_validation(rows.values, outcomes, self.seed)
+        self.weights_ = fit_linear(rows.values, outcomes, self.penalty_)
         return self
 
 
@@ -104,30 +122,54 @@ class ElasticNetCox(LinearLearner):
 
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # a penalty that keeps nothing
-                return CoxnetSurvivalAnalysis(l1_ratio=0.5, **options).fit(values, outcomes.structured())
+                return CoxnetSurvivalAnalysis(l1_ratio=0.5, **options).fit(values, _with_times(outcomes))
         except (ArithmeticError, ValueError) as error:
             raise FitError(f"the elastic net cannot be fitted: {error}") from error
 
 
-class SurvivalForest(Learner):
-    def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
-        from sksurv.ensemble import RandomSurvivalForest
+class ScikitSurvival(Learner):
+    """Any of scikit-survival's estimators, fitted afresh each time."""
 
-        forest = RandomSurvivalForest(100, min_samples_leaf=5, low_memory=True, random_state=self.seed % 2**32)
+    def __init__(self, estimator: Any, seed: int = 0) -> None:
+        self.estimator, self.seed = estimator, seed
+
+    def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
+        estimator, targets = clone(self.estimator), _with_times(outcomes)
+        unseeded = [
+            key for key, value in estimator.get_params().items() if key.endswith("random_state") and value is None
+        ]
         try:
-            self.forest_ = forest.fit(rows.values, outcomes.structured())
-        except ValueError as error:
-            raise FitError(f"the forest cannot be fitted: {error}") from error
+            self.estimator_ = estimator.set_params(**dict.fromkeys(unseeded, self.seed % 2**32)).fit(
+                rows.values, targets
+            )
+        except (ValueError, ArithmeticError) as error:
+            raise FitError(f"{type(estimator).__name__} cannot be fitted: {error}") from error
         return self
 
     def predict(self, rows: Rows) -> Floats:
-        return np.asarray(self.forest_.predict(rows.values))
+        prediction = np.asarray(self.estimator_.predict(rows.values))
+        # Some predict a time, for which higher is better. scikit-survival's own `score` reads the same mark.
+        final = getattr(self.estimator_, "best_estimator_", self.estimator_)
+        return prediction if getattr(final, "_predict_risk_score", True) else -prediction
+
+
+def _survival_forest(seed: int) -> Learner:
+    from sksurv.ensemble import RandomSurvivalForest
+
+    return ScikitSurvival(RandomSurvivalForest(100, min_samples_leaf=5, low_memory=True), seed)
+
+
+def _with_times(outcomes: Outcomes) -> Array:
+    if outcomes.is_yes_or_no:
+        raise FitError("this learner needs a time to an event; for a yes or no, use rank_ridge or ridge_cox")
+    return outcomes.structured()
 
 
 LEARNERS: dict[str, Callable[[int], Learner]] = {
+    "rank_ridge": RankRidge,
     "ridge_cox": RidgeCox,
     "elastic_net_cox": ElasticNetCox,
-    "random_survival_forest": SurvivalForest,
+    "random_survival_forest": _survival_forest,
     "unpenalised_cox": UnpenalisedCox,
     "larger_is_worse": LargerIsWorse,
     "joint_cox": JointCox,

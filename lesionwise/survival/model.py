@@ -2,22 +2,33 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from posixpath import basename
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from lesionwise.errors import InputError, some
+from lesionwise.errors import InputError, RunError, some
 from lesionwise.features.parameters import Parameters
-from lesionwise.study import Engine, RoiRules, explain
+from lesionwise.store import Store
+from lesionwise.study import SURVIVAL, Engine, RoiRules, VolumeColumn, explain
 from lesionwise.support import limits
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import as_location, filesystem, parent, read_input, resolve
 from lesionwise.survival.calibration import Stored
 from lesionwise.survival.frozen import LinearModel
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2  # format 1 has fewer keys, and each that it lacks has a default
+
+
+class SideTable(Stored):
+    """How a table beside the lesions was read in training."""
+
+    patient: str
+    lesion: str | None = None
+    own_features: str | None = None
+    missing_values: list[str] = Field(default_factory=list)
 
 
 class ModelFile(Stored):
@@ -28,6 +39,7 @@ class ModelFile(Stored):
     versions: dict[str, str]
     study: str
     cohort: str
+    endpoint: str = SURVIVAL
     synthetic: bool
     rules: RoiRules
     extraction: Parameters | None  # None if it was trained on a feature table
@@ -36,12 +48,40 @@ class ModelFile(Stored):
     patient_column: str
     lesion_column: str | None
     missing_values: list[str] = Field(default_factory=list)  # the training table's marks
+    volume: VolumeColumn | None = None  # if the user named the column that sizes lesions
+    clinical: SideTable | None = None  # if the model has covariates
+    join: SideTable | None = None  # if own features were joined from another table
     batch: str | None  # what ComBat's batches are: `site`, or a property of the scanner
     model: LinearModel
 
+    def save(self, location: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, for `load_model` or `lesionwise predict`.
+
+        Parameters
+        ----------
+        location
+            A path or URL. A file that is there is replaced.
+
+        Raises
+        ------
+        InputError
+            If it cannot be written there.
+
+        Examples
+        --------
+        >>> lesionwise.fit(lesions, outcomes).save("main.json")
+        """
+        location = resolve(as_location(location, "location"))
+        try:
+            Store(parent(location)).write(basename(location), self.to_json())
+        except RunError as error:
+            raise InputError(str(error)) from None
+
     def to_json(self) -> bytes:
         content = self.model_dump(mode="json")
-        return json.dumps(content | {"sha256": _checksum(content)}, indent=1).encode()
+        text = json.dumps(content | {"sha256": _checksum(content)}, indent=1)
+        # A line for each number would make most of the file spaces.
+        return re.sub(r"(?<=[\d\[,])\n +(?=[-\d])|(?<=\d)\n +(?=\])", "", text).encode()
 
 
 def _checksum(content: dict[str, Any]) -> str:

@@ -26,12 +26,15 @@ class Filter(Step, ABC):
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
         width, free = len(rows.names), rows.free.shape[1]
         kept = self._keep(rows, outcomes) if free else np.arange(0)
-        self.columns_, self.dropped_ = np.append(kept, np.arange(free, width)), free - len(kept)
+        self.columns_ = np.append(kept, np.arange(free, width))
+        self.seen_, self.dropped_ = free, free - len(kept)
         if not len(self.columns_):
             raise FitError("no feature is left after filtering")
         return self
 
     def transform(self, rows: Rows) -> Rows:
+        if np.array_equal(self.columns_, np.arange(len(rows.names))):
+            return rows
         return replace(rows, values=rows.values.take(self.columns_, axis=1), names=rows.names[self.columns_])
 
 
@@ -41,6 +44,13 @@ class KeepNamed(Filter):
 
     def _keep(self, rows: Rows, outcomes: Outcomes) -> Array:
         return np.array([rows.names.tolist().index(name) for name in self.names])
+
+
+class DropConstant(Filter):
+    """To eight digits, since the rank of a rounding error means nothing."""
+
+    def _keep(self, rows: Rows, outcomes: Outcomes) -> Array:
+        return np.flatnonzero(np.ptp(rows.free, axis=0) > 1e-8 * np.abs(rows.free[0]))
 
 
 class DropNearConstant(Filter):

@@ -14,11 +14,13 @@ from lesionwise.pooling.rows import Rows
 from lesionwise.stats.concordance import count_pairs
 from lesionwise.stats.outcomes import Outcomes, stratified_folds
 from lesionwise.support.arrays import Bools, Floats, Ints
+from lesionwise.support.threads import one_thread
 from lesionwise.survival import selection, steps
 from lesionwise.survival.combat import ComBat
-from lesionwise.survival.learners import LEARNERS
+from lesionwise.survival.learners import LEARNERS, ScikitSurvival
 
 INNER_FOLDS = 3
+RANK_RIDGE = "rank_ridge"
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,14 @@ class PaperSelection:
 @dataclass(frozen=True)
 class ModelSpec:
     name: str
-    pooling: str  # a key of METHODS
-    learner: str  # a key of LEARNERS
+    pooling: str | Method  # a key of METHODS, or the user's own
+    learner: Any  # a key of LEARNERS, or a scikit-survival estimator
     selection: PaperSelection | tuple[str, ...] | None = None  # or the names of the features to use
     size_terms: tuple[str, ...] = ()  # forced in beside the pooled features
     covariates: bool = False
     score_of: "ModelSpec | None" = None  # another model, whose score is this one's first term
     candidates: tuple["ModelSpec", ...] = ()  # if any, the one that does best in training is fitted in its place
+    same_as: str = ""  # another model in the same evaluation, which these patients make identical to this one
     fills_gaps: bool = True  # or else a patient with a missing value is neither learned from nor scored
     min_icc: float | None = None
     min_lesions: int = 1
@@ -46,7 +49,7 @@ class ModelSpec:
 
     @property
     def method(self) -> Method:
-        return METHODS[self.pooling]
+        return METHODS[self.pooling] if isinstance(self.pooling, str) else self.pooling
 
     @property
     def family(self) -> Family:
@@ -69,11 +72,12 @@ class ModelSpec:
         usable = self.covers(patients)
         if not self.fills_gaps:
             usable[usable] = self._are_complete(patients[usable], outcomes[usable])
-        if not outcomes[usable].events:
-            raise FitError("there is no event among the training patients")
+        if not outcomes[usable].information:
+            raise FitError("the training patients' outcomes are all alike")
         patients, outcomes = patients[usable], outcomes[usable]
         pipeline = Pipeline([*self.row_steps(patients), *self._learning_steps()])
-        return Fitted(self, pipeline.fit(patients, outcomes), usable)
+        with one_thread():
+            return Fitted(self, pipeline.fit(patients, outcomes), usable)
 
     def best_candidate(self, patients: Patients, outcomes: Outcomes) -> "ModelSpec":
         """The candidate with the best cross-validated concordance among these patients."""
@@ -112,6 +116,8 @@ class ModelSpec:
             chosen["vary"] = selection.DropNearConstant()
             chosen["not_volume"] = selection.DropVolumeProxies(paper.volume_correlation)
             chosen["mrmr"] = selection.MinimumRedundancyMaximumRelevance(paper.count)
+        elif self.selection is None and method.is_radiomic:
+            chosen["vary"] = selection.DropConstant()
         if self.size_terms:
             chosen["size"] = steps.AddSize(self.size_terms)
         if self.covariates:
@@ -120,7 +126,10 @@ class ModelSpec:
         return list(chosen.items())
 
     def _learning_steps(self) -> list[tuple[str, steps.Step]]:
-        return [("scale", steps.Standardise()), ("learn", LEARNERS[self.learner](self.seed))]
+        if not isinstance(self.learner, str):
+            return [("scale", steps.Standardise()), ("learn", ScikitSurvival(self.learner, self.seed))]
+        ranking: list[tuple[str, steps.Step]] = [("rank", steps.NormalScores())] if self.learner == RANK_RIDGE else []
+        return [*ranking, ("scale", steps.Standardise()), ("learn", LEARNERS[self.learner](self.seed))]
 
     def _are_complete(self, patients: Patients, outcomes: Outcomes) -> Bools:
         rows = Pipeline(self.row_steps(patients)).fit_transform(patients, outcomes)

@@ -13,6 +13,7 @@ from lesionwise.pooling.methods import Method
 from lesionwise.pooling.patients import Patients
 from lesionwise.pooling.rows import Rows
 from lesionwise.stats.agreement import intraclass_correlation
+from lesionwise.stats.normal_scores import find_knots, knot_ranks, normal_scores
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.ranks import spearman, varies
 from lesionwise.support.arrays import Array, Floats
@@ -153,6 +154,18 @@ def _filled(values: Floats, training: Floats) -> Floats:
     needed = gaps.any(axis=0) & ~np.isnan(training).all(axis=0)
     medians[needed] = np.nanmedian(training[:, needed], axis=0)
     return np.where(gaps, medians, values)
+
+
+class NormalScores(Step):
+    """Of the free columns, so that no long tail or choice of units sways the model."""
+
+    def fit(self, rows: Rows, outcomes: Outcomes | None = None) -> Self:
+        self.knots_, self.ranks_ = find_knots(rows.free), knot_ranks(len(rows.values))
+        return self
+
+    def transform(self, rows: Rows) -> Rows:
+        scores = normal_scores(rows.free, self.knots_, self.ranks_)
+        return replace(rows, values=np.hstack([scores, rows.values[:, len(self.knots_) :]]))
 
 
 class Standardise(Step):

@@ -28,6 +28,7 @@ from lesionwise.survival.model import ModelFile, load_model
 from lesionwise.synthetic.cohort import make_scan
 from tests.tabular import NAMES, analyse, cohort, tables
 
+PAPER = {"selection": "geady", "learner": "ridge_cox"}
 TEXTURE = [name for name in NAMES if "shape" not in name]
 
 
@@ -67,11 +68,11 @@ def test_combat_in_the_folds_recovers_a_hidden_effect_and_travels_in_the_model(t
         analyse(
             tmp_path,
             cohorts=cohorts,
-            aggregation={"cohort": "c", "methods": "uwa", "min_lesions": 1, "repeats": 1} | more,
+            aggregation={"cohort": "c", "methods": "uwa", "min_lesions": 1, "repeats": 1} | PAPER | more,
         )
         for more in ({}, {"combat": "site"})
     )
-    assert harmonised.comparison.table.loc[0, "c_index"] > plain.comparison.table.loc[0, "c_index"] + 0.05
+    assert harmonised.tables["aggregation"].loc[0, "c_index"] > plain.tables["aggregation"].loc[0, "c_index"] + 0.05
     assert harmonised.exclusions["patient_id"].tolist() == ["PSYN-00180"]
 
     (tmp_path / "uwa.json").write_bytes(harmonised.files()["models/uwa.json"])
@@ -148,10 +149,10 @@ def test_influence_is_the_risk_without_that_lesion(tmp_path):
     results = analyse(
         tmp_path,
         cohorts={"c": cohort(tmp_path, "c", lesions, outcomes)},
-        aggregation={"cohort": "c", "methods": ["vwa", "largest"], "repeats": 1, "min_lesions": 1},
+        aggregation={"cohort": "c", "methods": ["vwa", "largest"], "repeats": 1, "min_lesions": 1} | PAPER,
     )
     (tmp_path / "vwa.json").write_bytes(results.files()["models/vwa.json"])
-    influence = results.comparison.influence
+    influence = results.tables["lesion_influence"]
     for row in influence[influence["model"] == "vwa"].head(6).itertuples():
         rest = lesions[(lesions["patient_id"] == row.patient_id) & (lesions["lesion"] != row.lesion)]
         assert predict(load_model(str(tmp_path / "vwa.json")), rest)[0]["risk"].item() == pytest.approx(

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.error_rate import SCENARIOS, simulate
 from lesionwise.aggregation import design
-from lesionwise.aggregation.design import design_subgroup
+from lesionwise.aggregation.design import Design
 from lesionwise.aggregation.frames import compare_methods
 from lesionwise.errors import InputError
 from lesionwise.evaluation.accuracy import Predictions, calibration
@@ -18,13 +18,12 @@ from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.folds import FoldJob, fit_all, score_fold
 from lesionwise.evaluation.splits import Fold
 from lesionwise.pooling.patients import Patients
-from lesionwise.report.answers import answers
 from lesionwise.report.page import report_files
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Aggregation
 from lesionwise.survival.scoring import score_patients
 from lesionwise.synthetic.tables import make_tables
-from tests.tabular import analyse, cohort, tables
+from tests.tabular import analyse, cohort, tables, verdicts
 
 LABELS = {"primary": "T1", "lung": "T3"}
 
@@ -59,14 +58,27 @@ def altered(data, patients, seed=1):
         lesions=replace(old.lesions, values=values, volumes=volumes),
         covariates=covariates,
         batches=np.where(chosen, "a", old.batches),
-        perturbed=np.where(chosen[:, None, None], old.perturbed + rng.normal(0, 0.5, old.perturbed.shape), old.perturbed),
+        perturbed=np.where(
+            chosen[:, None, None], old.perturbed + rng.normal(0, 0.5, old.perturbed.shape), old.perturbed
+        ),
     )
-    outcomes = Outcomes(np.where(chosen, 1.0, data.outcomes.time), data.outcomes.event ^ chosen)
+    event, competing = data.outcomes.event ^ chosen, data.outcomes.competing
+    time = np.where(event, 1.0, 2.0) if data.outcomes.is_yes_or_no else np.where(chosen, 1.0, data.outcomes.time)
+    outcomes = Outcomes(time, event, data.outcomes.kind, None if competing is None else competing & ~chosen)
     return Data.of_one_cohort(new, outcomes)
 
 
-@pytest.mark.parametrize("learner", ["ridge_cox", "elastic_net_cox"])
-def test_held_out_patients_change_nothing_that_is_fitted(learner):
+@pytest.mark.parametrize(
+    ("learner", "selection", "kind"),
+    [
+        ("rank_ridge", "none", "survival"),
+        ("rank_ridge", "none", "incidence"),
+        ("rank_ridge", "none", "probability"),
+        ("ridge_cox", "geady", "survival"),
+        ("elastic_net_cox", "geady", "survival"),
+    ],
+)
+def test_held_out_patients_change_nothing_that_is_fitted(learner, selection, kind):
     lesions, outcomes = make_tables(110, texture_effect=1)
     rng = np.random.default_rng(0)
     lesions.iloc[::7, 5] = np.nan
@@ -78,17 +90,21 @@ def test_held_out_patients_change_nothing_that_is_fitted(learner):
         Patients.of(lesions, LABELS), covariates=covariates, batches=rng.choice(["a", "b"], 110).astype(object)
     )
     perturbed = rng.normal(size=(110, 1, 41)) + rng.normal(0, np.linspace(0.1, 1, 41), (110, 3, 41))
+    if kind == "incidence":
+        outcomes["competing"] = ~outcomes["event"] & (rng.random(110) < 0.7)
+    outcomes = outcomes.drop(columns="time") if kind == "probability" else outcomes
     data = Data.of_one_cohort(replace(patients, perturbed=perturbed), Outcomes.of(outcomes))
     members = np.flatnonzero(patients.counts >= 2).tolist()
-    settings = Aggregation(cohort="c", learner=learner, min_icc=0.6)
-    split = FoldJob(
-        design_subgroup(2, settings, patients[np.array(members)], 0).specs, Fold(members[20:], members[:20])
-    )
+    settings = Aggregation(cohort="c", learner=learner, selection=selection, min_icc=0.6, min_lesions=2)
+    (subgroup,) = Design.of(settings, 0).subgroups(data)
+    with_chances = ("weighted_mean", "clinical_plus_radiomics")
+    split = FoldJob(subgroup.specs, Fold(members[20:], members[:20]), forecasts=with_chances)
 
     fitted = everything_fitted(data, split)
     assert set(fitted) == {
         *design.tested_methods(),
         "total_volume",
+        "primary_volume",
         "lesion_count",
         *(f"clinical{more}" for more in ("", "_plus_volume", "_plus_radiomics")),
     }
@@ -99,6 +115,11 @@ def test_held_out_patients_change_nothing_that_is_fitted(learner):
     # Nor does one held-out patient affect another's score.
     before, after = score_fold(data, split), score_fold(altered(data, split.fold.test[1:]), split)
     assert all(before[method].risks[0] == after[method].risks[0] for method in fitted)
+    # The same goes for calibration, risk groups and the model of a competing event.
+    days = np.array([400.0])
+    for first, second in ((before[name].forecast, after[name].forecast) for name in with_chances):
+        assert first.calibration == second.calibration
+        assert 0 < first.chances(days)[0] == second.chances(days)[0]
 
 
 def test_the_verdict_is_rarely_wrong_and_finds_a_planted_effect():
@@ -129,9 +150,8 @@ def test_a_labelled_method_is_paired_with_volume_on_its_own_patients():
     outcomes["time"] = (
         1 / lesions.groupby("patient_id")["original_shape_VoxelVolume"].sum().to_numpy() * outcomes["time"] ** 0.3
     )
-    table = compare_methods(lesions, outcomes, methods=["lung"], labels=LABELS, min_lesions=[1], repeats=1).set_index(
-        "method"
-    )
+    options = {"labels": LABELS, "min_lesions": [1], "repeats": 1, "learner": "ridge_cox"}
+    table = compare_methods(lesions, outcomes, methods=["lung"], **options).set_index("method")
     assert table.loc["lung", "n_patients"] == (~tiny).sum() < table.loc["total_volume", "n_patients"]
     assert table.loc["lung", "delta_volume"] == 0
     assert table.loc["lung", "c_index"] != table.loc["total_volume", "c_index"]
@@ -140,7 +160,12 @@ def test_a_labelled_method_is_paired_with_volume_on_its_own_patients():
 @pytest.mark.parametrize("learner", ["elastic_net_cox", "random_survival_forest"])
 def test_other_learners_find_a_planted_effect(learner):
     table = compare_methods(
-        *make_tables(400, texture_effect=1.5, seed=1), methods=["uwa"], min_lesions=[1], repeats=1, learner=learner
+        *make_tables(400, texture_effect=1.5, seed=1),
+        methods=["uwa"],
+        min_lesions=[1],
+        repeats=1,
+        learner=learner,
+        selection="geady",
     )
     assert table.loc[0, "c_index"] > 0.7
     assert table.loc[0, "beats_volume"]
@@ -166,19 +191,20 @@ def test_a_site_held_out_from_a_sarcoma_shaped_study(tmp_path):
         )
 
     results = run(outcomes)
-    held_out = results.comparison.holdout.set_index("method")
-    assert (held_out.loc["vwa", "n_patients"], results.comparison.table["n_patients"].max()) == (80, 160)
+    held_out = results.tables["holdout"].set_index("method")
+    assert (held_out.loc["vwa", "n_patients"], results.tables["aggregation"]["n_patients"].max()) == (80, 160)
     assert held_out.loc["vwa", "beats_volume"]
-    assert [answer.verdict for answer in answers(results)] == ["Yes", "Not tested", "Yes", "Yes"]
+    assert [verdict.answer for verdict in verdicts(results).values()] == ["Yes", "Yes", "Yes", "Not tested", "Yes"]
     assert b"Held-out set" in report_files(results)["report.html"]
 
     elsewhere = outcomes["centre"] == "C"
     scrambled = run(
         outcomes.assign(time=outcomes["time"].mask(elsewhere, np.arange(240.0)), event=outcomes["event"] | elsewhere)
     )
-    assert scrambled.comparison.models == results.comparison.models
-    pd.testing.assert_frame_equal(scrambled.comparison.table, results.comparison.table)
-    assert answers(scrambled)[0].verdict == "In part"
+    assert scrambled.analyses[0].comparison.models == results.analyses[0].comparison.models
+    pd.testing.assert_frame_equal(scrambled.tables["aggregation"], results.tables["aggregation"])
+    assert verdicts(scrambled)["adds_to_size"] == verdicts(results)["adds_to_size"]
+    assert [verdicts(scrambled)[name].answer for name in ("beats_volume", "holds_elsewhere")] == ["In part", "No"]
 
 
 def test_the_published_protocol_flatters_noise(tmp_path):
@@ -188,12 +214,12 @@ def test_the_published_protocol_flatters_noise(tmp_path):
         cohorts={"c": spec},
         aggregation={"cohort": "c", "methods": ["largest", "vwa"], "repeats": 1, "published_protocol": True},
     )
-    published = results.comparison.published
+    published = results.tables["published_protocol"]
     assert set(zip(published["outcomes"], published["scoring"], strict=True)) == {
         ("real", "in-sample"),
         ("shuffled", "in-sample"),
     }
-    assert published["bootstrap_median"].min() > 0.62 > results.comparison.table["c_index"].max()
+    assert published["bootstrap_median"].min() > 0.62 > results.tables["aggregation"]["c_index"].max()
     assert published["ks_p_previous_subgroup"].notna().equals(published["min_lesions"] > 1)
     assert b"The published protocol (in-sample)" in report_files(results)["report.html"]
 
@@ -204,8 +230,9 @@ def test_counting_lesions_alone_does_not_earn_radiomics_a_yes(tmp_path):
     lesions["original_shape_VoxelVolume"] /= np.repeat(counts, counts)
     spec = cohort(tmp_path, "c", lesions, outcomes.assign(time=outcomes["time"] / 2.0**counts))
     aggregation = {"cohort": "c", "methods": "largest_plus_count", "repeats": 1, "min_lesions": 1}
-    answer = answers(analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation))[0]
-    assert (answer.verdict, "counting lesions" in answer.text) == ("In part", True)
+    found = verdicts(analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation))
+    assert [found[name].answer for name in ("adds_to_size", "beats_volume")] == ["No", "No"]
+    assert found["beats_volume"].contests[0].rival == "lesion_count"
 
 
 @pytest.mark.parametrize(("effect", "flipped"), [(-0.1, False), (-1.5, True)])
@@ -216,13 +243,14 @@ def test_volume_keeps_its_direction_unless_clearly_protective(effect, flipped):
     assert np.corrcoef(risk, np.log(patients.total_volumes))[0, 1] == pytest.approx(-1 if flipped else 1)
 
 
+@pytest.mark.parametrize("model", [{}, {"learner": "ridge_cox", "selection": "geady"}])
 @pytest.mark.parametrize("effect", [0, 1.5])
-def test_predicted_survival_spreads_as_far_as_new_patients_really_do(tmp_path, effect):
+def test_predicted_survival_spreads_as_far_as_new_patients_really_do(tmp_path, effect, model):
     spec = cohort(tmp_path, "c", *tables(400, texture_effect=effect, seed=1))
-    aggregation = {"cohort": "c", "methods": "uwa", "repeats": 1, "min_lesions": 1}
-    model = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation).comparison.models["uwa"]
+    aggregation = {"cohort": "c", "methods": "uwa", "repeats": 1, "min_lesions": 1} | model
+    model = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation).analyses[0].comparison.models["uwa"]
     lesions, outcomes = tables(4000, texture_effect=effect, seed=2)
-    quarters = calibration(Predictions.of(model.forecast(Patients.of(lesions)), None, Outcomes.of(outcomes)))
+    quarters = calibration(Predictions.of([model.forecast(Patients.of(lesions))], None, Outcomes.of(outcomes)))
     assert (quarters["predicted"] - quarters["observed"]).abs().mean() < 0.04
 
 
@@ -233,8 +261,9 @@ def test_a_held_out_score_needs_enough_training_patients_with_the_label(tmp_path
     spec = cohort(tmp_path, "c", lesions, outcomes, {"labels": {"lung": "lung"}})
     aggregation = {"cohort": "c", "methods": ["lung", "vwa"], "repeats": 1, "min_lesions": 1}
     holdout = {"holdout": {"column": "part", "values": "test"}}
-    table = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation | holdout).comparison.holdout
-    assert table["reason"].tolist() == ["too few training patients or events", "", ""]
+    table = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation | holdout).tables["holdout"]
+    reasons = table.set_index("method")["reason"]
+    assert reasons[reasons != ""].to_dict() == {"lung": "too few training patients or events"}
 
 
 def test_a_patient_whom_a_model_file_cannot_score_is_listed(tmp_path):
@@ -243,7 +272,7 @@ def test_a_patient_whom_a_model_file_cannot_score_is_listed(tmp_path):
     aggregation = {"cohort": "c", "methods": "largest", "repeats": 1, "min_lesions": 1}
     results = analyse(tmp_path, cohorts={"c": cohort(tmp_path, "c", lesions, outcomes)}, aggregation=aggregation)
     assert results.exclusions[["patient_id", "stage"]].to_numpy().tolist() == [["PSYN-00000", "model"]]
-    assert sorted(results.comparison.risks["patient_id"]) == outcomes["patient_id"][1:].tolist()
+    assert sorted(results.tables["risks"].query("model == 'main'")["patient_id"]) == outcomes["patient_id"][1:].tolist()
 
 
 def test_patients_csv_shows_how_the_sheet_was_read(tmp_path):
@@ -263,6 +292,6 @@ def test_a_cosine_model_does_not_score_a_patient_whose_features_are_missing(tmp_
     results = analyse(tmp_path, cohorts={"c": cohort(tmp_path, "c", lesions, outcomes)}, aggregation=aggregation)
     first, second = lesions.loc[lesions["lesion"] == "T2", "patient_id"][:2]
     lesions.loc[lesions["patient_id"] == first, lesions.columns[3:]] = np.nan
-    _, unscored = score_patients(results.comparison.models["cosine_all-min2"], Patients.of(lesions))
+    _, unscored = score_patients(results.analyses[0].comparison.models["cosine_all-min2"], Patients.of(lesions))
     assert unscored[first].startswith("no value for")
     assert second not in unscored

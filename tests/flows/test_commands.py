@@ -36,7 +36,8 @@ def inputs(demo):
 
 
 def verdicts(run):
-    return [part.split("</b>")[0] for part in run.report.split("? <b>")[1:]]
+    table = run.table("verdicts").set_index("question")
+    return table.loc[["adds_to_size", "beats_volume", "adds_to_clinical", "beats_shuffled"], "verdict"].tolist()
 
 
 def test_the_demo_finds_its_planted_texture_and_its_broken_patient(demo):
@@ -57,8 +58,8 @@ def test_where_only_volume_matters_radiomics_adds_nothing(tmp_path):
         study.read_text().replace("  cohort: demo", "  cohort: demo\n  repeats: 2") + "checks: {perturbations: 0}"
     )
     run = run_here(study, tmp_path / "out")
-    assert verdicts(run)[:3] == ["No"] * 3
-    assert "Radiomics adds nothing" in run.report
+    assert verdicts(run) == ["No"] * 4
+    assert "does not show that they predict the outcome beyond total volume" in run.report
     assert run.table("aggregation").query("method == 'total_volume'")["c_index"].min() > 0.6
 
 

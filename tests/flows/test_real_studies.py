@@ -90,7 +90,7 @@ def test_the_lung1_signature(shared, tmp_path):
 
     study = load_study(str(shared / "studies" / "lung1-signature.yaml")).model_dump(by_alias=True, exclude_none=True)
     del study["signature"]["features"]
-    terms = analyse(tmp_path, **study).signature.model.terms
+    terms = analyse(tmp_path, **study).analyses[0].signature.model.terms
     assert [group_of(term.name) for term in terms] == ["intensity", "shape", "texture", "wavelet"]
 
 

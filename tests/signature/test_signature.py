@@ -16,12 +16,12 @@ from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration
 from lesionwise.evaluation.runner import one_by_one
 from lesionwise.features.names import group_of
 from lesionwise.pipeline import analysis
+from lesionwise.pipeline.model_inputs import read_lesions
 from lesionwise.pipeline.plan import make_plan
 from lesionwise.pooling.methods import METHODS, Method
 from lesionwise.pooling.patients import Patients
 from lesionwise.pooling.rows import Rows
-from lesionwise.prediction import predict, read_lesions
-from lesionwise.report.answers import answers
+from lesionwise.prediction import predict
 from lesionwise.report.page import report_files
 from lesionwise.signature.analysis import build_signature
 from lesionwise.signature.genes import Genes
@@ -29,7 +29,7 @@ from lesionwise.stats.curves import kaplan_meier
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Signature, parse_study
 from lesionwise.survival.model import load_model
-from tests.tabular import NAMES, analyse, cohort, tables
+from tests.tabular import NAMES, analyse, cohort, tables, verdicts
 
 FIXED = [NAMES[0], NAMES[13], NAMES[24]]
 
@@ -58,9 +58,9 @@ def cohorts(tmp_path):
 
 def test_selection_validation_and_report(tmp_path, cohorts):
     results = analyse(tmp_path, cohorts=cohorts, signature={"train": "train", "validate": "test", "method": "uwa"})
-    model, found = results.signature.model, results.tables
+    model, found = results.analyses[0].signature.model, results.tables
     assert [group_of(term.name) for term in model.terms] == ["intensity", "shape", "texture", "wavelet"]
-    assert (results.signature.choice.candidates, results.signature.choice.stable_by) == (41, ())
+    assert (results.analyses[0].signature.choice.candidates, results.analyses[0].signature.choice.stable_by) == (41, ())
     rows = found["signature"].set_index(["cohort", "model"])
     assert rows.loc["test"].index.tolist() == [
         "signature",
@@ -77,14 +77,15 @@ def test_selection_validation_and_report(tmp_path, cohorts):
     assert found["signature_subgroups"].query("cohort == 'test'")["n_patients"].tolist() == [80, 80]
     assert found["feature_screen"].query("cohort == 'test'").set_index("feature").loc[NAMES[0], "significant"]
     figures = {name for name in report_files(results) if name.endswith(".svg")}
-    assert figures == {f"figures/{name}.svg" for name in ("signature", "kaplan_meier", "calibration", "clusters")}
+    names = ("signature", "kaplan_meier", "calibration", "signature_decision_curve", "clusters")
+    assert figures == {f"figures/{name}.svg" for name in names}
 
 
 def test_the_validation_cohort_does_not_touch_the_model(tmp_path, cohorts):
     alone = analyse(tmp_path, cohorts={"train": cohorts["train"]}, signature={"train": "train"})
     assert (
-        analyse(tmp_path, cohorts=cohorts, signature={"train": "train", "validate": "test"}).signature.model
-        == alone.signature.model
+        analyse(tmp_path, cohorts=cohorts, signature={"train": "train", "validate": "test"}).analyses[0].signature.model
+        == alone.analyses[0].signature.model
     )
 
 
@@ -92,7 +93,7 @@ def test_the_validation_cohort_does_not_touch_the_model(tmp_path, cohorts):
 def test_planted_unstable_features_are_rejected(tmp_path, cohorts, kind):
     def chosen(**signature):
         results = analyse(tmp_path, cohorts=cohorts, signature={"train": "train"} | signature)
-        return {term.name for term in results.signature.model.terms}, results
+        return {term.name for term in results.analyses[0].signature.model.terms}, results
 
     favourites, _ = chosen()
     unstable = np.isin(NAMES, list(favourites))
@@ -201,7 +202,7 @@ def test_accuracy_without_censoring_is_the_ordinary_auc_and_brier_score(trained)
         predict(load_model(str(path)), lesions)[0]["risk"].to_numpy(),
         Outcomes(training.time, np.ones(150, bool)),
     )
-    predictions = Predictions.of(model.forecast(Patients.of(lesions)), lesions["patient_id"], outcomes)
+    predictions = Predictions.of([model.forecast(Patients.of(lesions))], lesions["patient_id"], outcomes)
     found = accuracy(predictions, training)
     assert found["auc_1y"] == pytest.approx(roc_auc_score(outcomes.time <= 365.25, risk))
     days = np.linspace(outcomes.time.min(), 365.25 * found["brier_up_to_years"], 50)
@@ -222,7 +223,7 @@ def test_accuracy_without_censoring_is_the_ordinary_auc_and_brier_score(trained)
     [
         (lambda text: text[:-40], "not JSON"),
         (lambda text: "[]", "not a lesionwise model"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "newer"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "newer"),
         (lambda text: text.replace('"weight"', '"wait"', 1), "model.terms.0.weight: is required"),
         (lambda text: text.replace('"weight": 0', '"weight": 9', 1), "do not match its sha256"),
     ],
@@ -246,9 +247,9 @@ def test_held_out_patients_do_not_train_the_signature(tmp_path, cohorts):
         "holdout": {"column": "hpv", "values": "pos"},
     }
     assert (
-        analyse(
-            tmp_path, cohorts=cohorts, aggregation=aggregation, signature={"train": "train"}
-        ).signature.model.training_patients
+        analyse(tmp_path, cohorts=cohorts, aggregation=aggregation, signature={"train": "train"})
+        .analyses[0]
+        .signature.model.training_patients
         == 100
     )
 
@@ -259,9 +260,9 @@ def test_gaps_in_unused_lesions_and_a_constant_stage(tmp_path, cohorts):
     lesions.loc[~lesions.index.isin(largest), FIXED[0]] = np.nan
     cohorts["train"] = cohort(tmp_path, "gaps", lesions, outcomes.assign(stage="III"), stage="stage")
     results = analyse(tmp_path, cohorts=cohorts, signature={"train": "train", "validate": "test", "features": FIXED})
-    assert (results.signature.model.training_patients, len(results.exclusions)) == (80, 0)
+    assert (results.analyses[0].signature.model.training_patients, len(results.exclusions)) == (80, 0)
     assert results.tables["signature"].query("model == 'stage'")["c_index"].isna().all()
-    assert answers(results)[2].verdict == "Not tested"
+    assert verdicts(results)["adds_to_clinical"].answer == "Not tested"
 
 
 def test_a_patient_is_known_without_leading_zeros(tmp_path):
@@ -316,4 +317,4 @@ def test_a_new_way_of_pooling_is_one_entry_and_serves_the_signature_too(tmp_path
     )
     scores = results.tables["aggregation"].set_index("method")["c_index"]
     assert scores["last"] == scores["smallest"] > 0.55
-    assert results.signature.model.method == "last"
+    assert results.analyses[0].signature.model.method == "last"

@@ -225,7 +225,7 @@ def features(folder, text, rois=".*", lesion="roi"):
 
 def test_a_feature_table_keeps_only_features_and_accounts_for_every_row(tmp_path):
     text = "Id,id,roi,diagnostics_Mean,MeshVolume,Mean\n0,P1,GTV,5,1.5,2\n1,p1,GTVn,5,,\n2,P2,Lung,9,3,4\n"
-    lesions, exclusions, _ = features(tmp_path, text, "GTV.*")
+    lesions, exclusions, *_ = features(tmp_path, text, "GTV.*")
     assert lesions.to_dict("records") == [
         {
             "patient_id": "P1",
@@ -284,5 +284,5 @@ def test_no_held_out_patient_slips_into_training(tmp_path):
 def test_a_row_with_nothing_but_an_id_is_excluded(tmp_path):
     (tmp_path / "f.csv").write_text("id,roi,VoxelVolume,Mean\nA,GTV,10,1\nB,,,\n")
     source = FeatureSource(features=str(tmp_path / "f.csv"), patient="id", lesion="roi")
-    lesions, exclusions, _ = read_features(source, RoiRules(rois="GTV"))
+    lesions, exclusions, *_ = read_features(source, RoiRules(rois="GTV"))
     assert (lesions["patient_id"].tolist(), [(e.patient_id, e.lesion) for e in exclusions]) == (["A"], [("B", "row 3")])

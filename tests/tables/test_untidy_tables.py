@@ -227,7 +227,7 @@ def test_the_plan_says_what_is_censored_and_what_is_ignored(tmp_path, event, oth
     columns = {"patient": "id", "time": "days", "time_unit": "days", "event": "dead", "event_values": event}
     location = str(tmp_path / "t.csv")
     plan = plan_of({"source": {"features": location, "patient": "id"}, "clinical": {"table": location} | columns})
-    ignored, censored = plan.listing.notices
+    ignored, censored = plan.readings
     assert ["'days'" in ignored, "'age'" in ignored, "'note'" in ignored] == [True, True, False]
     assert f"'{event}' (15 patients) is the event, and '{other}' (15 patients) is censored" in censored
 
@@ -254,7 +254,7 @@ def test_our_own_table_reads_back(tmp_path, write):
     )
     (tmp_path / "lesions").write_bytes(write(written.assign(mask_series_uid="1.2", cohort="a")))
     source = FeatureSource(features=str(tmp_path / "lesions"), patient="patient_id", lesion="lesion")
-    lesions, exclusions, _ = read_features(source, RoiRules())
+    lesions, exclusions, *_ = read_features(source, RoiRules())
     pd.testing.assert_frame_equal(lesions, written)
     assert exclusions == []
     (tmp_path / "lesions").write_bytes(write(written.assign(mask_series_uid="1.2", cohort=list("abbb"))))
@@ -263,12 +263,12 @@ def test_our_own_table_reads_back(tmp_path, write):
 
 
 def test_unmatched_names_are_not_kept(tmp_path):
-    _, exclusions, _ = features(tmp_path, "id,roi,VoxelVolume\nA,GTV,1\nB,ptv MJones,2\n", "GTV")
+    _, exclusions, *_ = features(tmp_path, "id,roi,VoxelVolume\nA,GTV,1\nB,ptv MJones,2\n", "GTV")
     assert [(e.patient_id, e.lesion, "Jones" in e.reason) for e in exclusions] == [("B", "", False)]
 
 
 def test_every_feature_may_have_a_prefix(tmp_path):
-    lesions, _, _ = features(tmp_path, "id,roi,original_shape_VoxelVolume_CT,T1_glcm_Idm\nA,GTV,8,1\n")
+    lesions, *_ = features(tmp_path, "id,roi,original_shape_VoxelVolume_CT,T1_glcm_Idm\nA,GTV,8,1\n")
     assert feature_columns(lesions) == ["CT_original_shape_VoxelVolume", "T1_original_glcm_Idm"]
     assert lesions["volume_mm3"].item() == 8
 
@@ -280,7 +280,7 @@ def test_a_samplesheet_may_leave_out_its_last_cell(tmp_path):
 
 def test_a_lesion_of_unknown_size_takes_its_patient_out(tmp_path):
     rows = 'id,roi,VoxelVolume,MeshVolume,Mean\nA,x,,,1\nA,y,5,4,1\nB,"x\ny",,7,1\nB,y,3,2,1\nB,z,,,\n'
-    lesions, exclusions, _ = features(tmp_path, rows)
+    lesions, exclusions, *_ = features(tmp_path, rows)
     assert lesions[["patient_id", "lesion", "volume_mm3"]].to_numpy().tolist() == [["B", "x y", 7], ["B", "y", 3]]
     assert [(e.patient_id, e.lesion) for e in exclusions] == [("A", ""), ("B", "z")]
 

@@ -1,0 +1,143 @@
+"""The report's tables about patients and scanners."""
+
+import pandas as pd
+
+from lesionwise.cohorts.join import CohortData
+from lesionwise.cohorts.lesions import lesion_volumes
+from lesionwise.report.listings import Listing, as_it_is, cell, listing
+from lesionwise.report.wording import capital
+from lesionwise.results import Results
+from lesionwise.stats.curves import kaplan_meier
+from lesionwise.stats.outcomes import Outcomes
+
+_MOST_LEVELS = 12
+
+
+def cohort_listings(results: Results) -> dict[str, Listing | None]:
+    tables = results.tables
+    return {
+        "flow": as_it_is(_flow(results)),
+        "exclusions": as_it_is(_exclusions(results.exclusions)),
+        "cohorts": as_it_is(_cohorts(results)),
+        "scanners": _scanners(tables["scanners"]) if "scanners" in tables else None,
+        "scanner_effects": as_it_is(_scanner_effects(tables["scanner_effects"]))
+        if "scanner_effects" in tables
+        else None,
+    }
+
+
+def _flow(results: Results) -> pd.DataFrame:
+    rows = {}
+    for name, cohort in results.cohorts.items():
+        kept = set(cohort.clinical.index)
+        lost = {e.patient_id for e in cohort.exclusions} - kept - {""}
+        no_outcome = {e.patient_id for e in cohort.exclusions if e.stage == "clinical"} - kept
+        unmodelled = results.exclusions.query("stage == 'model' and lesion == '' and cohort == @name")
+        rows[name] = {
+            "Patients found": len(kept | lost),
+            "Only in the clinical table": len(no_outcome - cohort.found_ids),
+            "No usable lesion": len(lost - no_outcome),
+            "No outcome": len(no_outcome & cohort.found_ids),
+            "In the results": len(kept),
+            "Their lesions": len(cohort.lesions),
+            "Their lesions excluded": sum(e.patient_id in kept and bool(e.lesion) for e in cohort.exclusions),
+            "Patients left out of a model": unmodelled["patient_id"].nunique(),
+        }
+    return pd.DataFrame(rows).T.rename_axis("Cohort").reset_index()
+
+
+def _exclusions(table: pd.DataFrame) -> pd.DataFrame:
+    who = table["patient_id"].replace("", "unknown") + (" (" + table["lesion"] + ")").where(table["lesion"] != "", "")
+    grouped = who.groupby([table["cohort"], table["stage"], table["reason"]]).agg(["size", ", ".join])
+    return grouped.reset_index().set_axis(["Cohort", "Stage", "Reason", "Count", "Patients and lesions"], axis=1)
+
+
+def _spread(values: pd.Series) -> str:
+    middle, low, high = values.quantile([0.5, 0.25, 0.75])
+    return f"{cell(middle)} ({cell(low)} to {cell(high)})"
+
+
+def _median_years(outcomes: Outcomes) -> str:
+    if not outcomes.events:
+        return "not reached"
+    curve = kaplan_meier(outcomes)["survival"]
+    return f"{curve.index[curve <= 0.5][0] / 365.25:.1f}" if (curve <= 0.5).any() else "not reached"
+
+
+def _share(count: int, total: int) -> str:
+    return f"{count:,} ({count / total:.0%})"
+
+
+def _cohorts(results: Results) -> pd.DataFrame:
+    columns = {f"Cohort {name}": _facts(cohort) for name, cohort in results.cohorts.items() if len(cohort.lesions)}
+    return pd.DataFrame(columns).rename_axis("Measure").reset_index()
+
+
+def _facts(cohort: CohortData) -> dict[str, str]:
+    volumes = lesion_volumes(cohort.lesions).groupby(cohort.lesions["patient_id"])
+    facts = {
+        "Patients": cell(len(cohort.clinical)),
+        "Lesions a patient": _spread(volumes.size()),
+        "Total volume, ml": _spread(volumes.sum() / 1000),
+    }
+    if cohort.features:
+        gaps = cohort.lesions[cohort.features].isna().any(axis=1).groupby(cohort.lesions["patient_id"]).any()
+        facts["Patients with a missing feature"] = _share(gaps.sum(), len(gaps))
+    for name in cohort.spec.outcomes:
+        prefix = f"{name.replace('_', ' ')}: " if cohort.spec.clinical and cohort.spec.clinical.endpoints else ""
+        for measure, value in _outcome_facts(Outcomes.of(cohort.for_endpoint(name).endpoint.table)).items():
+            facts[capital(prefix + measure)] = value
+    for role in ("covariate", "stage", "subgroup"):
+        for name, column in cohort.as_written(role).items():
+            facts |= _variable_facts(str(name), column, cohort.columns(role)[name])
+    return facts
+
+
+def _outcome_facts(outcomes: Outcomes) -> dict[str, str]:
+    if not len(outcomes):
+        return {"events": "nobody has this outcome"}
+    events = f"{outcomes.events:,} of {len(outcomes):,} ({outcomes.events / len(outcomes):.0%})"
+    if outcomes.is_yes_or_no:
+        return {"positive": events}
+    facts, ended = {"events": events}, outcomes.event
+    if outcomes.competing is None:
+        facts["median years to the event"] = _median_years(outcomes)
+    else:
+        facts["competing events"] = _share(int(outcomes.competing.sum()), len(outcomes))
+        ended = ended | outcomes.competing
+    return facts | {"median years of follow-up (reverse Kaplan-Meier)": _median_years(Outcomes(outcomes.time, ~ended))}
+
+
+def _variable_facts(name: str, written: pd.Series, ordered_by: pd.Series) -> dict[str, str]:
+    """A measurement has one line, and a category a line for each level, under the user's own code."""
+    if written.dtype == float and written.nunique() > 10:
+        facts = {name: _spread(written)}
+    else:
+        counts = written.value_counts()
+        levels = ordered_by.groupby(written).first()[counts.index[:_MOST_LEVELS]].sort_values().index
+        facts = {f"{name}: {cell(level)}": _share(counts[level], len(written)) for level in levels}
+        if others := counts.iloc[_MOST_LEVELS:].sum():
+            facts[f"{name}: any other"] = _share(others, len(written))
+    if missing := written.isna().sum():
+        facts[f"{name}: missing"] = _share(missing, len(written))
+    return facts
+
+
+def _scanners(table: pd.DataFrame) -> Listing | None:
+    levels = table["level"].astype(str) + " (" + table["patients"].astype(str) + ")"
+    joined = levels.groupby([table["cohort"], table["factor"]], sort=False).agg("; ".join).reset_index(name="levels")
+    return listing(joined, {"Cohort": "cohort", "Factor": "factor", "Patients at each level": "levels"})
+
+
+def _scanner_effects(table: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for (cohort, factor), own in table.groupby(["cohort", "factor"], sort=False):
+        top = own[own["follows"]].nlargest(3, "variance_explained")
+        strongest = ", ".join(
+            f"{name} ({share:.0%})" for name, share in zip(top["feature"], top["variance_explained"], strict=True)
+        )
+        rows.append((cohort, factor, f"{own['follows'].sum():,} of {len(own):,}", strongest))
+    return pd.DataFrame(
+        rows,
+        columns=["Cohort", "Factor", "Features that follow it", "Strongest, with rank variance explained"],
+    )

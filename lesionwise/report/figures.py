@@ -1,0 +1,103 @@
+"""Which figures a run has."""
+
+from collections.abc import Callable
+from functools import partial
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from lesionwise.aggregation.comparison import Comparison
+from lesionwise.aggregation.design import BEST, MAIN, tested_methods
+from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS
+from lesionwise.report import aggregation_figures, outcome_figures, signature_figures
+from lesionwise.report.drawing import short
+from lesionwise.report.signature_figures import cohort_title
+from lesionwise.report.wording import capital, index_name
+from lesionwise.results import Analysis, Results
+from lesionwise.signature.analysis import SignatureResult
+
+Figures = dict[str, Callable[[], Figure]]
+
+
+def figures_of(results: Results) -> Figures:
+    """By path under figures/, without the suffix."""
+    figures: Figures = {}
+    if "perturbation" in results.tables:
+        figures["perturbation"] = partial(aggregation_figures.perturbation_icc, results.tables["perturbation"])
+    if settings := results.study.aggregation:
+        counts = results.cohorts[settings.cohort].lesions["patient_id"].value_counts().to_numpy()
+        if counts.max(initial=0) > 1:
+            figures["lesions_per_patient"] = partial(aggregation_figures.lesions_per_patient, counts)
+    for analysis in results.analyses:
+        own: Figures = {}
+        if analysis.comparison and analysis.comparison.tables:
+            own |= _of_main_model(analysis, analysis.comparison) | _of_methods(analysis, analysis.comparison)
+        if analysis.signature and analysis.signature.predictions and results.study.signature:
+            own |= _of_signature(analysis, analysis.signature, results.study.signature.train)
+        figures |= {analysis.folder + name: draw for name, draw in own.items()}
+    return figures
+
+
+def _of_main_model(analysis: Analysis, comparison: Comparison) -> Figures:
+    def title(sample: str) -> str:
+        return capital(short(sample, 30))
+
+    def by_sample(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        return {title(sample): rows for sample, rows in table.groupby("sample", sort=False)}
+
+    figures: Figures = {}
+    tables = comparison.tables
+    for model, name in ((MAIN, "main"), (CLINICAL_PLUS_RADIOMICS, "clinical")):
+        samples = {title(sample): own for (sample, which), own in comparison.predictions.items() if which == model}
+        if samples and analysis.kind != "probability":
+            figures[f"{name}_risk_groups"] = partial(outcome_figures.risk_groups, samples, analysis)
+        if "model_calibration" in tables and (
+            panels := by_sample(tables["model_calibration"].query("model == @model"))
+        ):
+            figures[f"{name}_calibration"] = partial(outcome_figures.calibration, panels, analysis)
+    if "decision_curve" in tables:
+        figures["decision_curve"] = partial(outcome_figures.decision_curves, by_sample(tables["decision_curve"]))
+    if "roc" in tables:
+        figures["roc"] = partial(outcome_figures.roc_curves, by_sample(tables["roc"]), analysis)
+    return figures
+
+
+def _of_methods(analysis: Analysis, comparison: Comparison) -> Figures:
+    figures: Figures = {}
+    table, selections = comparison.tables["aggregation"].query("same_as == ''"), comparison.tables["selected_features"]
+    if table["c_index"].notna().any():
+        figures["methods"] = partial(aggregation_figures.methods_by_subgroup, table, analysis)
+    for rival in ("volume", "shuffled"):
+        if table.loc[table["method"].isin(tested_methods()), f"delta_{rival}"].notna().any():
+            figures[f"against_{rival}"] = partial(aggregation_figures.differences, table, rival, analysis)
+    selecting = selections[selections["method"].isin(set(table["method"]) & set(tested_methods()) - {BEST})]
+    if len(selecting):
+        widest = selecting["min_lesions"].min()
+        figures["selected_features"] = partial(aggregation_figures.selection_frequency, selecting, widest)
+    return figures
+
+
+def _of_signature(analysis: Analysis, found: SignatureResult, training: str) -> Figures:
+    def by_cohort(name: str) -> dict[str, pd.DataFrame]:
+        table = found.tables[name].assign(model="signature")
+        return {cohort_title(cohort, training): rows for cohort, rows in table.groupby("cohort", sort=False)}
+
+    tables = found.tables
+    figures: Figures = {
+        "signature": partial(signature_figures.concordance, tables["signature"], training, index_name(analysis))
+    }
+    if "signature_roc" in tables:
+        figures["signature_roc"] = partial(outcome_figures.roc_curves, by_cohort("signature_roc"), analysis)
+    else:
+        samples = {cohort_title(cohort, training): own for cohort, own in found.predictions.items()}
+        figures["kaplan_meier"] = partial(outcome_figures.risk_groups, samples, analysis)
+    if "calibration" in tables:
+        figures["calibration"] = partial(outcome_figures.calibration, by_cohort("calibration"), analysis)
+    if "signature_decision_curve" in tables:
+        curves = by_cohort("signature_decision_curve")
+        figures["signature_decision_curve"] = partial(outcome_figures.decision_curves, curves)
+    if found.clustering:
+        figures["clusters"] = partial(signature_figures.cluster_map, found.clustering, training)
+    if "gene_sets" in tables and tables["gene_sets"]["significant"].any():
+        figures["gene_sets"] = partial(signature_figures.enrichment_map, tables["gene_sets"])
+    return figures

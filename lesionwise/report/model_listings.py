@@ -1,0 +1,262 @@
+"""The report's tables about one endpoint's models."""
+
+from typing import Any
+
+import pandas as pd
+
+from lesionwise.aggregation.comparison import Comparison
+from lesionwise.aggregation.design import BEST, MAIN, family_of
+from lesionwise.errors import counted
+from lesionwise.evaluation.baselines import VOLUME
+from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT
+from lesionwise.report.listings import Column, Listing, as_it_is, listing
+from lesionwise.report.wording import (
+    c_index,
+    capital,
+    difference,
+    events_name,
+    index_name,
+    model_title,
+    p_value,
+    ratio_name,
+    with_interval,
+)
+from lesionwise.results import Analysis
+from lesionwise.survival.scoring import HORIZON_YEARS
+
+
+def model_listings(analysis: Analysis) -> dict[str, Listing | None]:
+    tables = dict(analysis.tables)
+    if (published := tables.get("published_protocol")) is not None:
+        real, shuffled = (published[published["outcomes"] == kind] for kind in ("real", "shuffled"))
+        tables["published_protocol"] = real.merge(shuffled, on=["min_lesions", "method"], suffixes=("", "_shuffled"))
+    if (subgroups := tables.get("model_subgroups")) is not None:
+        tables["model_subgroups"] = subgroups[subgroups["model"] == MAIN]
+    listings = {name: listing(tables.get(file), columns) for name, (file, columns) in _plain_tables(analysis).items()}
+    summaries = {"feature_screen": _screen, "lesion_influence": _influence, "stability": _stability}
+    listings |= {name: as_it_is(summarise(tables[name])) for name, summarise in summaries.items() if name in tables}
+    if "signature_hazard_ratios" in tables:
+        listings["terms"] = as_it_is(_terms(analysis))
+    if "lesion_influence" in tables and analysis.comparison and (main := analysis.comparison.main):
+        listings["drivers"] = as_it_is(_drivers(tables["lesion_influence"], main.name))
+    if analysis.comparison:
+        listings["left_out"] = as_it_is(_left_out(analysis.comparison.left_out))
+        listings["development"] = as_it_is(_development(analysis, analysis.comparison))
+    return listings
+
+
+def method_listings(table: pd.DataFrame, analysis: Analysis) -> dict[int, Listing | str | None]:
+    """For each subgroup a table or, if no row has a number, the reason. Identical methods have one row."""
+    columns: dict[str, Column] = {
+        "Method": lambda row: model_title(row["method"]),
+        "In the files": "method",
+        **_counts(analysis),
+        index_name(analysis): c_index,
+        "Minus total volume": _minus("volume"),
+        "Minus shuffled": _minus("shuffled"),
+        "Why there is no number": "reason",
+    }
+    return {
+        n: listing(rows, columns) if rows["c_index"].notna().any() else str(rows["reason"].iloc[-1])
+        for n, rows in table[table["same_as"] == ""].groupby("min_lesions")
+    }
+
+
+def _counts(analysis: Analysis) -> dict[str, Column]:
+    return {"Patients": "n_patients", f"{capital(events_name(analysis))}s": "n_events"}
+
+
+def _minus(rival: str) -> Column:
+    def text(row: Any) -> str:
+        if f"delta_{rival}" not in row or row.get("method") == VOLUME:
+            return ""
+        return difference(row, rival) + (" ★" if row.get(f"beats_{rival}") is True else "")
+
+    return text
+
+
+def _ratio(value: str, low: str, high: str) -> Column:
+    return lambda row: with_interval(row[value], row[low], row[high], ".2f") if value in row else ""
+
+
+def _p(column: str) -> Column:
+    return lambda row: p_value(row.get(column))
+
+
+def _rounded(column: str) -> Column:
+    return lambda row: "" if pd.isna(row.get(column)) else f"{row[column]:.3f}"
+
+
+def _cohort(row: Any) -> str:
+    return f"{row['cohort']} (in-sample)" if row["in_sample"] is True else str(row["cohort"])
+
+
+def _plain_tables(analysis: Analysis) -> dict[str, tuple[str, dict[str, Column]]]:
+    """Each listing that only words a file: the file, and its columns."""
+    index, ratio = index_name(analysis), ratio_name(analysis)
+    sample: dict[str, Column] = {"Scored in": "sample"}
+    model: dict[str, Column] = {"Model": lambda row: model_title(row["model"])}
+    separation: dict[str, Column] = {
+        f"{ratio}, high risk against low": _ratio("ratio_high_risk", "ratio_high_risk_low", "ratio_high_risk_high"),
+        "Log-rank\u00a0p": _p("log_rank_p"),
+        f"{ratio} for each SD": _ratio("ratio_per_sd", "ratio_per_sd_low", "ratio_per_sd_high"),
+        "Proportional hazards,\u00a0p": _p("proportional_hazards_p"),
+    }
+    accuracy: dict[str, Column] = {
+        "Uno's\u00a0C": _rounded("uno_c"),
+        **{f"AUC, {years}\u00a0y": _rounded(f"auc_{years}y") for years in HORIZON_YEARS},
+        "Brier score": _rounded("brier" if analysis.kind == "probability" else "integrated_brier"),
+        "With no model": _rounded("brier_no_model" if analysis.kind == "probability" else "integrated_brier_no_model"),
+        "Up to year": "brier_up_to_years",
+    }
+    subgroups: dict[str, Column] = {
+        "Subgroup": lambda row: f"{row['variable']}: {row['level']}",
+        **_counts(analysis),
+        index: lambda row: "too few" if row["reason"] else c_index(row),
+        "Minus total volume": _minus("volume"),
+        "Levels' scores differ,\u00a0p": _p("risk_differs_p"),
+    }
+    ratios: dict[str, Column] = {
+        "Model": lambda row: capital(row["model"]),
+        "Term": "term",
+        "Patients": "n_patients",
+        ratio: lambda row: with_interval(row["ratio"], row["ci_low"], row["ci_high"], ".2f") or "no finite estimate",
+        "p": _p("p_value"),
+        "Proportional hazards,\u00a0p": _p("proportional_hazards_p"),
+    }
+    published: dict[str, Column] = {
+        "Least lesions": "min_lesions",
+        "Method": lambda row: model_title(row["method"]),
+        "Bootstrap median": "bootstrap_median",
+        "Same, outcomes shuffled": "bootstrap_median_shuffled",
+        "Refit on test set": "test_refit",
+        "Refit, outcomes shuffled": "test_refit_shuffled",
+        "Note": "reason",
+    }
+    volume_filter: dict[str, Column] = {
+        "Least lesions": "min_lesions",
+        "Method": lambda row: model_title(row["method"]),
+        "Features": lambda row: round(row["features"]),
+        "Dropped": lambda row: round(row["dropped"]),
+    }
+    signature: dict[str, Column] = {
+        "Cohort": _cohort,
+        **model,
+        **_counts(analysis),
+        index: c_index,
+        **{f"Minus {rival}": _minus(rival) for rival in ("volume", "stage", "shuffled")},
+        "Why there is no number": "reason",
+    }
+    clusters: dict[str, Column] = {
+        "Variable": "variable",
+        "Patients": "n_patients",
+        "χ²": "chi_squared",
+        "p": _p("p_value"),
+        "Smallest expected count": "smallest_expected_count",
+    }
+    return {
+        "separation": ("model_accuracy", sample | model | separation),
+        "accuracy": ("model_accuracy", sample | model | accuracy),
+        "hazard_ratios": ("hazard_ratios", ratios),
+        "subgroups": ("model_subgroups", sample | subgroups),
+        "published_protocol": ("published_protocol", published),
+        "volume_filter": ("volume_filter", volume_filter),
+        "signature": ("signature", signature),
+        "signature_separation": ("signature_accuracy", {"Cohort": _cohort, **separation}),
+        "signature_accuracy": ("signature_accuracy", {"Cohort": _cohort, **accuracy}),
+        "signature_subgroups": ("signature_subgroups", {"Cohort": _cohort, **subgroups}),
+        "cluster_tests": ("cluster_tests", clusters),
+    }
+
+
+def _development(analysis: Analysis, comparison: Comparison) -> pd.DataFrame:
+    """The main model, the baselines and the clinical models, with a column for each place that they were scored."""
+    if not (main := comparison.main):
+        return pd.DataFrame()
+    samples = {CROSS_VALIDATION: comparison.tables["aggregation"]}
+    if "holdout" in comparison.tables:
+        samples[HELD_OUT] = comparison.tables["holdout"]
+    if "validation" in comparison.tables:
+        samples |= {
+            f"cohort {name}": rows for name, rows in comparison.tables["validation"].groupby("cohort", sort=False)
+        }
+    columns = {}
+    for where, table in samples.items():
+        rows = {row["method"]: row for row in table[table["min_lesions"] == main.min_lesions].to_dict("records")}
+        own = rows[main.name]
+        rivals = [name for name in rows if family_of(name) in ("baseline", "clinical")]
+        columns[capital(where)] = {
+            "Patients": f"{own['n_patients']:,}, with {counted(own['n_events'], events_name(analysis))}",
+            model_title(MAIN): c_index(own) or f"no estimate: {own['reason']}",
+            **{model_title(name): c_index(rows[name]) or "no estimate" for name in rivals},
+        }
+    return pd.DataFrame(columns).rename_axis(index_name(analysis)).reset_index()
+
+
+def _left_out(table: pd.DataFrame) -> pd.DataFrame:
+    names = table["method"].map(model_title)
+    grouped = table["min_lesions"].astype(str).groupby([names, table["reason"]], sort=False).agg(", ".join)
+    return grouped.reset_index().set_axis(["Left out", "Why", "In subgroups of at least"], axis=1)
+
+
+def _terms(analysis: Analysis) -> pd.DataFrame:
+    ratios = analysis.tables["signature_hazard_ratios"]
+    worded = [with_interval(row.ratio, row.ci_low, row.ci_high, ".2f") for row in ratios.itertuples()]
+    terms = pd.DataFrame({f"{ratio_name(analysis)} for each SD": worded}, pd.Index(ratios["term"], name="Feature"))
+    if (found := analysis.tables.get("volume_correlation")) is not None:
+        correlations = found.pivot(index="feature", columns="cohort", values="spearman")
+        terms = terms.reindex([*terms.index, "signature"]).join(correlations.add_prefix("Spearman with volume in "))
+    return terms.reset_index()
+
+
+def _screen(table: pd.DataFrame) -> pd.DataFrame:
+    counts = table.groupby(table.apply(_cohort, axis=1), sort=False)["significant"].agg(["size", "sum"])
+    validation = table[~table["in_sample"]]
+    if (cohorts := validation["cohort"].nunique()) > 1:
+        hits = validation.groupby("feature")["significant"].sum()
+        counts.loc["every validation cohort"] = len(hits), (hits == cohorts).sum()
+    return counts.reset_index().set_axis(["Cohort", "Features", "Split the outcome at FDR 10%"], axis=1)
+
+
+def _stability(table: pd.DataFrame) -> pd.DataFrame:
+    summary = table.groupby("source").agg(
+        a=("n_subjects", "first"),
+        b=("icc", "median"),
+        c=("icc", lambda icc: (icc >= 0.9).sum()),
+        d=("icc", "size"),
+    )
+    return summary.reset_index().set_axis(["Source", "Tumours", "Median ICC", "ICC of 0.9 or more", "Features"], axis=1)
+
+
+def _influence(table: pd.DataFrame) -> pd.DataFrame:
+    moves = table.assign(size=table["change_in_sd"].abs())
+    worst = moves.groupby(["model", "patient_id"], sort=False)[["size", "changes_risk_group"]].max()
+    by_model = worst.groupby("model", sort=False)
+    summary = {
+        "Patients with a lesion to spare": by_model.size(),
+        "Median largest move, in SD of risk": by_model["size"].median(),
+        "Can change risk group": by_model["changes_risk_group"].mean().map("{:.0%}".format),
+    }
+    return (
+        pd.DataFrame(summary)
+        .rename(index=lambda name: model_title(name.partition("-min")[0]))
+        .reset_index(names="Model")
+    )
+
+
+def _drivers(table: pd.DataFrame, main: str) -> pd.DataFrame:
+    own = table[(table["model"].str.partition("-min")[0] == main) & table["drives_risk"]]
+    top = own.loc[own["change_in_sd"].abs().nlargest(8).index]
+    titles = {
+        "patient_id": "Patient",
+        "lesion": "Lesion that drives the risk",
+        "change_in_sd": "Move without it, in SD",
+        "changes_risk_group": "Changes risk group",
+    }
+    return top[list(titles)].rename(columns=titles)
+
+
+def most_chosen(comparison: Comparison) -> list[dict[str, Any]]:
+    """In each subgroup, the three methods that training chose most often."""
+    selections = comparison.tables.get("selected_features", pd.DataFrame(columns=["method", "min_lesions"]))
+    return list(selections[selections["method"] == BEST].groupby("min_lesions").head(3).to_dict("records"))
