@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -146,29 +147,31 @@ class Opener(ExitStack):
         archive = self._archive(file.url)
         return archive.open(archive.infolist()[file.member])
 
-    def read(self, file: File) -> bytes:
+    def read(self, file: File, most: int | None = None) -> bytes:
+        """The whole file, or its first `most` bytes."""
         try:
             with self.open(file) as stream:
-                content = stream.read()
+                content = stream.read(most or -1)
         except (FileNotFoundError, PermissionError, IndexError) as error:
             raise OutOfReach(f"a file cannot be opened: {type(error).__name__}") from None
         except (Unusable, MemoryError):
             raise
         except Exception as error:  # the network or the disk; a damaged zip costs little to try again
             raise Transient(f"a file cannot be read: {type(error).__name__}") from error
-        if len(content) != file.size:
+        if len(content) != min(file.size, most or file.size):
             raise OutOfReach("a file changed while the run was reading it")
         return content
 
-    def read_each(self, files: list[File]) -> Iterator[bytes]:
+    def read_each(self, files: list[File], most: int | None = None) -> Iterator[bytes]:
         """In order. A series is hundreds of files, and in object storage each would wait its turn on the network."""
+        read = partial(self.read, most=most)
         if not all(is_url(file.url) and file.member is None for file in files):
-            yield from map(self.read, files)
+            yield from map(read, files)
             return
         with ThreadPoolExecutor(AT_ONCE) as pool:
             for batch in constrained_batches(files, _AHEAD_BYTES, get_len=lambda file: file.size, strict=False):
                 try:
-                    contents = pool.map(self.read, batch)
+                    contents = pool.map(read, batch)
                 except RuntimeError as error:  # a limit on threads, which is no fault of the files
                     raise Transient(f"a file cannot be read: {cause(error)}") from error
                 yield from contents

@@ -1,5 +1,6 @@
 """Voxel grids in patient space. Positions are voxel centres in LPS millimetres; arrays run z, y, x."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ SLICE_TOLERANCE = 0.1  # of the slice step: real scanners jitter by a few per ce
 SHEAR_TOLERANCE = 0.25  # of a pixel, over the whole stack
 SAME_POSITION_MM = 1e-3
 TIE = 1e-4  # settles a voxel centre that falls exactly between two others the same way everywhere
+
+Box = tuple[Any, ...]  # a slice for each axis, or what `np.ix_` gives
 
 
 class EmptyRoi(Unusable):
@@ -50,6 +53,14 @@ class Grid:
 class Image:
     voxels: Array
     grid: Grid
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]:
+        return self.voxels.dtype
+
+    def part(self, box: Box) -> Array:
+        """As `voxels[box]`, but an image from DICOM need not put all its voxels together for it."""
+        return np.asarray(self.voxels[box])
 
 
 @dataclass(frozen=True)
@@ -93,7 +104,7 @@ def bounding_box(voxels: Array) -> tuple[slice, ...]:
 
 
 def check_voxel_count(size: Sequence[int]) -> None:
-    if np.prod(size, dtype=float) > limits.VOXELS:
+    if math.prod(map(float, size)) > limits.VOXELS:
         raise Unusable(f"{' x '.join(map(str, size))} voxels is past the limit of {limits.VOXELS:,}")
 
 

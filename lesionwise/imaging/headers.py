@@ -1,28 +1,28 @@
 """What a DICOM file is and what it refers to, read without its pixels."""
 
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import IO, Literal
+from functools import lru_cache, partial
+from typing import IO, Literal, NamedTuple
 
 import pydicom
 from pydicom import Dataset
+from pydicom.datadict import tag_for_keyword
 from pydicom.tag import Tag
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from lesionwise.errors import Unusable, safe_cause
 from lesionwise.imaging.dicom import as_text, is_localizer, is_whole, nested, planes_of, text
-from lesionwise.imaging.files import File, Opener
+from lesionwise.imaging.files import File, Opener, OutOfReach
 from lesionwise.imaging.geometry import Plane
+from lesionwise.imaging.skimming import HEADER_BYTES, MOMENTS, PHASE_KEYWORDS, Attributes, as_dataset, skim
 from lesionwise.imaging.strays import is_archive, is_ordinary_name, may_have_been_dicom
 from lesionwise.support.hashing import digest
 
 IMAGE_MODALITIES = ("CT", "MR", "PT")
 MASK_MODALITIES = ("RTSTRUCT", "SEG")
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
-# What may tell apart the phases, echoes or other volumes that share a series.
-_PHASE_KEYWORDS = (
-    *("AcquisitionNumber", "TemporalPositionIdentifier", "EchoNumbers", "DiffusionBValue"),
-    *("NominalPercentageOfCardiacPhase", "ImageType", "ConvolutionKernel", "TriggerTime", "AcquisitionTime"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,18 @@ class Roi:
     frame_uid: str
     slice_uids: tuple[str, ...]
     is_empty: bool = False  # as far as the header shows
+
+
+class RawPixels(NamedTuple):
+    """Where a slice's pixels lie in its file, so that it need not be parsed again."""
+
+    offset: int
+    checksum: int  # of all that comes before them
+    coding: str  # the same for slices whose pixels are stored and scaled alike
+
+    def fits(self, content: bytes) -> bool:
+        """Whether the file still has the header that was read."""
+        return zlib.crc32(content[: self.offset]) == self.checksum
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +69,12 @@ class Header:
     listed_slices: tuple[str, ...] = ()  # every slice that a mask says its series has
     phase: tuple[str, ...] = ()
     instance_number: str = ""
+    pixels: RawPixels | None = None
 
     def without_identity(self) -> "Header":
         """What may be stored with results: no path, date or description."""
         file = replace(self.file, url="", member_name="")
-        return replace(self, file=file, moment="", description="", planes=(), phase=(), scrubbed=True)
+        return replace(self, file=file, moment="", description="", planes=(), phase=(), pixels=None, scrubbed=True)
 
 
 def read_headers(file: File) -> list[Header]:
@@ -78,14 +91,52 @@ def read_headers(file: File) -> list[Header]:
 def in_full(headers: list[Header]) -> list[Header]:
     """With those that came from the cache read again, dates and descriptions included."""
     with Opener() as opener:
-        contents = opener.read_each([header.file for header in headers if header.scrubbed])
-        return [_read(opener, replace(h.file, content=next(contents))) if h.scrubbed else h for h in headers]
+        starts = opener.read_each([header.file for header in headers if header.scrubbed], HEADER_BYTES)
+        return [_read_again(opener, header, next(starts)) if header.scrubbed else header for header in headers]
+
+
+def _read_again(opener: Opener, cached: Header, start: bytes) -> Header:
+    header = _of_ordinary_slice(cached.file, start) or _read(opener, cached.file)
+    if header.kind != cached.kind:
+        raise OutOfReach("a file changed, or could not be read, after it was listed")
+    return header
+
+
+def _of_ordinary_slice(file: File, start: bytes) -> Header | None:
+    skimmed = skim(start, file.size)
+    if not (skimmed and (series := _of_series(skimmed.shared))):
+        return None
+    (shared, coding), own, offset = series, skimmed.own, skimmed.pixel_offset
+    return replace(
+        shared,
+        file=file,
+        instance_uid=own.get("SOPInstanceUID", ""),
+        moment=_moment(MOMENTS, lambda keyword: own.get(keyword, "")),
+        planes=(replace(shared.planes[0], position=skimmed.position),),
+        phase=tuple([own.get(keyword, "") for keyword in PHASE_KEYWORDS]),
+        instance_number=own.get("InstanceNumber", ""),
+        pixels=RawPixels(offset, zlib.crc32(start[:offset]), coding) if offset else None,
+    )
+
+
+@lru_cache(maxsize=256)
+def _of_series(shared: Attributes) -> tuple[Header, str] | None:
+    """What the headers of slices with these attributes have in common, and its digest. None if it is no sound image."""
+    try:
+        dataset = as_dataset(shared)
+        header = _content(_identity(Header(File("", 0, ""), "other"), dataset), dataset)
+    except Exception:  # the full parser will say what is wrong
+        return None
+    return (header, digest(repr(shared))) if header.planes else None
 
 
 def _read(opener: Opener, file: File) -> Header:
     try:
         with opener.open(file) as stream:
-            start = stream.read(1024)
+            start = stream.read(HEADER_BYTES)
+            if ordinary := _of_ordinary_slice(file, start):
+                return ordinary
+            start = start[:1024]
             stream.seek(0)
             if start[128:132] == b"DICM":
                 header = _parse(file, stream)
@@ -134,10 +185,7 @@ def _holds_no_pixels_or_outlines(dataset: Dataset) -> bool:
 
 
 def _identity(header: Header, dataset: Dataset) -> Header:
-    prefixes: tuple[str, ...] = ("StructureSet", "Series", "Acquisition", "Study")
-    if dataset.get("Modality") == "SEG":
-        prefixes = ("Content", *prefixes)
-    prefix = next((prefix for prefix in prefixes if text(dataset, f"{prefix}Date")), "")
+    moments = ("Content", *MOMENTS) if dataset.get("Modality") == "SEG" else MOMENTS
     return replace(
         header,
         patient_id=_bounded(text(dataset, "PatientID")),
@@ -146,9 +194,13 @@ def _identity(header: Header, dataset: Dataset) -> Header:
         instance_uid=text(dataset, "SOPInstanceUID"),
         frame_uid=text(dataset, "FrameOfReferenceUID"),
         sop_class=text(dataset, "SOPClassUID"),
-        moment=prefix and text(dataset, f"{prefix}Date") + text(dataset, f"{prefix}Time"),
+        moment=_moment(moments, partial(text, dataset)),
         description=text(dataset, "SeriesDescription") or text(dataset, "StructureSetLabel"),
     )
+
+
+def _moment(prefixes: tuple[str, ...], value: Callable[[str], str]) -> str:
+    return next((date + value(f"{prefix}Time") for prefix in prefixes if (date := value(f"{prefix}Date"))), "")
 
 
 def _bounded(value: str) -> str:
@@ -175,13 +227,10 @@ def _content(header: Header, dataset: Dataset) -> Header:
     if header.modality == "SEG":
         return _segmentation(header, dataset)
     placed = "ImagePositionPatient" in dataset or "PerFrameFunctionalGroupsSequence" in dataset
+    phase = tuple(_raw(dataset, keyword) for keyword in PHASE_KEYWORDS)  # before any is parsed
     if is_localizer(dataset) or (header.sop_class.startswith(_SECONDARY_CAPTURE) and not placed):
         return header
-    header = replace(
-        header,
-        phase=tuple(_raw(dataset, keyword) for keyword in _PHASE_KEYWORDS),
-        instance_number=_raw(dataset, "InstanceNumber"),
-    )
+    header = replace(header, phase=phase, instance_number=_raw(dataset, "InstanceNumber"))
     try:
         return replace(header, kind="image", planes=tuple(planes_of(dataset)))
     except Unusable as error:  # matters only if this series is the one that was outlined
@@ -190,7 +239,8 @@ def _content(header: Header, dataset: Dataset) -> Header:
 
 def _raw(dataset: Dataset, keyword: str) -> str:
     """Unparsed, which is quick, and cannot fail on a value that is only ever compared."""
-    value = dataset.get_item(keyword).value if keyword in dataset else None
+    element = dataset.get_item(tag_for_keyword(keyword) or keyword)
+    value = None if element is None else element.value
     return value.decode("latin-1").strip("\0 ") if isinstance(value, bytes) else as_text(value)
 
 
@@ -263,4 +313,4 @@ def _mask(header: Header, rois: list[Roi], series: list[Dataset], images: list[D
 
 
 def _uids(items: list[Dataset], keyword: str) -> tuple[str, ...]:
-    return tuple(sorted({text(item, keyword) for item in items} - {""}))
+    return tuple(sorted({_raw(item, keyword) for item in items} - {""}))

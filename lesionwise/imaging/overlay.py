@@ -31,10 +31,13 @@ def place_segment(segment: Segment, volume: Volume, scan: Volume) -> Lesion:
     """A segment of the label map `volume`, as a lesion on `scan.image`. Raises Unusable with the cause."""
     if segment.mask is None:
         raise Unusable("the ROI is empty: it has no filled voxel")
-    own = grid_of(volume.grids[0].size, affine_of(scan.grids[0]) @ _to_image(volume, scan))
-    box = replace(own, size=segment.mask.voxels.shape[::-1], origin=own.to_points(segment.mask.start[::-1]))
-    planes = zip(segment.mask.voxels, square_slices(box), strict=True)
-    mask, notes = place([Slab(plane[np.newaxis], grid) for plane, grid in planes if plane.any()], scan.image.grid)
+    to_image = _to_image(volume, scan)
+    mask, notes = segment.mask, list[Note]()
+    if volume.grids[0].size != scan.grids[0].size or (to_image != np.eye(4)).any() or is_sheared(scan.grids[0]):
+        own = grid_of(volume.grids[0].size, affine_of(scan.grids[0]) @ to_image)
+        box = replace(own, size=mask.voxels.shape[::-1], origin=own.to_points(mask.start[::-1]))
+        planes = zip(mask.voxels, square_slices(box), strict=True)
+        mask, notes = place([Slab(plane[np.newaxis], grid) for plane, grid in planes if plane.any()], scan.image.grid)
     if is_sheared(scan.grids[0]):
         notes = [note for note in notes if note.code != "another_grid"]
         notes.append(Note("tilt_corrected", "the slices were sheared; each was moved by whole pixels"))

@@ -15,7 +15,8 @@ _OUTLINE = (240, 170, 0)
 def draw_lesion(image: Image, mask: Mask, modality: str) -> str:
     """A JPEG data: URI of the voxels near the lesion, and of nothing else in the scan."""
     index = int(mask.voxels.sum(axis=(1, 2)).argmax())
-    plane = image.voxels[mask.start[0] + index]
+    depth = mask.start[0] + index
+    (plane,) = image.part(np.s_[depth : depth + 1, :, :])
     inside = np.zeros(plane.shape, bool)
     inside[mask.box[1:]] = mask.voxels[index]
     bounds = np.array([(side.start, side.stop) for side in bounding_box(inside)])
@@ -28,7 +29,7 @@ def draw_lesion(image: Image, mask: Mask, modality: str) -> str:
     window = np.ix_(rows.clip(0, plane.shape[0] - 1), columns.clip(0, plane.shape[1] - 1))
     values, inside = np.nan_to_num(plane[window].astype(float)), inside[window] & in_view
     if modality == "PT":  # dark on white, as PET is read, and black at the lesion's own maximum
-        shade = np.interp(values, [0, max(image.voxels[mask.box][mask.voxels].max(), 1e-6)], [255, 0])
+        shade = np.interp(values, [0, max(image.part(mask.box)[mask.voxels].max(), 1e-6)], [255, 0])
     elif modality == "CT":  # a lung window where the lesion lies in air, else one for soft tissue
         shade = np.interp(values, (-1000, 300) if np.median(values[::4, ::4]) < -300 else (-160, 240), [0, 255])
     else:

@@ -1,7 +1,7 @@
 """A file's stored pixels, and what they stand for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydicom import Dataset
@@ -9,7 +9,7 @@ from pydicom.pixels import iter_pixels  # type: ignore[attr-defined]
 
 from lesionwise.errors import Unusable, cause
 from lesionwise.imaging.dicom import frame_items, frame_value, nested, text
-from lesionwise.imaging.geometry import Plane
+from lesionwise.imaging.geometry import Box, Plane
 from lesionwise.support.arrays import Array, Bools
 
 _BELOW_AIR_HU = -1500  # scanners pad with -2000 to -3024, and many do not say so
@@ -26,10 +26,11 @@ class Slice:
     padding: tuple[float, float] | None  # the range of stored values that mark the outside of the field of view
     units: str
 
-    def values(self, dtype: np.dtype[np.generic]) -> Array:
+    def values(self, dtype: np.dtype[np.generic], window: Box = ()) -> Array:
+        stored = self.stored[window]
         if (self.slope, self.intercept) == (1, 0):
-            return self.stored.astype(dtype, copy=False)
-        return (self.stored * self.slope + self.intercept).astype(dtype, copy=False)
+            return stored.astype(dtype, copy=False)
+        return (stored * self.slope + self.intercept).astype(dtype, copy=False)
 
     def like_padding(self) -> Bools:
         if self.padding is None:
@@ -49,6 +50,19 @@ def slices_of(dataset: Dataset, planes: list[Plane]) -> list[Slice]:
         padding = _padding(dataset, stored, slope, intercept)
         slices.append(Slice(plane, stored, slope, intercept, dtype, padding, units))
     return slices
+
+
+def slice_like(dataset: Dataset, parsed: Slice, plane: Plane, pixels: memoryview) -> Slice | None:
+    """From raw pixels that are coded as those of a `parsed` slice were. None if they have to be decoded after all."""
+    if pixels.nbytes != parsed.stored.nbytes:
+        return None
+    stored = np.frombuffer(pixels, parsed.stored.dtype.newbyteorder("<")).reshape(parsed.stored.shape)
+    if unused := 8 * stored.itemsize - dataset.BitsStored:  # such bits may hold an overlay
+        limits = np.iinfo(stored.dtype.name)
+        if stored.max() > limits.max >> unused or (limits.min and stored.min() < limits.min >> unused):
+            return None
+    padding = _padding(dataset, stored, parsed.slope, parsed.intercept)
+    return replace(parsed, plane=plane, stored=stored, padding=padding)
 
 
 def _scale(dataset: Dataset, frame: int) -> tuple[float, float, str]:

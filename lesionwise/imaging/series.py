@@ -1,18 +1,22 @@
 """A DICOM series as one image. A regular one has the geometry and pixel type that SimpleITK would give it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
+from pydicom import Dataset
 
 from lesionwise.errors import Unusable
 from lesionwise.imaging.dicom import as_text, frame_value, parse, planes_of, text
-from lesionwise.imaging.geometry import Image, Mask, check_voxel_count, sort_planes
+from lesionwise.imaging.geometry import Box, Grid, Image, Mask, check_voxel_count, sort_planes
+from lesionwise.imaging.headers import Header
 from lesionwise.imaging.notes import Note
-from lesionwise.imaging.pixels import Slice, slices_of
+from lesionwise.imaging.pixels import Slice, slice_like, slices_of
 from lesionwise.imaging.stack import Stack
 from lesionwise.imaging.suv import in_suv
-from lesionwise.support.arrays import Bools
+from lesionwise.support.arrays import Array, Bools
 
 SEVERAL_ACQUISITIONS = "the series holds several acquisitions, and the mask's references do not single one out"
 
@@ -65,16 +69,50 @@ class Series:
         return np.asarray(parts[1:-1, 1:-1][box] == parts[0, 0])
 
 
-def read_series(files: Iterable[bytes], *, suv: bool) -> Series:
-    """With `suv`, a PET is converted to SUV by body weight."""
+class _Sliced(Image):
+    """Regular slices that are rescaled only where they are looked at."""
+
+    def __init__(self, slices: list[Slice], dtype: np.dtype[np.generic], stack: Stack) -> None:
+        self._slices, self._dtype, self._stack = slices, dtype, stack
+
+    @property
+    def grid(self) -> Grid:
+        return self._stack.grid
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]:
+        return self._dtype
+
+    @cached_property
+    def voxels(self) -> Array:
+        return self._stack.resample(own.values(self._dtype) for own in self._slices).voxels
+
+    def part(self, box: Box) -> Array:
+        depths = np.arange(len(self._slices))[box[0]].ravel()
+        planes = np.array([self._slices[z].values(self._dtype, box[1:]) for z in depths])
+        return planes.reshape(len(depths), *planes.shape[-2:])
+
+
+def read_series(files: Iterable[bytes], headers: Sequence[Header] = (), *, suv: bool) -> Series:
+    """With the files' `headers`, few need to be parsed. With `suv`, a PET is converted to SUV by body weight."""
     slices: list[Slice] = []
-    for content in files:
+    parsed: dict[str, tuple[Dataset, Slice]] = {}  # one for each coding of pixels
+    for content, header in zip_longest(files, headers):
+        raw = header.pixels if header and header.pixels and header.pixels.fits(content) else None
+        if raw and raw.coding in parsed:
+            dataset, model = parsed[raw.coding]
+            check_voxel_count((*model.plane.size, len(slices) + 1))
+            if alike := slice_like(dataset, model, header.planes[0], memoryview(content)[raw.offset :]):
+                slices.append(alike)
+                continue
         dataset = parse(content)
         planes = planes_of(dataset)
         check_voxel_count((*planes[0].size, len(slices) + len(planes)))
         is_suv = suv and text(dataset, "Modality") == "PT"
         for frame, stored in enumerate(slices_of(dataset, planes)):
             slices.append(in_suv(dataset, frame, stored) if is_suv else stored)
+        if raw and not is_suv:  # each slice of a PET may have a time of its own
+            parsed[raw.coding] = dataset, slices[-1]
     groups = [[slices[index] for index in group] for group in sort_planes([s.plane for s in slices])]
     dtype = np.result_type(*{s.dtype for s in slices})
     for first, *repeats in groups:
@@ -82,7 +120,8 @@ def read_series(files: Iterable[bytes], *, suv: bool) -> Series:
             raise Unusable(f"slice positions repeat with different pixels: {SEVERAL_ACQUISITIONS}")
     distinct = [group[0] for group in groups]
     stack = Stack.of([s.plane for s in distinct])
-    image = stack.resample(s.values(dtype) for s in distinct)
+    is_regular = stack.is_even and not stack.shifts.any()
+    image = _Sliced(distinct, dtype, stack) if is_regular else stack.resample(s.values(dtype) for s in distinct)
     notes = list(stack.notes)
     if dropped := len(slices) - len(distinct):
         notes.append(Note("duplicate_slices", f"{dropped} duplicate slices dropped"))
@@ -91,7 +130,7 @@ def read_series(files: Iterable[bytes], *, suv: bool) -> Series:
         text(dataset, "Manufacturer"),
         text(dataset, "ManufacturerModelName"),
         as_text(frame_value(dataset, 0, "CTReconstructionSequence", "ConvolutionKernel")),
-        planes[0].thickness,
+        slices[-1].plane.thickness,
         round(float(stack.grid.spacing[0]), 4),
         round(float(stack.grid.spacing[2]), 4),
         distinct[0].units,

@@ -124,7 +124,7 @@ class _ExamReader:
             with Opener() as opener, as_unusable():
                 slices, notes = choose_slices(slices, [(outline.mask, outline.roi) for outline in outlines])
                 files = opener.read_each([header.file for header in slices])
-                series = read_series(files, suv=self.rules.pet_values == "suv")
+                series = read_series(files, slices, suv=self.rules.pet_values == "suv")
         except Unusable as error:
             raise Unusable(f"{error} (series {series_uid})") from error
         return Scan.of(series, series_uid), replace(series, notes=notes + series.notes)

@@ -69,7 +69,7 @@ def read_dicom_image(files: tuple[File, ...], *, suv: bool, outlined: bool) -> S
     ((uid, slices),) = by_series.items()
     with Opener() as opener, as_unusable():
         slices, notes = choose_slices(slices, [])
-        series = read_series(opener.read_each([header.file for header in slices]), suv=suv)
+        series = read_series(opener.read_each([header.file for header in slices]), slices, suv=suv)
     if outlined and series.stack.notes:
         # Converters each make another grid of such a series, and some give it positions that are not true.
         raise Unusable(

@@ -1,0 +1,120 @@
+"""The quick way through ordinary slices, against pydicom's full parse of each."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydicom import Dataset, uid
+from pydicom.datadict import keyword_for_tag
+from pydicom.tag import Tag
+
+from lesionwise.imaging import headers, series, skimming
+from lesionwise.imaging.files import Opener, OutOfReach, list_files
+from lesionwise.sources.folder import list_folder
+from lesionwise.store import Store
+from lesionwise.study import RoiRules
+from lesionwise.synthetic.cohort import save
+from tests.phantoms import GRID, ct, image, structures
+
+
+def listed(folder):
+    return [header for file in list_files(str(folder)) for header in headers.read_headers(file)]
+
+
+def contents(slices):
+    return list(Opener().read_each([header.file for header in slices]))
+
+
+def assert_as_parsed(folder):
+    quick = listed(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(headers, "skim", lambda *_: None)
+        assert [replace(header, pixels=None) for header in quick] == listed(folder)
+    found, expected = (series.read_series(contents(quick), given, suv=False) for given in (quick, ()))
+    np.testing.assert_array_equal(found.image.voxels, expected.image.voxels, strict=True)
+    assert [own.padding for own in found.slices] == [own.padding for own in expected.slices]
+    assert (found.acquisition, found.notes) == (expected.acquisition, expected.notes)
+    return quick, found.image
+
+
+@pytest.mark.parametrize("case", ["ibsi_STS_035_CT", "sts_raw_STS_001_MR_oblique", "ibsi_STS_002_PET"])
+def test_real_series(unpack, case):
+    quick, _ = assert_as_parsed(unpack(case) / "dicom" / "image")
+    assert all(header.pixels for header in quick)
+
+
+@settings(max_examples=25)
+@given(
+    syntax=st.sampled_from([uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian]),
+    is_signed=st.booleans(),
+    bits=st.sampled_from([12, 16]),
+    scales=st.lists(st.sampled_from([(1, 0), (1, -1024), (0.5, -3000)]), min_size=1, max_size=2),
+    has_overlay=st.booleans(),
+)
+def test_ways_to_store_pixels(tmp_path_factory, syntax, is_signed, bits, scales, has_overlay):
+    folder, slices, expected = tmp_path_factory.mktemp("scan"), ct(), []
+    for index, (dataset, plane) in enumerate(zip(slices, image().voxels, strict=True)):
+        values = plane if is_signed else plane + 200
+        stored = values ^ (2**13 if has_overlay and bits == 12 and index % 3 else 0)
+        slope, intercept = scales[index % len(scales)]
+        dataset.update({"PixelRepresentation": int(is_signed), "BitsStored": bits, "HighBit": bits - 1})
+        dataset.update({"RescaleSlope": slope, "RescaleIntercept": intercept, "PixelData": stored.tobytes()})
+        dataset.update({"AcquisitionDate": "20200102", "AcquisitionTime": f"1200{index:02}"})
+        dataset.file_meta.TransferSyntaxUID = syntax
+        expected.append(values * slope + intercept)
+    save(slices, folder)
+    _, found = assert_as_parsed(folder)
+    for box in (np.s_[2:5, 3:40, :7], np.ix_([0, 1, 9], [0, 18, 19], [4, 5]), np.s_[:, :, :]):
+        np.testing.assert_array_equal(found.part(box), np.array(expected)[box])
+        assert found.part(box).dtype == found.dtype == found.voxels.dtype
+
+
+def test_every_attribute_that_is_read_from_a_slice_is_skimmed(tmp_path, monkeypatch):
+    """Or slices that differ in a newly used attribute would be taken to be alike."""
+    save(ct(), tmp_path)
+    asked, contains, get = set(), Dataset.__contains__, Dataset.get
+    monkeypatch.setattr(Dataset, "__contains__", lambda own, key: asked.add(key) or contains(own, key))
+    monkeypatch.setattr(Dataset, "get", lambda own, key, *rest: asked.add(key) or get(own, key, *rest))
+    monkeypatch.setattr(headers, "skim", lambda *_: None)
+    series.read_series(contents(listed(tmp_path)), suv=True)
+    keywords = {keyword_for_tag(Tag(key)) for key in asked if Tag(key).group not in (0, 2, 0x7FE0)}
+    assert "RescaleSlope" in keywords
+    assert keywords - {*skimming.OWN, *skimming.SHARED, *skimming.UNUSUAL} <= {"PlanarConfiguration"}  # of colours
+
+
+def test_a_file_that_was_rewritten_after_its_header_was_read_is_parsed_again(tmp_path):
+    slices = ct()
+    save(slices, tmp_path)
+    before = listed(tmp_path)
+    for dataset in slices[1:]:
+        dataset.RescaleIntercept = 5
+    save(slices, tmp_path)
+    found = series.read_series(contents(before), before, suv=False).image.voxels
+    np.testing.assert_array_equal(found[1:], image().voxels[1:] + 5)
+
+
+def test_one_slice_is_parsed_and_an_unused_series_is_never_read_whole(tmp_path, monkeypatch):
+    outlined, other = ct(), ct(series="unused", grid=replace(GRID, size=(200, 200, 3)))
+    save([*outlined, structures(outlined)], tmp_path / "dicom" / "outlined")
+    save(other, tmp_path / "dicom" / "unused")
+    store, rules = Store(str(tmp_path / "out")), RoiRules()
+    patients = [list_folder(str(tmp_path / "dicom"), rules, store).patients[0] for _ in ("new", "from the cache")]
+    read_whole, parsed, read, parse = [], [], Opener.read, series.parse
+
+    def noting(opener, file, most=None):
+        read_whole.extend([] if most else [file.parts[-2]])
+        return read(opener, file, most)
+
+    monkeypatch.setattr(Opener, "read", noting)
+    monkeypatch.setattr(series, "parse", lambda content: parsed.append(content) or parse(content))
+    for patient in patients:
+        (exam,) = patient.read(rules, set())
+        np.testing.assert_array_equal(exam.image.voxels, image().voxels)
+    assert (read_whole, len(parsed)) == (2 * 11 * ["outlined"], 2)
+
+    (mask,) = (tmp_path / "dicom" / "outlined").glob("RT*")
+    mask.write_bytes(bytes(mask.stat().st_size))
+    with pytest.raises(OutOfReach, match="changed"):
+        list(patients[1].read(rules, set()))
