@@ -26,10 +26,9 @@ def difference(image, mask, parameters, widen):
                 name: {"binWidth": 20 * parameters.settings_for(name)["binWidth"]} for name in parameters.image_types
             },
         )
-    expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters)
-    return max(
-        relative_differences(kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters), expected).values()
-    )
+    expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters, slow.filtered)
+    found = kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters, fast.filtered)
+    return max(relative_differences(found, expected).values())
 
 
 def main():

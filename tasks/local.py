@@ -19,7 +19,7 @@ class OnDemand(ExitStack):
 
     def __init__(self, count: int | None = None, scheduler: str | None = None, *arguments: Any) -> None:
         super().__init__()
-        self._arguments = (count, scheduler, *arguments)
+        self._arguments: tuple[Any, ...] = (count, scheduler, *arguments)
         self._asked_for = bool(count or scheduler)
 
     def __enter__(self) -> Self:

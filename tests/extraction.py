@@ -20,11 +20,8 @@ def as_volume(image):
     return to_sitk(image.voxels, image.grid.spacing, image.grid.origin, image.grid.direction)
 
 
-def ours(engine, parameters, image, mask, cropper=None, *, compact=True):
-    cropper = cropper or Cropper(image, parameters)
-    crop = cropper.crop(Mask.trimmed(mask), itk_only=engine is reference)
-    if compact:
-        (crop,) = cropper.compact([crop], itk_only=engine is reference)
+def ours(engine, parameters, image, mask, cropper=None):
+    crop = (cropper or Cropper(image, parameters)).crop(Mask.trimmed(mask), itk_only=engine is reference)
     return engine.extract(crop.voxels, crop.mask, crop.spacing, parameters, crop.filtered)
 
 

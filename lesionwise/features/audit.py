@@ -28,12 +28,12 @@ def audit_lesion(patient_id: str, lesion: Lesion, image: Image, parameters: Para
     try:
         slow = cropper.crop(mask, itk_only=True)
         parameters = _with_few_levels(parameters, slow.voxels)
-        expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters)
+        expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters, slow.filtered)
     except Unusable:
         return []
     found: dict[str, float] = {}
     with suppress(Exception):  # failing where PyRadiomics does not is disagreeing
-        (fast,) = cropper.compact([cropper.crop(mask)])
+        fast = cropper.crop(mask)
         found = kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters, fast.filtered)
     differences = relative_differences(found, expected)
     wrong = [name for name, difference in differences.items() if difference > RELATIVE_TOLERANCE]
@@ -74,7 +74,7 @@ def _with_few_levels(parameters: Parameters, voxels: Array) -> Parameters:
 def _surroundings(image: Image, mask: Mask) -> tuple[Image, Mask]:
     """As a scan of its own, since PyRadiomics' time to resample or filter grows with the whole scan."""
     low = np.maximum(mask.start - _MARGIN, 0)
-    voxels = image.voxels[tuple(map(slice, low, mask.stop + _MARGIN))].copy()
+    voxels = image.part(tuple(map(slice, low, mask.stop + _MARGIN))).copy()
     grid = replace(image.grid, size=voxels.shape[::-1], origin=image.grid.to_points(low[::-1]))
     return Image(voxels, grid), Mask(mask.voxels, mask.start - low)
 

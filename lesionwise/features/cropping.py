@@ -47,11 +47,28 @@ class Cropper:
         self._is_local = parameters.image_types.keys() <= _LOCAL
         self._resampler = Resampler(image, parameters.setting, self._reach if self._is_local else None)
 
-    def crop(self, mask: Mask, *, itk_only: bool = False) -> Crop:
-        """`itk_only` leaves all resampling to ITK, as PyRadiomics does.
+    def crop_each(self, masks: list[Mask], *, itk_only: bool = False) -> list[Crop | Unusable]:
+        """Each lesion's crop, or why it has none. A filter that feels the whole scan runs once for them all."""
+        crops: list[Crop | Unusable] = []
+        for mask in masks:
+            try:
+                crops.append(self._crop(mask, itk_only))
+            except Unusable as error:
+                crops.append(error)
+        if self._is_local or self._parameters.resamples or self._parameters.setting["preCrop"]:
+            return crops
+        usable = [mask for mask, crop in zip(masks, crops, strict=True) if isinstance(crop, Crop)]
+        filtered = iter(self._filtered(usable, itk_only))
+        return [replace(crop, filtered=next(filtered)) if isinstance(crop, Crop) else crop for crop in crops]
 
-        With LoG or LBP and no resampling, the crop is the scan itself, uncopied. `compact` makes it small.
-        """
+    def crop(self, mask: Mask, *, itk_only: bool = False) -> Crop:
+        """`itk_only` leaves all resampling and filtering to ITK, as PyRadiomics does."""
+        (crop,) = self.crop_each([mask], itk_only=itk_only)
+        if isinstance(crop, Unusable):
+            raise crop
+        return crop
+
+    def _crop(self, mask: Mask, itk_only: bool) -> Crop:
         settings, spacing = self._parameters.setting, self._image.grid.spacing
         if (litres := mask.count * spacing.prod() / 1e6) > limits.LESION_LITRES:
             raise Unusable(
@@ -66,33 +83,23 @@ class Cropper:
             reference.check_size(crop.mask, settings, " after resampling")
             return crop
         reference.check_size(mask.voxels, settings)
-        shape = self._image.voxels.shape
+        shape = self._image.grid.shape
         if resamples or settings["preCrop"]:
             low = np.maximum(mask.start - settings["padDistance"], 0)
             high = np.minimum(mask.stop + settings["padDistance"], shape)
             return self._take(list(map(np.arange, low, high)), mask)
-        if self._is_local:
-            return self._take([self._needed(mask, axis) for axis in range(3)], mask)
-        return self._take(list(map(np.arange, shape)), mask)  # recursive filters feel every voxel
-
-    def compact(self, crops: list[Crop], *, itk_only: bool = False) -> list[Crop]:
-        """The same lesions, fit to send to another process: a crop that is the whole scan is filtered, then cut."""
-        if self._is_local or self._parameters.resamples or self._parameters.setting["preCrop"]:
-            return crops
-        masks = [Mask.trimmed(crop.mask) for crop in crops]
-        return [
-            replace(self._take([self._needed(mask, axis) for axis in range(3)], mask), filtered=filtered)
-            for mask, filtered in zip(masks, self._filtered(masks, itk_only), strict=True)
-        ]
+        return self._take([self._needed(mask, axis) for axis in range(3)], mask)
 
     def _filtered(self, masks: list[Mask], itk_only: bool) -> list[dict[str, Array]]:
         """What the kernels cannot give is filtered over the whole scan, once for all the lesions."""
+        if not masks:
+            return []
         voxels, spacing = self._image.voxels, self._image.grid.spacing
         found: list[dict[str, Array]] = [{} for _ in masks]
         union = np.zeros(voxels.shape, bool)
         for mask in masks:
             union[mask.box] |= mask.voxels
-        for image_type in self._parameters.image_types.keys() - _LOCAL if masks else ():
+        for image_type in self._parameters.image_types.keys() - _LOCAL:
             settings = self._parameters.settings_for(image_type)
             if image_type == "LoG" and not itk_only:
                 sigmas = laplacian.sigmas(voxels.shape, spacing, settings)
@@ -108,8 +115,7 @@ class Cropper:
         return found
 
     def _take(self, indices: list[Any], mask: Mask) -> Crop:
-        whole = self._image.voxels
-        voxels = whole if tuple(map(len, indices)) == whole.shape else whole[np.ix_(*indices)]
+        voxels = self._image.part(np.ix_(*indices))
         inside = np.zeros(voxels.shape, bool)
         start = np.array([np.searchsorted(kept, at) for kept, at in zip(indices, mask.start, strict=True)])
         inside[Mask(mask.voxels, start).box] = mask.voxels
@@ -121,7 +127,7 @@ class Cropper:
         The wavelet wraps round, so a lesion at one edge keeps planes from the other, and the count
         keeps its parity because an odd axis is padded. The plane of the brightest voxel stays too.
         """
-        length = self._image.voxels.shape[axis]
+        length = self._image.grid.shape[axis]
         needed = np.zeros(length, bool)
         needed[np.arange(mask.start[axis] - self._reach, mask.stop[axis] + self._reach) % length] = True
         if self._parameters.image_types.keys() & _SCALED_BY_PEAK:

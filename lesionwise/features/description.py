@@ -62,14 +62,14 @@ def _on_image(scan: Scan, mask: Mask, view: View | None) -> OnImage:
     return OnImage(
         scan.series_uid,
         scan.acquisition,
-        float(scan.image.voxels[mask.box][mask.voxels].mean(dtype=float)),
+        float(scan.image.part(mask.box)[mask.voxels].mean(dtype=float)),
         draw_lesion(scan.image, mask, scan.acquisition.modality),
         view.flattened if view else None,
     )
 
 
 def _bare(scan: Scan, mask: Mask) -> Crop:
-    return Crop(scan.image.voxels[mask.box], mask.voxels, scan.image.grid.spacing)
+    return Crop(scan.image.part(mask.box), mask.voxels, scan.image.grid.spacing)
 
 
 def _content(patient_id: str, crops: dict[str, Crop]) -> str:
@@ -77,4 +77,5 @@ def _content(patient_id: str, crops: dict[str, Crop]) -> str:
     for crop in crops.values():
         parts += [crop.voxels.shape, str(crop.voxels.dtype), crop.spacing.tolist()]
         parts += [np.ascontiguousarray(array).data for array in (crop.voxels, crop.mask)]
+        parts += [values.data for _, values in sorted(crop.filtered.items())]
     return digest(patient_id, *parts)

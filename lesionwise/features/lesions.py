@@ -18,7 +18,6 @@ from lesionwise.features.records import Extraction, PatientRecord, Variant, Work
 from lesionwise.features.suitability import with_known_modality
 from lesionwise.features.vectors import Vector
 from lesionwise.imaging.exam import Exam
-from lesionwise.imaging.geometry import Mask
 from lesionwise.sources.patient import Patient
 from lesionwise.study import Engine
 from lesionwise.support.hashing import seed_from
@@ -84,17 +83,14 @@ def read_patient(
             refusal = Exclusion(patient.patient_id, "", "image", str(error))
             return PatientRecord(patient.patient_id, exclusions=[refusal]), {}
         settings = extraction.settings(exam.outlined_on, exam.outlined.acquisition.modality)
-        croppers = {name: Cropper(exam.scans[name].image, own) for name, own in settings.items()}
-        usable = []
-        for lesion in exam.lesions:
-            try:
-                own = _views(exam.masks(lesion), croppers, settings, extraction.engine)
-            except Unusable as error:
-                record.lesions.append(describe(patient.patient_id, exam, lesion, {}, str(error)))
-            else:
-                views[len(record.lesions)] = own
-                record.lesions.append(describe(patient.patient_id, exam, lesion, own))
-                usable.append(lesion)
+        cut, failures = _cut(exam, settings, extraction.engine)
+        for place, lesion in enumerate(exam.lesions):
+            if place in cut:
+                views[len(record.lesions)] = cut[place]
+            record.lesions.append(
+                describe(patient.patient_id, exam, lesion, cut.get(place, {}), failures.get(place, ""))
+            )
+        usable = [exam.lesions[place] for place in cut]
         if audit and usable and not record.audits:
             lesion = usable[seed_from(extraction.seed, patient.patient_id) % len(usable)]
             for name, mask in exam.masks(lesion).items():
@@ -103,14 +99,25 @@ def read_patient(
     return record, views
 
 
-def _views(
-    masks: dict[str, Mask], croppers: dict[str, Cropper], settings: dict[str, Parameters], engine: Engine
-) -> Views:
-    views = {}
-    for name, cropper in croppers.items():
-        with on_image(name):
-            views[name] = View(cropper.crop(masks[name], itk_only=engine == "pyradiomics"), settings[name])
-    return views
+def _cut(exam: Exam, settings: dict[str, Parameters], engine: Engine) -> tuple[dict[int, Views], dict[int, str]]:
+    """By each lesion's place in the exam: its crops, or why it has none."""
+    views: dict[int, Views] = {place: {} for place in range(len(exam.lesions))}
+    failures = {}
+    for name, parameters in settings.items():
+        masks = {place: exam.masks(exam.lesions[place])[name] for place in views}
+        crops = Cropper(exam.scans[name].image, parameters).crop_each(
+            [*masks.values()], itk_only=engine == "pyradiomics"
+        )
+        for place, crop in zip(masks, crops, strict=True):
+            try:
+                with on_image(name):
+                    if isinstance(crop, Unusable):
+                        raise crop
+                views[place][name] = View(crop, parameters)
+            except Unusable as error:
+                failures[place] = str(error)
+                del views[place]
+    return views, failures
 
 
 def compute(job: Job, extraction: Extraction) -> Vector:
@@ -123,7 +130,7 @@ def compute(job: Job, extraction: Extraction) -> Vector:
                 continue
             with on_image(image):
                 crop = altered(view.crop, job.variant, job.seed, view.parameters)
-                features[image] = engine.extract(crop.voxels, crop.mask, crop.spacing, view.parameters)
+                features[image] = engine.extract(crop.voxels, crop.mask, crop.spacing, view.parameters, crop.filtered)
     except Unusable as error:
         return Vector.of({}, str(error), _library_versions())
     joined = {name_on(image, name): value for image, own in features.items() for name, value in own.items()}

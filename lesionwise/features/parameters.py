@@ -56,8 +56,12 @@ def preset_for(modality: str) -> Parameters:
 
 def load_parameters(name: str) -> Parameters:
     """A preset by name, or a PyRadiomics parameter file. Raises InputError if PyRadiomics refuses it."""
-    location = str(Path(__file__).parent / "presets" / f"{name}.yaml") if name in PRESETS else name
-    return parse_parameters(read_yaml(location, "parameter file", "safe"), name)
+    return parse_parameters(_preset(name) if name in PRESETS else read_yaml(name, "parameter file", "safe"), name)
+
+
+@cache
+def _preset(name: str) -> dict[str, Any]:
+    return read_yaml(str(Path(__file__).parent / "presets" / f"{name}.yaml"), "parameter file", "safe")
 
 
 def parse_parameters(content: dict[str, Any], origin: str) -> Parameters:

@@ -44,13 +44,12 @@ class Resampler:
         )
 
     def _voxels(self, target: Grid, felt: tuple[slice, ...], itk_only: bool) -> Array:
-        image = self._image.voxels
-        beyond_itk = 2 in image.shape  # along an axis of two voxels, ITK's spline reads outside its buffer
+        beyond_itk = 2 in self._image.grid.shape  # along an axis of two voxels, ITK's spline reads outside its buffer
         if self._is_spline and (beyond_itk or not itk_only):
             corner = self._geometry.TransformPhysicalPointToContinuousIndex(target.origin.tolist())
             steps = target.spacing / self._image.grid.spacing
             positions = [at + np.arange(n) * step for at, n, step in zip(corner, target.size, steps, strict=True)]
-            voxels, sure = spline.resample(image, positions[::-1], felt)
+            voxels, sure = spline.resample(self._image, positions[::-1], felt)
             if sure or beyond_itk:
                 return voxels
         return self._itk_image(target)
@@ -86,11 +85,15 @@ class Resampler:
 
     @cached_property
     def _geometry(self) -> Any:
-        return self._placed(self._image.voxels[:1, :1, :1])
+        return self._placed(self._image.part(np.s_[:1, :1, :1]))
 
     @cached_property
     def _canvas(self) -> Any:
-        return self._placed(np.zeros(self._image.voxels.shape, np.uint8))
+        canvas, placed = sitk.Image(list(map(int, self._image.grid.size)), sitk.sitkUInt8), self._geometry
+        canvas.SetSpacing(placed.GetSpacing())
+        canvas.SetOrigin(placed.GetOrigin())
+        canvas.SetDirection(placed.GetDirection())
+        return canvas
 
     @cached_property
     def _source(self) -> Any:

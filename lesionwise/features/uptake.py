@@ -24,7 +24,7 @@ UPTAKE_COLUMNS = tuple(field.name for field in fields(Uptake))
 
 
 def measure_uptake(image: Image, mask: Mask) -> Uptake:
-    values = image.voxels[mask.box][mask.voxels].astype(float)
+    values = image.part(mask.box)[mask.voxels].astype(float)
     voxel_ml = float(image.grid.spacing.prod()) / 1000
     return Uptake(
         suv_max=float(values.max()),
@@ -44,7 +44,7 @@ def global_peak(image: Image, mask: Mask) -> float:
     offsets = np.moveaxis(np.indices(tuple(2 * reach + 1)), 0, -1) - reach
     ball = (np.linalg.norm(offsets * spacing, axis=-1) <= _PEAK_RADIUS_MM).astype(float)
     low = np.maximum(mask.start - reach, 0)
-    around = image.voxels[tuple(map(slice, low, mask.stop + reach))].astype(float)
+    around = image.part(tuple(map(slice, low, mask.stop + reach))).astype(float)
     sums = fftconvolve(around, ball, mode="same")
     counts = fftconvolve(np.ones(around.shape), ball, mode="same").round()  # fewer at the image's edge
     return float((sums / counts)[Mask(mask.voxels, mask.start - low).box][mask.voxels].max())

@@ -11,7 +11,7 @@ import SimpleITK as sitk
 
 from lesionwise.errors import Exclusion, InputError, Transient, Unusable, cause, counted, some
 from lesionwise.features.collection import feature_table
-from lesionwise.features.cropping import Cropper
+from lesionwise.features.cropping import Crop, Cropper
 from lesionwise.features.description import View
 from lesionwise.features.lesions import Job, compute
 from lesionwise.features.parameters import Parameters, feature_names, load_parameters, parse_parameters, preset_for
@@ -167,7 +167,8 @@ def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple
         cropper = Cropper(scan.image, parameters)
     except Unusable as error:
         raise InputError(str(error)) from None
-    vectors = [_features(lesion, cropper, parameters, extraction) for lesion in lesions]
+    crops = cropper.crop_each([lesion.mask for lesion in lesions], itk_only=extraction.engine == "pyradiomics")
+    vectors = [_features(lesion, crop, parameters, extraction) for lesion, crop in zip(lesions, crops, strict=True)]
     names = max((vector.names for vector in vectors), key=len, default=()) or feature_names(parameters, "`params`")
     described = pd.DataFrame(
         [(lesion.number, lesion.name, "; ".join(note.text for note in lesion.notes)) for lesion in lesions],
@@ -177,15 +178,15 @@ def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple
     for lesion, vector in zip(lesions, vectors, strict=True):
         if vector.failure:
             exclusions.append(Exclusion("", lesion.name, "extraction", vector.failure))
-    return described.join(feature_table(vectors, tuple(names))), exclusions
+    return pd.concat([described, feature_table(vectors, tuple(names))], axis=1), exclusions
 
 
-def _features(lesion: Lesion, cropper: Cropper, parameters: Parameters, extraction: Extraction) -> Vector:
+def _features(lesion: Lesion, crop: Crop | Unusable, parameters: Parameters, extraction: Extraction) -> Vector:
+    if isinstance(crop, Unusable):
+        return Vector(failure=str(crop))
+    view = View(crop, parameters)
     try:
-        view = View(cropper.crop(lesion.mask, itk_only=extraction.engine == "pyradiomics"), parameters)
         vector = compute(Job({"": view}, "real", extraction.seed), extraction)
-    except Unusable as error:
-        return Vector(failure=str(error))
     except Exception:
         feature_names(parameters, "`params`")  # raises InputError if the settings are at fault
         raise

@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from lesionwise.errors import Unusable
 from lesionwise.features import kernels, reference
+from lesionwise.features.altered import altered
 from lesionwise.features.audit import audit_lesion
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.kernels import spline, zones
@@ -51,8 +52,6 @@ def check(params, image, mask):
     cropper = Cropper(image, parameters)
     for engine in (reference, reference, kernels):  # the second time from ITK's kept spline
         assert_equal(ours(engine, parameters, image, mask, cropper), expected, engine)
-    if "LoG" in parameters.image_types:
-        assert_equal(ours(kernels, parameters, image, mask, compact=False), expected, kernels)
 
 
 SCENES = {
@@ -228,3 +227,33 @@ def test_an_outline_of_the_body_is_refused():
     assert cropper.crop(Mask.trimmed(phantoms.box(x=(0, 20), y=(0, 20), z=(0, 20), grid=grid))).mask.sum() == 20**3
     with pytest.raises(Unusable, match=r"holds 32\.8 litres.*narrow `rois`"):
         cropper.crop(Mask.trimmed(np.ones(grid.shape, bool)))
+
+
+LOG = {"imageType": {"LoG": {"sigma": [1.0, 4.0]}}, "featureClass": {"firstorder": [], "glcm": []}}
+WIDE = replace(phantoms.GRID, size=(90, 70, 12))
+
+
+@pytest.mark.parametrize("itk_only", [True, False])
+def test_a_scan_is_filtered_at_most_once_and_its_crops_are_small(monkeypatch, itk_only):
+    image, calls, filtered = phantoms.image(WIDE), [], reference.filtered
+    masks = [phantoms.box(x=(x, x + width), grid=WIDE) for x, width in ((0, 7), (60, 6))]
+    masks.insert(1, phantoms.box((2, 3), (2, 3), (2, 3), WIDE))
+    monkeypatch.setattr(reference, "filtered", lambda *given: calls.append(given[0]) or filtered(*given))
+    parameters = parse_parameters(LOG, "test")
+    first, tiny, last = Cropper(image, parameters).crop_each(list(map(Mask.trimmed, masks)), itk_only=itk_only)
+    assert isinstance(tiny, Unusable)
+    for crop, mask in ((first, masks[0]), (last, masks[2])):
+        assert crop.voxels.size < image.voxels.size / 4
+        found = kernels.extract(crop.voxels, crop.mask, crop.spacing, parameters, crop.filtered)
+        assert_equal(found, on_whole_image(LOG, as_volume(image), mask), kernels)
+    assert calls == (["LoG"] if itk_only else [])
+
+
+def test_a_shuffled_copy_is_filtered_as_if_in_its_scan():
+    image, mask, parameters = phantoms.image(WIDE), phantoms.box(x=(0, 7), grid=WIDE), parse_parameters(LOG, "test")
+    shuffled = altered(Cropper(image, parameters).crop(Mask.trimmed(mask)), "shuffled", 0, parameters)
+    image.voxels[mask] = shuffled.voxels[shuffled.mask]
+    expected = dict(reference.filtered("LoG", image.voxels, mask, WIDE.spacing, LOG["imageType"]["LoG"]))
+    assert shuffled.filtered.keys() == expected.keys()
+    for name, values in expected.items():
+        np.testing.assert_allclose(shuffled.filtered[name], values[mask], atol=1e-4)  # single precision

@@ -56,7 +56,7 @@ def _has_kernels(distances: list[int]) -> bool:
 
 
 def _shape_features(solid: Bools, spacing: Floats, parameters: Parameters) -> Values:
-    settings, features = parameters.setting, {}
+    settings, features = parameters.setting, Values()
     if names := parameters.features.get("shape"):
         found = shape.features(solid, spacing)
         found |= _from_pyradiomics("shape", names, found, lambda: solid.astype(np.uint8), solid, spacing, settings)

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from lesionwise.imaging.geometry import Image
 from lesionwise.support.arrays import Array, Bools, Floats
 from lesionwise.support.compiling import compiled
 
@@ -13,30 +14,30 @@ _HORIZON = 18  # ITK starts its recursion from this many samples
 _DOUBT = 1e-11  # of the largest magnitude; ten times the rounding in ITK's own positions
 
 
-def resample(voxels: Array, positions: list[Floats], felt: tuple[slice, ...]) -> tuple[Array, bool]:
+def resample(image: Image, positions: list[Floats], felt: tuple[slice, ...]) -> tuple[Array, bool]:
     """Values at the continuous z, y and x indices, in the image's type, and whether they are surely ITK's.
 
     They are not if one lies so near a whole number, or the image's edge, that rounding decides it.
     That matters only in the box `felt` by the filters, and for the largest magnitude, by which some scale.
     Floating-point values are ITK's but for the last digits, which decide a bin only where values are tied or round.
     """
-    on_edge = any((np.abs(at - (n - 0.5)) < 1e-6).any() for at, n in zip(positions, voxels.shape, strict=True))
+    on_edge = any((np.abs(at - (n - 0.5)) < 1e-6).any() for at, n in zip(positions, image.grid.shape, strict=True))
     box = tuple(slice(max(int(at[0]) - _MARGIN, 0), int(at[-1]) + 2 + _MARGIN) for at in positions)
     along_z, along_y, along_x = (
-        _weights(at, length, side) for at, length, side in zip(positions, voxels.shape, box, strict=True)
+        _weights(at, length, side) for at, length, side in zip(positions, image.grid.shape, box, strict=True)
     )
-    block = voxels[box]
+    block = image.part(box)
     planes = np.empty((len(block), len(along_y), len(along_x)))
     for plane, result in zip(block, planes, strict=True):
         np.matmul(along_y, plane.astype(float) @ along_x.T, out=result)
     values = (along_z @ planes.reshape(len(block), -1)).reshape(len(along_z), len(along_y), len(along_x))
-    if voxels.dtype.kind not in "iu":
+    if block.dtype.kind not in "iu":
         on_samples = all((np.abs(at - at.round()) < 1e-6).any() for at in positions)
-        return values.astype(voxels.dtype), not (on_edge or on_samples or _has_ties(values[felt]))
-    limits, doubt = np.iinfo(voxels.dtype), _DOUBT * max(values.max(), -values.min(), 100)
+        return values.astype(block.dtype), not (on_edge or on_samples or _has_ties(values[felt]))
+    limits, doubt = np.iinfo(block.dtype), _DOUBT * max(values.max(), -values.min(), 100)
     doubtful = _truncate(values.ravel(), float(limits.min), float(limits.max), doubt).reshape(values.shape)
     matters = doubtful.any() and (doubtful[felt].any() or np.abs(values[doubtful]).max() >= np.abs(values).max())
-    return values.astype(voxels.dtype), not (matters or on_edge)
+    return values.astype(block.dtype), not (matters or on_edge)
 
 
 def _has_ties(values: Floats) -> bool:
