@@ -8,6 +8,7 @@ import pandas as pd
 
 from lesionwise.errors import InputError, counted, some
 from lesionwise.study import Outcome
+from lesionwise.tables.cells import fold
 from lesionwise.tables.dates import read_dates
 from lesionwise.tables.reading import Table
 from lesionwise.tables.values import among, as_codes, categories, measurements, spellings
@@ -98,7 +99,7 @@ def _read_events(table: Table, spec: Outcome) -> pd.DataFrame:
         happened = among(table, spec.event, spec.event_values, "event_values")
         listed = as_codes([*spec.event_values, *(spec.competing_values or [])])
         rest = as_codes(spec.censored_values or []) or _code_for_no_event(codes[~happened & ~competed], listed)
-        censored = codes.isin(rest) | ((table.text(spec.event) == "") & ("" in rest))
+        censored = codes.isin(rest) | table.text(spec.event).map(fold).isin(rest)  # even a mark for missing, if listed
         taken = f"{some(rest)} is taken for no event, so " if rest else ""
         remedy = (
             f"an unknown event code; {taken}list each other code under "
