@@ -134,7 +134,7 @@ class ModelSpec:
     def _are_complete(self, patients: Patients, outcomes: Outcomes) -> Bools:
         rows = Pipeline(self.row_steps(patients)).fit_transform(patients, outcomes)
         complete = np.asarray(~np.isnan(rows.values).any(axis=1))
-        if shortfall := outcomes[complete].shortfall:
+        if not complete.all() and (shortfall := outcomes[complete].shortfall):  # a whole fold may be smaller
             raise FitError(f"those with every term of the model are {shortfall}")
         return complete
 
