@@ -71,7 +71,13 @@ def extract(
     rois: Annotated[
         str | None, Option(metavar="REGEX", help="Matched against whole ROI names, ignoring case. Needed for DICOM.")
     ] = None,
-    params: Annotated[str, Option(help="geady, aerts, or a PyRadiomics parameter file.")] = "geady",
+    params: Annotated[
+        str | None,
+        Option(help="geady, aerts, pet, mr, or a PyRadiomics parameter file.  [default: by the scan's kind]"),
+    ] = None,
+    pet_values: Annotated[
+        Literal["suv", "stored"], Option(help="Convert PET to SUV by body weight, or keep its stored values.")
+    ] = "suv",
     out: Out = _RESULTS,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -91,7 +97,7 @@ def extract(
     study = {
         "name": "extract",
         "extraction": params,
-        "cohorts": {kind: {"source": keys, "rois": rois or ".*", "id_map": id_map}},
+        "cohorts": {kind: {"source": keys, "rois": rois or ".*", "id_map": id_map, "pet_values": pet_values}},
     }
     commands.run(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler)
 

@@ -46,7 +46,7 @@ def score_input(model: str, request: Request, out: str) -> None:
         raise InputError("--out must name a .csv file, other than the input")
     if request.rois:
         file = file.model_copy(update={"rules": parse_rules(file.rules.model_dump() | {"rois": request.rois})})
-    if file.extraction and is_table(source) and _lists_images(source):
+    if file.engine and is_table(source) and _lists_images(source):
         request = replace(request, samplesheet=True)
     fs, path = filesystem(source)
     images = request.samplesheet or source.lower().endswith(".zip") or fs.isdir(path)
@@ -96,7 +96,7 @@ def _lists_images(table: str) -> bool:
 
 
 def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
-    if not (file.extraction and file.engine):
+    if not file.engine:
         raise InputError(
             "this model was trained on a feature table, so its extraction settings are unknown. "
             "Extract with the settings of that table (`lesionwise extract --params FILE`), and give predict lesions.csv"
@@ -104,9 +104,11 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
     from lesionwise.pipeline.extraction import extract_uncached
     from lesionwise.tasks.workers import Workers
 
+    for_ct = file.modalities == ["CT"]
+    extraction = Extraction(file.rules, file.extraction, file.engine, images=file.image_extractions, for_ct=for_ct)
     with Workers(request.workers) as executor:
         if request.samplesheet:
-            listing = list_samplesheet(source, file.rules, file.extraction.label_choice)
+            listing = list_samplesheet(source, file.rules, extraction.label_choice)
         else:
             listing = list_folder(
                 source,
@@ -115,4 +117,4 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
                 ids_from_folders=request.patient_ids == "folder",
                 id_map=read_id_map(request.id_map and resolve(request.id_map)),
             )
-        return extract_uncached(listing, Extraction(file.rules, file.extraction, file.engine), executor)
+        return extract_uncached(listing, extraction, executor)

@@ -11,7 +11,6 @@ from lesionwise.cohorts.join import CohortData
 from lesionwise.cohorts.lesions import MASK_VOLUME, with_own
 from lesionwise.evaluation.verdicts import Verdict
 from lesionwise.features.kinds import known_kinds
-from lesionwise.features.parameters import Parameters
 from lesionwise.signature.analysis import SignatureResult
 from lesionwise.study import FeatureSource, OutcomeKind, Study
 from lesionwise.support.grouping import group
@@ -50,7 +49,6 @@ class Analysis:
 @dataclass
 class Results:
     study: Study
-    parameters: Parameters | None
     cohorts: dict[str, CohortData]
     analyses: list[Analysis] = field(default_factory=list)  # the primary endpoint first
     differences: list[str] = field(default_factory=list)  # between training and validation cohorts
@@ -145,6 +143,7 @@ class Results:
         study, source, clinical, join = self.study, cohort.spec.source, cohort.spec.clinical, cohort.spec.join
         assert clinical
         needs_own = not set(cohort.own_features).isdisjoint(model.needed_features)
+        settings = cohort.extracted.settings(cohort.lesions)
         return ModelFile(
             versions=versions(),
             study=study.name,
@@ -152,7 +151,8 @@ class Results:
             endpoint=cohort.endpoint_name,
             synthetic=study.synthetic,
             rules=cohort.spec.rules,
-            extraction=self.parameters if cohort.spec.has_images else None,
+            extraction=None if cohort.spec.images else next(iter(settings.values()), None),
+            image_extractions=settings if cohort.spec.images else {},
             engine=cohort.extracted.engine,
             modalities=known_kinds(cohort.lesions),
             patient_column=source.patient if isinstance(source, FeatureSource) else "patient_id",

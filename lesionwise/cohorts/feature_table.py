@@ -9,7 +9,9 @@ import pandas as pd
 from lesionwise.cohorts.lesions import MASK_VOLUME
 from lesionwise.cohorts.own_features import OwnFeatures, named_by, own_values
 from lesionwise.errors import Exclusion, InputError, some
+from lesionwise.features.collection import CENTROID_COLUMNS
 from lesionwise.features.names import canonical_columns, has_volume, image_of, volume_column
+from lesionwise.features.uptake import UPTAKE_COLUMNS
 from lesionwise.sources.patient import require_match
 from lesionwise.study import FeatureSource, RoiRules, VolumeColumn, matches
 from lesionwise.tables.cells import as_text, fold
@@ -17,8 +19,8 @@ from lesionwise.tables.ids import patient_key
 from lesionwise.tables.reading import Table, read_table
 from lesionwise.tables.values import looks_numeric, numbers
 
-_FROM_OUR_OWN = ("roi", "image_series_uid", "modality", "units")
-_PET_MEASURES = ("suv_max", "suv_peak", "suv_mean", "mtv_ml", "tlg")
+_FROM_OUR_OWN = ("roi", "image_series_uid", "modality", "units", "images")
+_OUR_MEASURES = (*UPTAKE_COLUMNS, *CENTROID_COLUMNS)
 SETTINGS = "diagnostics_Configuration_Settings"  # PyRadiomics' record of how it was set
 
 
@@ -96,7 +98,7 @@ def lesions_in(
         if table.has("cohort"):
             shared = table.text("cohort").groupby(keys).transform("nunique") > 1
             table.refuse(patient_column, shared, "an ID is in several cohorts; keep the rows of one cohort")
-        if measures := [name for name in _PET_MEASURES if table.has(name) and name not in features]:
+        if measures := [name for name in _OUR_MEASURES if table.has(name) and name not in features]:
             lesions = lesions.join(own_values(table, measures))
     lesions = lesions.assign(**{MASK_VOLUME: sizes}).join(features)[ids != ""]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from lesionwise.cohorts.burden import burden
 from lesionwise.cohorts.clinical import columns_of
 from lesionwise.cohorts.endpoints import Endpoint, has_any_outcome, outcome_columns
 from lesionwise.cohorts.lesions import lesion_volumes, with_own
@@ -87,7 +88,7 @@ class CohortData:
     def patient_table(self) -> pd.DataFrame:
         """How the clinical table was read, for each patient in the results."""
         volumes = lesion_volumes(self.lesions).groupby(self.lesions["patient_id"])
-        sizes = pd.DataFrame({"lesions": volumes.size(), "total_volume_mm3": volumes.sum()})
+        sizes = pd.DataFrame({"lesions": volumes.size(), "total_volume_mm3": volumes.sum()}).join(burden(self.lesions))
         tables = []
         for name in self.spec.outcomes or [""]:
             outcomes = outcome_columns(self.clinical, name)
@@ -118,6 +119,10 @@ def join_cohort(
     if spec.clinical and len(lesions):
         lesions, odd = _of_one_modality(lesions)
         exclusions += odd
+        if odd:
+            narrowed = extracted.with_features_of(lesions)
+            lesions = lesions.drop(columns=extracted.lesions.columns.difference(narrowed.lesions.columns))
+            extracted = narrowed
     imaged = sorted(set(lesions["patient_id"]))
     if clinical is None or spec.clinical is None:
         nothing = pd.DataFrame(index=imaged)

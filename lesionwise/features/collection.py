@@ -5,7 +5,7 @@ lesions has features, or if a lesion was lost to a failure that may pass.
 """
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ import pandas as pd
 
 from lesionwise.errors import Exclusion
 from lesionwise.features.kinds import kind_of
+from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import Audit, Extraction, LesionRecord, OnImage, PatientRecord, Work
 from lesionwise.features.suitability import refuse_flattened
@@ -151,7 +152,19 @@ class Extracted:
             return {}
         if self.extraction.images:
             return self.extraction.images
-        return {modality: self.extraction.settings("", modality)[""] for modality in sorted(set(lesions["modality"]))}
+        commonest_first = lesions["modality"].value_counts().index
+        return {modality: self.extraction.settings("", modality)[""] for modality in commonest_first}
+
+    def with_features_of(self, lesions: pd.DataFrame) -> "Extracted":
+        """Less the features that none of these lesions has, such as those of another modality's preset."""
+        names = pd.Index(feature_columns(self.lesions.columns))
+        absent = lesions[names].isna().all().to_numpy()
+        return replace(
+            self,
+            lesions=self.lesions.drop(columns=names[absent]),
+            shuffled=None if self.shuffled is None else self.shuffled.drop(columns=names[absent]),
+            perturbed={patient: values[:, ~absent] for patient, values in self.perturbed.items()},
+        )
 
     def refuse_flattened(self) -> None:
         """Raises InputError if the settings leave most lesions no texture to measure."""

@@ -27,7 +27,7 @@ def with_known_modality(scan: Scan) -> Scan:
     if not could_be_ct(scan.image.voxels):
         raise Unusable(
             "the image's values are not a CT's, and nothing says what it is; "
-            "give the samplesheet a `modality` column, with MR or PT"
+            "give the samplesheet a `modality` column, with CT, MR or PT"
         )
     return replace(scan, acquisition=replace(scan.acquisition, modality="CT"))
 

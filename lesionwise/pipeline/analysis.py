@@ -20,7 +20,7 @@ def analyse(plan: Plan, extracted: Mapping[str, Extracted], run: Runner) -> Resu
         name: join_cohort(name, study.cohorts[name], extracted[name], own.clinical, own.listing, own.own_features)
         for name, own in plan.cohorts.items()
     }
-    results = Results(study, plan.parameters, cohorts)
+    results = Results(study, cohorts)
     results.readings = [reading for cohort in plan.cohorts.values() for reading in cohort.readings]
     if not has_lesions(results):
         return results

@@ -51,17 +51,16 @@ class CohortPlan:
 
     @property
     def parameters(self) -> Parameters | None:
-        """Those of its first image."""
+        """Those of its first image by name."""
         if not self.extraction:
             return None
-        settings = self.extraction.settings(next(iter(self.extraction.images), ""), self.listing.modality)
+        settings = self.extraction.settings(min(self.extraction.images, default=""), self.listing.modality)
         return next(iter(settings.values()), None)
 
 
 @dataclass(frozen=True)
 class Plan:
     study: Study
-    parameters: Parameters | None
     cohorts: dict[str, CohortPlan] = field(default_factory=dict)
     genes: "Genes | None" = None
 
@@ -108,7 +107,7 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
         if name in study.modelled_cohorts:
             volume_among(cohort.features, f"the extraction for cohort {name!r}")
         cohorts[name] = cohort
-    plan = Plan(study, next(filter(None, (cohort.parameters for cohort in cohorts.values())), None), cohorts)
+    plan = Plan(study, cohorts)
     _check_validation_cohorts(plan)
     return _with_signature(plan) if study.signature else plan
 

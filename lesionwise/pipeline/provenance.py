@@ -30,11 +30,16 @@ def describe_inputs(plan: Plan, extracted: Mapping[str, Extracted]) -> Provenanc
     cohorts = extracted.values()
     audits = [audit for cohort in cohorts for audit in cohort.audits]
     computed_by = sum((cohort.computed_by for cohort in cohorts), Counter[str]())
+    settings = {
+        name: {image: asdict(own) for image, own in cohort.settings(cohort.lesions).items()}
+        for name, cohort in extracted.items()
+    }
     return {
         "format_version": FORMAT_VERSION,
         "created": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         "study": _without_locations(plan.study.model_dump(mode="json", by_alias=True, exclude_none=True)),
-        "extraction": plan.parameters and asdict(plan.parameters),
+        "extraction": next((own for by_image in settings.values() for own in by_image.values()), None),
+        "extractions": settings,
         "versions": versions(),
         "features_computed_by": [{"versions": names, "lesions": count} for names, count in computed_by.most_common()],
         "input_hashes": plan.input_hashes,

@@ -11,7 +11,7 @@ _FAR = 5  # robust standard deviations
 
 @dataclass(frozen=True)
 class Card:
-    picture: str
+    pictures: dict[str, str]  # by the image's name
     patient_id: str
     lesion: str
     volume_ml: float
@@ -39,7 +39,7 @@ def gallery(results: Results) -> tuple[list[Card], int]:
             doubts += ["mean intensity far from the cohort's"] * row.far
             cards.append(
                 Card(
-                    next(iter(cohort.extracted.images[row.patient_id, row.lesion].values())).picture,
+                    {name: own.picture for name, own in cohort.extracted.images[row.patient_id, row.lesion].items()},
                     row.patient_id,
                     row.lesion,
                     row.volume_mm3 / 1000,

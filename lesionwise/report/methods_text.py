@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 
+from lesionwise.cohorts.join import CohortData
 from lesionwise.errors import counted
 from lesionwise.features import altered
+from lesionwise.features.kinds import known_kinds
 from lesionwise.features.names import feature_columns
+from lesionwise.features.parameters import Parameters
 from lesionwise.report.model_text import endpoint_sentences, model_sentences, signature_sentences
 from lesionwise.results import Results
 from lesionwise.study import TciaSource
+from lesionwise.support.grouping import group
 from lesionwise.support.versions import versions
 
 _REFERENCES = {
@@ -65,29 +69,16 @@ def _extraction(results: Results) -> Iterator[str]:
     imaged = {
         name: cohort for name, cohort in results.cohorts.items() if cohort.spec.has_images and len(cohort.lesions)
     }
-    if not (imaged and (parameters := results.parameters)):
+    if not imaged:
         return
-    setting, first = parameters.setting, next(iter(imaged.values()))
+    first = next(iter(imaged.values()))
     yield (
         f"Lesions were outlined by {for_author('who, how, and whether blind to outcome')}, and each became a mask on "
         "its image's own grid."
     )
-    if setting["normalize"]:
-        yield f"Intensities were normalised over each image and scaled by {setting['normalizeScale']}."
-    spacing = " \u00d7 ".join(f"{step:g}" if step else "native" for step in setting["resampledPixelSpacing"] or ())
-    yield (
-        f"Images were resampled to {spacing} mm ({setting['interpolator']})."
-        if parameters.resamples
-        else "Images were not resampled."
-    )
-    if setting["resegmentRange"]:
-        yield f"Masks were resegmented to {setting['resegmentRange']} ({setting.get('resegmentMode', 'absolute')})."
-    images = ", ".join(f"{name} ({_binning(parameters.settings_for(name))})" for name in parameters.image_types)
-    count = len(feature_columns(first.extracted.lesions.columns))
-    yield (
-        f"For each lesion {count:,} features were computed ({', '.join(parameters.features)}) on these images: "
-        f"{images}."
-    )
+    described = group(imaged, lambda name: " ".join(_measurement(imaged[name])))
+    for text, names in described.items():
+        yield text if len(described) == 1 else f"In {' and '.join(names)}: {text}"
     pyradiomics = f"PyRadiomics (pyradiomics-bhklab {versions()['pyradiomics-bhklab']}; van Griethuysen 2017)"
     checked = sum(len(cohort.extracted.audits) for cohort in imaged.values())
     if first.extracted.engine == "kernels":
@@ -108,6 +99,43 @@ def _extraction(results: Results) -> Iterator[str]:
             f"(shifts up to {altered.SHIFT_VOXELS} voxel, rotations up to {altered.ROTATION_DEGREES}°, "
             f"volume changes up to {altered.VOLUME_CHANGE:.0%}, and noise at the image's own level)."
         )
+
+
+def _measurement(cohort: CohortData) -> Iterator[str]:
+    lesions, named = cohort.lesions, cohort.spec.images
+    if "tlg" in lesions:
+        yield (
+            "PET values were SUV by body weight. On the PET's own grid, SUVpeak was the highest mean of a 1 ml ball "
+            "centred in the lesion, metabolic volume was thresholded at 41% of SUVmax, and total lesion glycolysis "
+            "was the whole outline's volume times its mean SUV."
+        )
+    elif any("PT" in kind for kind in known_kinds(lesions)):
+        yield f"PET values were used as stored ({for_author('their units')})."
+    if len(named) > 1:
+        outlined = " or ".join(lesions["outlined_on"].value_counts().index)
+        yield (
+            f"Each lesion was measured on {' and '.join(named)}, and its shape on {outlined} alone. Outlines were "
+            "carried from there through the shared frame of reference, without registration."
+        )
+        if any(note.code == "own_outline" for notes in cohort.extracted.notes.values() for note in notes):
+            yield "An image in another frame of reference was measured in its own outlines."
+    settings = cohort.extracted.settings(lesions)
+    for name, parameters in settings.items():
+        yield _settings(f"The {name} images" if len(settings) > 1 else "Images", parameters)
+    yield f"This gave {counted(len(feature_columns(lesions.columns)), 'feature')} for each lesion."
+
+
+def _settings(images: str, parameters: Parameters) -> str:
+    setting, steps = parameters.setting, []
+    if setting["normalize"]:
+        steps.append(f"normalised over each scan and scaled by {setting['normalizeScale']}")
+    spacing = " \u00d7 ".join(f"{step:g}" if step else "native" for step in setting["resampledPixelSpacing"] or ())
+    steps.append(f"resampled to {spacing} mm ({setting['interpolator']})" if parameters.resamples else "not resampled")
+    text = f"{images} were {', then '.join(steps)}."
+    if setting["resegmentRange"]:
+        text += f" Masks were resegmented to {setting['resegmentRange']} ({setting.get('resegmentMode', 'absolute')})."
+    filters = ", ".join(f"{name} ({_binning(parameters.settings_for(name))})" for name in parameters.image_types)
+    return f"{text} Features ({', '.join(parameters.features)}) were computed on these image types: {filters}."
 
 
 def _binning(settings: dict[str, object]) -> str:

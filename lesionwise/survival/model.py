@@ -42,8 +42,9 @@ class ModelFile(Stored):
     endpoint: str = SURVIVAL
     synthetic: bool
     rules: RoiRules
-    extraction: Parameters | None  # None if it was trained on a feature table
-    engine: Engine | None
+    extraction: Parameters | None  # of a lone scan
+    image_extractions: dict[str, Parameters] = Field(default_factory=dict)  # of each of `rules.images`
+    engine: Engine | None  # None if it was trained on a feature table
     modalities: list[str]
     patient_column: str
     lesion_column: str | None
@@ -86,7 +87,8 @@ class ModelFile(Stored):
 
 def _checksum(content: dict[str, Any]) -> str:
     """Of the values, so that reformatting the file is harmless and a changed digit is not."""
-    return digest(json.dumps(content, sort_keys=True).encode())
+    images = content["rules"].get("images", {})  # their order says whose outlines are used
+    return digest(json.dumps(content, sort_keys=True).encode(), *images)
 
 
 def load_model(location: str | os.PathLike[str]) -> ModelFile:
@@ -138,4 +140,6 @@ def load_model(location: str | os.PathLike[str]) -> ModelFile:
         raise InputError(f"the model file {location} is damaged: {explain(error)}") from None
     if checksum != _checksum(stored):
         raise InputError(f"the model file {location} is damaged or edited: its values do not match its sha256")
+    if "pet_values" not in stored["rules"]:  # from 0.1.0, which never converted to SUV
+        return model.model_copy(update={"rules": model.rules.model_copy(update={"pet_values": "stored"})})
     return model

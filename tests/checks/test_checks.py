@@ -16,13 +16,14 @@ from lesionwise.features import kernels
 from lesionwise.features.collection import PatientFeatures, collect
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.parameters import load_parameters
-from lesionwise.features.records import LesionRecord, PatientRecord
+from lesionwise.features.records import Extraction, LesionRecord, OnImage, PatientRecord
 from lesionwise.features.vectors import Vector
 from lesionwise.imaging.geometry import Mask
 from lesionwise.imaging.series import Acquisition
 from lesionwise.pooling.patients import Patients
 from lesionwise.prediction import predict
 from lesionwise.stats import agreement
+from lesionwise.study import RoiRules
 from lesionwise.survival.combat import ComBat
 from lesionwise.survival.model import ModelFile, load_model
 from lesionwise.synthetic.cohort import make_scan
@@ -164,10 +165,10 @@ def test_influence_is_the_risk_without_that_lesion(tmp_path):
 
 
 def test_a_failed_control_cannot_favour_the_real_voxels():
-    lesion = LesionRecord("GTV", "GTV", "", "", 8, 8.0, 0.0, (0, 0, 0), [], Acquisition(), "", "")
+    lesion = LesionRecord("GTV", "GTV", "", 8, 8.0, (0, 0, 0), [], {"": OnImage("", Acquisition(), 0, "")}, "")
     vectors = {
         (0, "real"): Vector.of({NAMES[0]: 3.0}),
         (0, "shuffled"): Vector(failure="its worker died", transient=True),
     }
-    extracted = collect([PatientFeatures(PatientRecord("P", [lesion]), vectors)], "kernels")
+    extracted = collect([PatientFeatures(PatientRecord("P", [lesion]), vectors)], Extraction(RoiRules(), None))
     assert (extracted.shuffled[NAMES[0]].tolist(), extracted.failed_controls) == ([3.0], 1)

@@ -78,7 +78,7 @@ def test_a_copied_scan_or_another_modality_stays_out_of_the_model(tmp_path):
     columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
     spec = Cohort(source={"samplesheet": "sheet.csv"}, clinical=columns)
     outcomes = pd.DataFrame({"time": 1, "event": 1}, list("ABCD"))
-    cohort = join_cohort("c", spec, collect(found, "kernels"), outcomes, Listing([], 0))
+    cohort = join_cohort("c", spec, collect(found, extraction), outcomes, Listing([], 0))
     assert cohort.clinical.index.tolist() == ["A", "C"]
     copy, other = (exclusion.reason for exclusion in cohort.exclusions)
     assert "patient A's" in copy and "is PT and most of the cohort's are CT" in other
