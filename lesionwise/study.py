@@ -242,6 +242,7 @@ class Clinical(TableFormat, Outcome):
     site: str | None = None
     stage: Names = []
     subgroups: Names = []
+    rename: dict[str, str] = {}
 
     @property
     def outcomes(self) -> dict[str, Outcome]:
@@ -253,6 +254,9 @@ class Clinical(TableFormat, Outcome):
             shared = ("start", "date_order") if own.end else ("time_unit",)
             outcomes[name] = own.model_copy(update={key: getattr(own, key) or getattr(self, key) for key in shared})
         return outcomes
+
+    def renamed(self, column: str) -> str:
+        return next((new for old, new in self.rename.items() if old.casefold() == column.casefold()), column)
 
     @model_validator(mode="after")
     def _has_sound_endpoints(self) -> Self:
@@ -269,6 +273,11 @@ class Clinical(TableFormat, Outcome):
                 raise ValueError(
                     f"{where}`competing_endpoint` must name another plain time to an event: {some(others)}"
                 )
+        listed = {name.casefold() for name in (*self.covariates, *self.stage, *self.subgroups)}
+        if unknown := [name for name in self.rename if name.casefold() not in listed]:
+            raise ValueError(f"`rename` has {some(unknown)}, which is not under `covariates`, `stage` or `subgroups`")
+        if len({self.renamed(name).casefold() for name in listed}) < len(listed):
+            raise ValueError("`rename` gives two columns one name")
         told = {column.casefold() for outcome in outcomes.values() for column in outcome.columns}
         if leaked := [name for name in (*self.covariates, *self.stage) if name.casefold() in told]:
             raise ValueError(f"{some(leaked)} is the outcome, so it cannot also be a predictor")

@@ -77,6 +77,7 @@ def hazard_ratios(data: Data, cohort: CohortData, main: Predictions | None) -> p
     """Size and the covariates in one unpenalised model, and then the covariates beside the main model's score.
 
     The score is out-of-fold, since one fitted to these patients would take credit for its own noise.
+    A patient with a missing covariate is left out.
     """
     patients = data.patients[data.training]
     size = {
@@ -108,9 +109,9 @@ def _covariate_terms(cohort: CohortData, patient_ids: list[str]) -> pd.DataFrame
         if pd.api.types.is_numeric_dtype(column):
             terms[f"{name}, for each unit"] = column
         elif column.notna().any():
-            reference, levels = column.mode()[0], column.fillna("missing")
-            for level in sorted(set(levels) - {reference}):
-                terms[f"{name}: {level}, against {reference}"] = (levels == level).astype(float)
+            reference = column.mode()[0]
+            for level in sorted(set(column.dropna()) - {reference}):
+                terms[f"{name}: {level}, against {reference}"] = (column == level).astype(float).where(column.notna())
     return pd.DataFrame(terms, patient_ids)
 
 

@@ -68,6 +68,8 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
     ]
     frame = frame.assign(**{f"shown:{name}": spellings(table, name, column) for name, column in levels})
     table = replace(table, notices=tuple(describe_codes(table, endpoints[name], outcomes[name]) for name in endpoints))
+    for role in ("covariate", "stage", "subgroup", "shown"):
+        frame = frame.rename(columns={f"{role}:{name}": f"{role}:{spec.renamed(name)}" for name in others})
     return frame.set_axis(pd.Index(ids[distinct], name="patient_id")), table
 
 

@@ -24,7 +24,7 @@ _FEWEST = 5  # events before a time, and patients followed past it
 _CALIBRATION_GROUPS = 4
 _AFTER_EVERY_YES = 1.5  # the day, as Outcomes holds a yes or no
 _DECISION_YEARS = 3  # or the nearest time that can be judged
-_THRESHOLDS = np.arange(1, 20) / 20
+_THRESHOLDS = np.append([0.01, 0.025], np.arange(1, 20) / 20)
 
 
 @dataclass(frozen=True)

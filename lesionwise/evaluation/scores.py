@@ -92,12 +92,14 @@ class Evaluation:
     def score(self, name: str, among: Bools, rivals: Mapping[str, str] | None = None) -> Score:
         """`rivals` gives, for each kind of difference, the model to pair this one with on the patients both score."""
         covered = self.specs[name].covers(self.data.patients)
+        score = self._counted(among & covered)
+        if among.any() and not score.patients:
+            score.reason = f"no lesion has the label `{self.specs[name].method.label}`"
         among = among & covered
-        score = self._counted(among)
         if not score.reason and self.data.outcomes[self.split.training & covered].shortfall:
             score.reason = "too few training patients or events"
         if not score.reason and self.specs[name].covariates and not self.data.has_covariates[among].all():
-            score.reason = "this cohort lacks the training cohort's covariates, or codes them differently"
+            score.reason = "this cohort lacks the covariates, or names or codes them otherwise; see `clinical.rename`"
         if score.reason:
             return score
         try:
@@ -146,6 +148,8 @@ class Evaluation:
         key, outcomes = (name, among.tobytes()), self.data.outcomes
         if key in self._estimates:
             return self._estimates[key]
+        if np.nanmin(self.risks(name)[:, among]) == np.nanmax(self.risks(name)[:, among]):
+            raise FitError(f"{name} gives every patient the same risk")
         pairs = reduce(add, (count_pairs(outcomes, np.where(among, risk, np.nan)) for risk in self.risks(name)))
         if np.isnan(pairs.c_index):
             raise FitError("no pair of held-out patients can be put in order")

@@ -67,4 +67,4 @@ class _OnePatientAtATime:
 
 
 def _described(value: object) -> str:
-    return "an empty one" if isinstance(value, pd.Series) else f"a {type(value).__name__}"
+    return "an empty one" if isinstance(value, pd.Series) else f"a value of type {type(value).__name__}"

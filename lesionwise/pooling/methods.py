@@ -81,7 +81,8 @@ def _side_by_side(patients: Patients, count: int) -> Rows:
 
 
 def _dissimilarity(patients: Patients) -> Rows:
-    mean, most = _cosine_dissimilarities(patients.values, patients.counts)
+    lengths = np.linalg.norm(patients.values, axis=1, keepdims=True)
+    mean, most = _cosine_dissimilarities(patients.values / np.maximum(lengths, 1e-300), patients.counts)
     return Rows.empty(patients).plus({"mean_dissimilarity": mean, "max_dissimilarity": most})
 
 
@@ -138,7 +139,7 @@ METHODS = {
     ),
     "primary_volume": Method(
         "baseline",
-        "primary tumour's volume",
+        "primary tumour volume",
         lambda p, n: _just(p, "log_primary_volume", np.log(p.labelled("primary").largest(1).total_volumes)),
         label="primary",
     ),
@@ -163,15 +164,16 @@ def radiomic_methods() -> list[str]:
 
 
 @compiled
-def _cosine_dissimilarities(values: Floats, counts: Ints) -> tuple[Floats, Floats]:
+def _cosine_dissimilarities(directions: Floats, counts: Ints) -> tuple[Floats, Floats]:
     """NaN for a patient with one lesion, or with a missing value."""
-    lengths = np.sqrt((values**2).sum(axis=1))
     mean, most = np.zeros(len(counts)), np.zeros(len(counts))
     start = 0
     for patient, count in enumerate(counts):
         for a in range(start, start + count):
             for b in range(start, a):
-                unlike = 1 - (values[a] * values[b]).sum() / max(lengths[a] * lengths[b], 1e-300)
+                unlike = 1.0
+                for feature in range(directions.shape[1]):  # array expressions take seconds to compile
+                    unlike -= directions[a, feature] * directions[b, feature]
                 mean[patient] += unlike / (count * (count - 1) / 2)
                 most[patient] = max(most[patient], unlike)
         if count < 2 or np.isnan(mean[patient]):

@@ -85,24 +85,25 @@ def _figure(verdict: Verdict, analysis: Analysis) -> str:
     decided = [contest for contest in verdict.contests if contest.is_decided]
     shown = min(decided, key=lambda contest: contest.gain)  # of several samples, the least flattering
     rival = shown.score.rival_indices[shown.rival]
-    return f"{index_name(analysis)} {rival + shown.gain:.3f} against {rival:.3f}"
+    return f"{index_name(analysis)} {rival + shown.gain:.3f} against {rival:.3f}, {p_equals(shown.p_value)}"
 
 
 def _text(verdict: Verdict, analysis: Analysis) -> str:
     if verdict.answer == "Not tested":
         return f"{capital(verdict.reason)}."
     sentences = [_global_test(verdict, analysis)] if verdict.test else [_meaning(verdict)]
-    sentences += [_contest(contest, analysis, with_p=not verdict.test) for contest in verdict.contests]
+    sentences += [_contest(contest, analysis) for contest in verdict.contests]
     return " ".join(filter(None, sentences))
 
 
 def _global_test(verdict: Verdict, analysis: Analysis) -> str:
     test = verdict.test
     assert test and verdict.p_value is not None
+    allowed_for = listed(test.adjusted_for) if verdict.question == "adds_to_size" else "size and the covariates"
     finding = "finds" if verdict.answer == "Yes" else "does not show"
     return (
         f"A test of {counted(test.n_features, 'feature')} together {finding} that they predict "
-        f"{endpoint_name(analysis)} beyond {listed(test.adjusted_for)} ({p_equals(verdict.p_value)}; "
+        f"{endpoint_name(analysis)} beyond {allowed_for} ({p_equals(verdict.p_value)}; "
         f"{counted(test.n_patients, 'patient')}, {counted(test.n_events, events_name(analysis))})."
     )
 
@@ -126,15 +127,16 @@ def _meaning(verdict: Verdict) -> str:
     )
 
 
-def _contest(contest: Contest, analysis: Analysis, *, with_p: bool) -> str:
+def _contest(contest: Contest, analysis: Analysis) -> str:
     if not contest.is_decided:
         return f"In {contest.where} there is no estimate: {contest.score.reason or 'too few patients'}."
     rival, gain = contest.score.rival_indices[contest.rival], contest.score.differences[contest.rival]
     is_main = analysis.comparison and analysis.comparison.main and contest.model == analysis.comparison.main.name
     model = "the main model" if is_main else model_name(contest.model)
     against = "shuffled voxels" if contest.rival.endswith("_shuffled") else model_name(contest.rival)
+    paired = contest.score.paired_patients[contest.rival]
+    who = f", among the {paired:,} patients who have both" if paired < contest.score.patients else ""
     return (
-        f"In {contest.where}, the {index_name(analysis)} is {rival + gain.value:.3f} for {model} and {rival:.3f} for "
-        f"{against}: {with_interval(gain.value, *gain.interval(), '+.3f')}"
-        + (f", {p_equals(contest.p_value)}." if with_p else ".")
+        f"In {contest.where}{who}, the {index_name(analysis)} is {rival + gain.value:.3f} for {model} and "
+        f"{rival:.3f} for {against}, a difference of {with_interval(gain.value, *gain.interval(), '+.3f')}."
     )

@@ -12,7 +12,7 @@ from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS
 from lesionwise.report import aggregation_figures, outcome_figures, signature_figures
 from lesionwise.report.drawing import short
 from lesionwise.report.signature_figures import cohort_title
-from lesionwise.report.wording import capital, index_name
+from lesionwise.report.wording import index_name, sample_name
 from lesionwise.results import Analysis, Results
 from lesionwise.signature.analysis import SignatureResult
 
@@ -40,7 +40,7 @@ def figures_of(results: Results) -> Figures:
 
 def _of_main_model(analysis: Analysis, comparison: Comparison) -> Figures:
     def title(sample: str) -> str:
-        return capital(short(sample, 30))
+        return sample_name(short(sample, 30))
 
     def by_sample(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
         return {title(sample): rows for sample, rows in table.groupby("sample", sort=False)}

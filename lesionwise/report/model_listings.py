@@ -19,6 +19,7 @@ from lesionwise.report.wording import (
     model_title,
     p_value,
     ratio_name,
+    sample_name,
     with_interval,
 )
 from lesionwise.results import Analysis
@@ -94,7 +95,7 @@ def _cohort(row: Any) -> str:
 def _plain_tables(analysis: Analysis) -> dict[str, tuple[str, dict[str, Column]]]:
     """Each listing that only words a file: the file, and its columns."""
     index, ratio = index_name(analysis), ratio_name(analysis)
-    sample: dict[str, Column] = {"Scored in": "sample"}
+    sample: dict[str, Column] = {"Scored in": lambda row: sample_name(row["sample"])}
     model: dict[str, Column] = {"Model": lambda row: model_title(row["model"])}
     separation: dict[str, Column] = {
         f"{ratio}, high risk against low": _ratio("ratio_high_risk", "ratio_high_risk_low", "ratio_high_risk_high"),
@@ -177,18 +178,16 @@ def _development(analysis: Analysis, comparison: Comparison) -> pd.DataFrame:
     if "holdout" in comparison.tables:
         samples[HELD_OUT] = comparison.tables["holdout"]
     if "validation" in comparison.tables:
-        samples |= {
-            f"cohort {name}": rows for name, rows in comparison.tables["validation"].groupby("cohort", sort=False)
-        }
+        samples |= dict(list(comparison.tables["validation"].groupby("cohort", sort=False)))
     columns = {}
     for where, table in samples.items():
         rows = {row["method"]: row for row in table[table["min_lesions"] == main.min_lesions].to_dict("records")}
         own = rows[main.name]
         rivals = [name for name in rows if family_of(name) in ("baseline", "clinical")]
-        columns[capital(where)] = {
+        columns[sample_name(where)] = {
             "Patients": f"{own['n_patients']:,}, with {counted(own['n_events'], events_name(analysis))}",
-            model_title(MAIN): c_index(own) or f"no estimate: {own['reason']}",
-            **{model_title(name): c_index(rows[name]) or "no estimate" for name in rivals},
+            model_title(MAIN): c_index(own) or f"none: {own['reason']}",
+            **{model_title(name): c_index(rows[name]) or f"none: {rows[name]['reason']}" for name in rivals},
         }
     return pd.DataFrame(columns).rename_axis(index_name(analysis)).reset_index()
 

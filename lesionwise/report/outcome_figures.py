@@ -34,7 +34,7 @@ def risk_groups(samples: Mapping[str, Predictions], analysis: Analysis) -> Figur
     figure, axes = panels(len(samples), 4.4, 3.7, across=2, sharey=True)
     for axis, (title, predictions) in zip(axes, samples.items(), strict=True):
         last = predictions.outcomes.time.max() / 365.25
-        ticks = [tick for tick in MaxNLocator(6).tick_values(0, last) if 0 <= tick <= last]
+        ticks = [tick for tick in MaxNLocator(7, integer=last > 3).tick_values(0, last) if 0 <= tick <= last]
         high = predictions.is_high_risk
         for line, (name, members, colour) in enumerate([("low risk", ~high, BLUE), ("high risk", high, VERMILION)]):
             outcomes = predictions.outcomes[members]

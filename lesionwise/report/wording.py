@@ -7,6 +7,7 @@ import pandas as pd
 
 from lesionwise.aggregation.design import BEST, MAIN
 from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME
+from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT
 from lesionwise.pooling.methods import METHODS
 from lesionwise.results import Analysis
 
@@ -55,6 +56,10 @@ def events_name(analysis: Analysis) -> str:
 
 def subgroup_name(min_lesions: int) -> str:
     return "All patients" if min_lesions == 1 else f"{min_lesions} or more lesions"
+
+
+def sample_name(where: str) -> str:
+    return capital(where) if where in (CROSS_VALIDATION, HELD_OUT) else f"Cohort {where}"
 
 
 def listed(items: Sequence[str]) -> str:

@@ -122,6 +122,7 @@ def test_held_out_patients_change_nothing_that_is_fitted(learner, selection, kin
         assert 0 < first.chances(days)[0] == second.chances(days)[0]
 
 
+@pytest.mark.slow
 def test_the_verdict_is_rarely_wrong_and_finds_a_planted_effect():
     quick = {"methods": ["largest", "uwa", "vwa", "cosine"], "min_lesions": (1, 2), "repeats": 2}
     null = pd.concat(simulate(SCENARIOS["nothing predicts"], seed, **quick) for seed in range(40))

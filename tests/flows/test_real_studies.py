@@ -14,7 +14,7 @@ from lesionwise.study import load_study
 from tests.command import run_here, write_study
 from tests.extraction import assert_equal, ours
 from tests.phantoms import Read
-from tests.tabular import analyse
+from tests.tabular import analyse, verdicts
 
 pytestmark = pytest.mark.slow
 
@@ -67,8 +67,15 @@ def test_every_imaging_case_gives_its_expected_values(lesionwise, unpack, tmp_pa
     assert run.provenance["engine_check"]["agrees"]
 
 
+def shared_study(shared, name):
+    return load_study(str(shared / "studies" / f"{name}.yaml")).model_dump(by_alias=True, exclude_unset=True)
+
+
 def test_hnscc(shared, tmp_path):
-    run = run_here(shared / "studies" / "hnscc.yaml", tmp_path)
+    """The other methods take most of the time, and nothing independent says what they should score."""
+    study = shared_study(shared, "hnscc")
+    study["aggregation"] |= {"methods": ["largest", "uwa", "vwa"], "selection": "geady", "learner": "ridge_cox"}
+    run = run_here(write_study(tmp_path / "hnscc.yaml", **study), tmp_path / "out")
     table = run.table("aggregation").set_index(["method", "min_lesions"])
     assert (len(run.lesions), table.loc["vwa", "n_patients"].tolist(), table.loc[("vwa", 1), "n_events"]) == (
         1177,
@@ -82,13 +89,38 @@ def test_hnscc(shared, tmp_path):
     assert (reasons.str.contains("no feature values").sum(), reasons.str.startswith("no outcome").sum()) == (1, 1)
 
 
+@pytest.mark.parametrize(
+    ("training", "validation", "prototype"),
+    [("hnscc", None, 0.691), ("lung1", None, 0.567), ("lung1", "hn1", 0.635), ("hnscc", "hn1", 0.616)],
+)
+def test_the_main_model_on_real_cohorts(shared, tmp_path, training, validation, prototype):
+    """The figures are those of an independent prototype."""
+    cohorts = shared_study(shared, "hnscc")["cohorts"] | shared_study(shared, "lung1-signature")["cohorts"]
+    aggregation = {"cohort": training, "methods": "weighted_mean", "min_lesions": 1}
+    aggregation |= {"validate": validation, "repeats": 1} if validation else {}
+    used = {name: cohorts[name] for name in (training, validation) if name}
+    results = analyse(tmp_path, cohorts=used, aggregation=aggregation)
+    scores = results.tables["validation" if validation else "aggregation"].set_index("method")["c_index"]
+    assert scores["weighted_mean"] == pytest.approx(prototype, abs=0.02)
+    assert verdicts(results)["adds_to_size"].answer == {"hnscc": "Yes", "lung1": "No"}[training]
+    if (training, validation) == ("hnscc", None):
+        assert scores["primary_volume"] == pytest.approx(0.657, abs=0.005)
+        assert verdicts(results)["beats_volume"].contests[0].rival == "primary_volume"
+
+
 def test_the_lung1_signature(shared, tmp_path):
     run = run_here(shared / "studies" / "lung1-signature.yaml", tmp_path)
     table = run.table("signature").query("model in ('signature', 'volume')")
     assert table[["n_patients", "n_events"]].to_numpy().tolist() == [[388, 343]] * 2 + [[118, 64]] * 2
     np.testing.assert_allclose(table["c_index"], [0.578, 0.578, 0.625, 0.631], atol=0.003)
 
-    study = load_study(str(shared / "studies" / "lung1-signature.yaml")).model_dump(by_alias=True, exclude_none=True)
+    study = shared_study(shared, "lung1-signature")
+    for name, stage in (("lung1", "Overall.Stage"), ("hn1", "ajcc_stage")):
+        study["cohorts"][name]["clinical"]["stage"] = stage
+    # Stage is at chance in Lung1, and a negative weight for it would cost 0.1 in H&N1.
+    rows = analyse(tmp_path, **study).tables["signature"].set_index(["cohort", "model"])
+    assert rows.loc[("hn1", "signature_plus_stage"), "delta_stage"] > 0
+
     del study["signature"]["features"]
     terms = analyse(tmp_path, **study).analyses[0].signature.model.terms
     assert [group_of(term.name) for term in terms] == ["intensity", "shape", "texture", "wavelet"]
