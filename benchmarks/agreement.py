@@ -26,8 +26,8 @@ def difference(image, mask, parameters, widen):
                 name: {"binWidth": 20 * parameters.settings_for(name)["binWidth"]} for name in parameters.image_types
             },
         )
-    expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters, slow.filtered)
-    found = kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters, fast.filtered)
+    expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters)
+    found = kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters)
     return max(relative_differences(found, expected).values())
 
 

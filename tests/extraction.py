@@ -21,7 +21,9 @@ def as_volume(image):
 
 
 def ours(engine, parameters, image, mask, cropper=None):
-    crop = (cropper or Cropper(image, parameters)).crop(Mask.trimmed(mask), itk_only=engine is reference)
+    (crop,) = (cropper or Cropper(image, parameters)).crop_each([Mask.trimmed(mask)], itk_only=engine is reference)
+    if isinstance(crop, Exception):
+        raise crop
     return engine.extract(crop.voxels, crop.mask, crop.spacing, parameters, crop.filtered)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lesionwise.errors import Unusable
 from lesionwise.features import kernels, reference
-from lesionwise.features.cropping import Cropper
+from lesionwise.features.cropping import Crop, Cropper
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import Audit
 from lesionwise.imaging.exam import Lesion
@@ -28,12 +28,13 @@ def audit_lesion(patient_id: str, lesion: Lesion, image: Image, parameters: Para
     try:
         slow = cropper.crop(mask, itk_only=True)
         parameters = _with_few_levels(parameters, slow.voxels)
-        expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters, slow.filtered)
+        expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters)
     except Unusable:
         return []
     found: dict[str, float] = {}
     with suppress(Exception):  # failing where PyRadiomics does not is disagreeing
-        fast = cropper.crop(mask)
+        (fast,) = cropper.crop_each([mask])
+        assert isinstance(fast, Crop)
         found = kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters, fast.filtered)
     differences = relative_differences(found, expected)
     wrong = [name for name, difference in differences.items() if difference > RELATIVE_TOLERANCE]

@@ -45,28 +45,34 @@ class Cropper:
             image = Image(sitk.GetArrayFromImage(normalized), image.grid)
         self._image, self._parameters = image, parameters
         self._is_local = parameters.image_types.keys() <= _LOCAL
+        self._filters_the_scan = not (self._is_local or parameters.resamples or parameters.setting["preCrop"])
         self._resampler = Resampler(image, parameters.setting, self._reach if self._is_local else None)
 
     def crop_each(self, masks: list[Mask], *, itk_only: bool = False) -> list[Crop | Unusable]:
-        """Each lesion's crop, or why it has none. A filter that feels the whole scan runs once for them all."""
+        """Each lesion's small crop, or why it has none. A filter that feels the whole scan runs once for them all."""
         crops: list[Crop | Unusable] = []
         for mask in masks:
             try:
                 crops.append(self._crop(mask, itk_only))
             except Unusable as error:
                 crops.append(error)
-        if self._is_local or self._parameters.resamples or self._parameters.setting["preCrop"]:
+        if not self._filters_the_scan:
             return crops
         usable = [mask for mask, crop in zip(masks, crops, strict=True) if isinstance(crop, Crop)]
         filtered = iter(self._filtered(usable, itk_only))
         return [replace(crop, filtered=next(filtered)) if isinstance(crop, Crop) else crop for crop in crops]
 
     def crop(self, mask: Mask, *, itk_only: bool = False) -> Crop:
-        """`itk_only` leaves all resampling and filtering to ITK, as PyRadiomics does."""
-        (crop,) = self.crop_each([mask], itk_only=itk_only)
-        if isinstance(crop, Unusable):
-            raise crop
-        return crop
+        """One lesion's crop, with nothing `filtered`: for LoG or LBP without resampling, it is the scan itself.
+
+        `itk_only` leaves all resampling to ITK, as PyRadiomics does. Raises Unusable if it can have no features.
+        """
+        crop = self._crop(mask, itk_only)
+        if not self._filters_the_scan:
+            return crop
+        inside = np.zeros(self._image.grid.shape, bool)
+        inside[mask.box] = mask.voxels
+        return Crop(self._image.voxels, inside, crop.spacing)
 
     def _crop(self, mask: Mask, itk_only: bool) -> Crop:
         settings, spacing = self._parameters.setting, self._image.grid.spacing

@@ -249,9 +249,16 @@ def test_a_scan_is_filtered_at_most_once_and_its_crops_are_small(monkeypatch, it
     assert calls == (["LoG"] if itk_only else [])
 
 
+def test_a_single_crop_needs_nothing_but_its_voxels():
+    image, mask, parameters = phantoms.image(WIDE), phantoms.box(grid=WIDE), parse_parameters(LOG, "test")
+    crop = Cropper(image, parameters).crop(Mask.trimmed(mask))
+    found = kernels.extract(crop.voxels, crop.mask, crop.spacing, parameters)
+    assert_equal(found, on_whole_image(LOG, as_volume(image), mask), kernels)
+
+
 def test_a_shuffled_copy_is_filtered_as_if_in_its_scan():
     image, mask, parameters = phantoms.image(WIDE), phantoms.box(x=(0, 7), grid=WIDE), parse_parameters(LOG, "test")
-    shuffled = altered(Cropper(image, parameters).crop(Mask.trimmed(mask)), "shuffled", 0, parameters)
+    shuffled = altered(*Cropper(image, parameters).crop_each([Mask.trimmed(mask)]), "shuffled", 0, parameters)
     image.voxels[mask] = shuffled.voxels[shuffled.mask]
     expected = dict(reference.filtered("LoG", image.voxels, mask, WIDE.spacing, LOG["imageType"]["LoG"]))
     assert shuffled.filtered.keys() == expected.keys()
