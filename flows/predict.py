@@ -1,4 +1,4 @@
-"""`lesionwise predict`. It starts workers only for images, and never a Prefect server."""
+"""`lesionwise predict`. It starts workers only for the images of many patients, and never a Prefect server."""
 
 import posixpath
 import sys
@@ -10,6 +10,7 @@ from lesionwise.errors import InputError, RunError, counted, some
 from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
 from lesionwise.features.records import Extraction
+from lesionwise.pipeline.executor import Executor, InProcess
 from lesionwise.pipeline.model_inputs import read_covariates, read_lesions, with_joined
 from lesionwise.prediction import predict_extracted
 from lesionwise.sources.folder import list_folder
@@ -22,6 +23,7 @@ from lesionwise.survival.model import ModelFile, load_model
 from lesionwise.tables.ids import read_id_map
 from lesionwise.tables.reading import read_table
 from lesionwise.tables.writing import to_csv
+from lesionwise.tasks.local import OnDemand
 
 
 @dataclass(frozen=True)
@@ -102,19 +104,19 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
             "Extract with the settings of that table (`lesionwise extract --params FILE`), and give predict lesions.csv"
         )
     from lesionwise.pipeline.extraction import extract_uncached
-    from lesionwise.tasks.workers import Workers
 
     for_ct = file.modalities == ["CT"]
     extraction = Extraction(file.rules, file.extraction, file.engine, images=file.image_extractions, for_ct=for_ct)
-    with Workers(request.workers) as executor:
+    with OnDemand(request.workers) as cluster:
         if request.samplesheet:
             listing = list_samplesheet(source, file.rules, extraction.label_choice)
         else:
             listing = list_folder(
                 source,
                 file.rules,
-                spread=executor.map_here,
+                spread=cluster.map_here,
                 ids_from_folders=request.patient_ids == "folder",
                 id_map=read_id_map(request.id_map and resolve(request.id_map)),
             )
+        executor: Executor = cluster.workers if cluster.are_wanted(len(listing.patients)) else InProcess()
         return extract_uncached(listing, extraction, executor)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy  # which imports its slow `stats` only on first use
 
 from lesionwise.stats.ranks import spearman, varies
 from lesionwise.support.arrays import Floats
@@ -35,7 +35,7 @@ def scanner_effects(factors: pd.DataFrame, features: pd.DataFrame) -> pd.DataFra
         values = features[used].dropna(axis=1)
         values = values.loc[:, varies(values.to_numpy())]
         share, p_values = _association(levels, values.to_numpy())
-        follows = stats.false_discovery_control(p_values) <= FALSE_DISCOVERY_RATE
+        follows = scipy.stats.false_discovery_control(p_values) <= FALSE_DISCOVERY_RATE
         tables.append(
             pd.DataFrame(dict(zip(_COLUMNS, (factor, values.columns, share, p_values, follows), strict=True)))
         )
@@ -47,6 +47,6 @@ def _association(levels: pd.Series, values: Floats) -> tuple[Floats, Floats]:
     count = len(levels)
     if levels.dtype == float:
         share = spearman(levels.to_numpy(), values) ** 2
-        return share, stats.beta.sf(share, 0.5, (count - 2) / 2)
-    test = stats.kruskal(*(values[(levels == level).to_numpy()] for level in levels.unique()), axis=0)
+        return share, scipy.stats.beta.sf(share, 0.5, (count - 2) / 2)
+    test = scipy.stats.kruskal(*(values[(levels == level).to_numpy()] for level in levels.unique()), axis=0)
     return np.asarray(test.statistic / (count - 1)), np.asarray(test.pvalue)

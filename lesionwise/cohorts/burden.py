@@ -1,7 +1,7 @@
 """Each patient's disease as a whole: how far it has spread, and its total uptake."""
 
 import pandas as pd
-from scipy.spatial.distance import pdist
+import scipy
 
 from lesionwise.features.collection import CENTROID_COLUMNS
 
@@ -11,7 +11,8 @@ def burden(lesions: pd.DataFrame) -> pd.DataFrame:
     patients = lesions.groupby("patient_id")
     table = pd.DataFrame(index=patients.size().index)
     if set(CENTROID_COLUMNS) <= set(lesions):
-        table["dmax_mm"] = [pdist(own.to_numpy(float)).max(initial=0) for _, own in patients[list(CENTROID_COLUMNS)]]
+        centroids = (own.to_numpy(float) for _, own in patients[list(CENTROID_COLUMNS)])
+        table["dmax_mm"] = [scipy.spatial.distance.pdist(own).max(initial=0) for own in centroids]
     for column in ("suv_max", "suv_peak"):
         if column in lesions:
             table[column] = patients[column].max(skipna=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy  # which imports its slow `stats` only on first use
 
 from lesionwise.support.arrays import Floats
 
@@ -37,7 +37,7 @@ def intraclass_interval(values: Floats) -> tuple[Floats, Floats]:
         a = k * icc / (n * (1 - icc))
         b = 1 + a * (n - 1)
         freedom = (a * shift + b * error) ** 2 / ((a * shift) ** 2 / (k - 1) + (b * error) ** 2 / ((n - 1) * (k - 1)))
-        upper, lower = stats.f.ppf(0.975, n - 1, freedom), stats.f.ppf(0.975, freedom, n - 1)
+        upper, lower = scipy.stats.f.ppf(0.975, n - 1, freedom), scipy.stats.f.ppf(0.975, freedom, n - 1)
         noise = k * shift + (k * n - k - n) * error
         low = n * (between - upper * error) / (upper * noise + n * between)
         high = n * (lower * between - error) / (noise + n * lower * between)
@@ -48,10 +48,10 @@ def intraclass_interval(values: Floats) -> tuple[Floats, Floats]:
 def friedman(values: Floats) -> tuple[Floats, Floats]:
     """Friedman's statistic and p-value, corrected for ties. Readers who always agree give 0 and 1."""
     repeats = values.shape[1]
-    ranks = stats.rankdata(values, axis=1) - (repeats + 1) / 2
+    ranks = scipy.stats.rankdata(values, axis=1) - (repeats + 1) / 2
     between, total = np.sum(ranks.sum(axis=0) ** 2, axis=0), np.sum(ranks**2, axis=(0, 1))
     statistic = (repeats - 1) * between / np.where(total == 0, 1, total)
-    return statistic, stats.chi2.sf(statistic, repeats - 1)
+    return statistic, scipy.stats.chi2.sf(statistic, repeats - 1)
 
 
 def agreement_table(values: Floats, features: list[str]) -> pd.DataFrame:
