@@ -1,6 +1,7 @@
 """One fold: fit every model on one part of the patients and score the other. The unit of parallel work."""
 
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -35,13 +36,10 @@ class FoldScores:
 
 def fit_all(specs: list[ModelSpec], patients: Patients, outcomes: Outcomes) -> dict[str, Fitted | FitError]:
     fitted: dict[str, Fitted | FitError] = {}
-    done: dict[ModelSpec, Fitted] = {}  # a chosen candidate has usually been fitted already
+    fit = cache(lambda spec: spec.fit(patients, outcomes))  # a candidate is usually a model in its own right too
     for spec in specs:
         try:
-            chosen = spec.best_candidate(patients, outcomes) if spec.candidates else spec
-            if chosen not in done:
-                done[chosen] = chosen.fit(patients, outcomes)
-            fitted[spec.name] = done[chosen]
+            fitted[spec.name] = spec.fit_best(patients, outcomes, fit) if spec.candidates else fit(spec)
         except FitError as error:
             fitted[spec.name] = error
     return fitted

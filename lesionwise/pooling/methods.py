@@ -41,6 +41,14 @@ def _smallest(patients: Patients) -> Rows:
     return _lesion_at(patients, patients.counts - 1)
 
 
+def _highest(patients: Patients) -> Rows:
+    highest = _lesion_at(patients, 0)
+    for rank in range(1, patients.counts.max(initial=0)):
+        more = patients.counts > rank
+        highest.values[more] = np.fmax(highest.values[more], _lesion_at(patients[more], rank).values)
+    return highest
+
+
 def _weighted_mean(patients: Patients, weights: Floats) -> Floats:
     """Each feature over the lesions that have it."""
     shares = weights / np.bincount(patients.owners, weights)[patients.owners]
@@ -125,7 +133,7 @@ METHODS = {
     "max": Method(
         "all lesions",
         "highest value in any lesion",
-        lambda p, n: Rows.of_features(p, np.fmax.reduceat(p.values, p.starts)),
+        lambda p, n: _highest(p),
     ),
     "cosine_all": Method(
         "all lesions",

@@ -82,8 +82,11 @@ class UnpenalisedCox(LinearLearner):
 class RankRidge(LinearLearner):
     """The steps before it make normal scores of the features. Size and covariates are not penalised."""
 
+    def __init__(self, penalty: float | None = None) -> None:
+        self.penalty = penalty
+
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
-        fit = fit_ridge(rows.free, rows.values[:, rows.free.shape[1] :], outcomes)
+        fit = fit_ridge(rows.free, rows.values[:, rows.free.shape[1] :], outcomes, self.penalty)
         self.weights_, self.penalty_ = fit.weights, fit.penalty
         return self
 
@@ -166,7 +169,6 @@ def _with_times(outcomes: Outcomes) -> Array:
 
 
 LEARNERS: dict[str, Callable[[int], Learner]] = {
-    "rank_ridge": RankRidge,
     "ridge_cox": RidgeCox,
     "elastic_net_cox": ElasticNetCox,
     "random_survival_forest": _survival_forest,

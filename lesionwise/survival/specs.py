@@ -1,7 +1,9 @@
 """What a model is: pooling, selection and learner, fitted as one scikit-learn Pipeline from lesions to risk."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +19,7 @@ from lesionwise.support.arrays import Bools, Floats, Ints
 from lesionwise.support.threads import one_thread
 from lesionwise.survival import selection, steps
 from lesionwise.survival.combat import ComBat
-from lesionwise.survival.learners import LEARNERS, ScikitSurvival
+from lesionwise.survival.learners import LEARNERS, RankRidge, ScikitSurvival
 
 INNER_FOLDS = 3
 RANK_RIDGE = "rank_ridge"
@@ -43,6 +45,7 @@ class ModelSpec:
     candidates: tuple["ModelSpec", ...] = ()  # if any, the one that does best in training is fitted in its place
     same_as: str = ""  # another model in the same evaluation, which these patients make identical to this one
     fills_gaps: bool = True  # or else a patient with a missing value is neither learned from nor scored
+    penalty: float | None = None  # for rank ridge, which otherwise chooses its own
     min_icc: float | None = None
     min_lesions: int = 1
     seed: int = 0
@@ -68,7 +71,7 @@ class ModelSpec:
     def fit(self, patients: Patients, outcomes: Outcomes) -> "Fitted":
         """To those of these patients whom the method covers. Raises FitError if it cannot be."""
         if self.candidates:
-            return self.best_candidate(patients, outcomes).fit(patients, outcomes)
+            return self.fit_best(patients, outcomes, cache(lambda candidate: candidate.fit(patients, outcomes)))
         usable = self.covers(patients)
         if not self.fills_gaps:
             usable[usable] = self._are_complete(patients[usable], outcomes[usable])
@@ -79,21 +82,22 @@ class ModelSpec:
         with one_thread():
             return Fitted(self, pipeline.fit(patients, outcomes), usable)
 
-    def best_candidate(self, patients: Patients, outcomes: Outcomes) -> "ModelSpec":
-        """The candidate with the best cross-validated concordance among these patients."""
-        if len(self.candidates) == 1:
-            return self.candidates[0]
+    def fit_best(self, patients: Patients, outcomes: Outcomes, fit: Callable[["ModelSpec"], "Fitted"]) -> "Fitted":
+        """The candidate with the best cross-validated concordance among these patients, all of whom `fit` uses."""
         folds = assign_folds(patients, outcomes, INNER_FOLDS, self.seed)
         scores = []
         for candidate in self.candidates:
             risk = np.empty(len(patients))
             with suppress(FitError):  # a method that cannot be fitted is not chosen
+                inner = candidate
+                if candidate.learner == RANK_RIDGE:  # searching for the penalty again would be most of the work
+                    inner = replace(candidate, penalty=fit(candidate).step("learn").penalty_)
                 for held_out in (folds == fold for fold in range(INNER_FOLDS)):
-                    risk[held_out] = candidate.fit(patients[~held_out], outcomes[~held_out]).risk(patients[held_out])
+                    risk[held_out] = inner.fit(patients[~held_out], outcomes[~held_out]).risk(patients[held_out])
                 scores.append((np.nan_to_num(count_pairs(outcomes, risk, folds).c_index), candidate))
         if not scores:
             raise FitError("no method could be fitted in the inner folds")
-        return max(scores, key=lambda scored: scored[0])[1]
+        return fit(max(scores, key=lambda scored: scored[0])[1])
 
     def row_steps(self, patients: Patients) -> list[tuple[str, steps.Step]]:
         """From lesions to the model's terms, in their own units."""
@@ -128,8 +132,9 @@ class ModelSpec:
     def _learning_steps(self) -> list[tuple[str, steps.Step]]:
         if not isinstance(self.learner, str):
             return [("scale", steps.Standardise()), ("learn", ScikitSurvival(self.learner, self.seed))]
-        ranking: list[tuple[str, steps.Step]] = [("rank", steps.NormalScores())] if self.learner == RANK_RIDGE else []
-        return [*ranking, ("scale", steps.Standardise()), ("learn", LEARNERS[self.learner](self.seed))]
+        if self.learner == RANK_RIDGE:
+            return [("rank", steps.NormalScores()), ("scale", steps.Standardise()), ("learn", RankRidge(self.penalty))]
+        return [("scale", steps.Standardise()), ("learn", LEARNERS[self.learner](self.seed))]
 
     def _are_complete(self, patients: Patients, outcomes: Outcomes) -> Bools:
         rows = Pipeline(self.row_steps(patients)).fit_transform(patients, outcomes)
