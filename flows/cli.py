@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -48,6 +49,21 @@ def demo(out: Out = "lesionwise-demo", workers: Workers = None) -> None:
     from lesionwise.flows import commands
 
     commands.demo(out, workers)
+
+
+@app.command()
+def init(
+    source: Annotated[str, Argument(metavar="FOLDER", help="DICOM, or NIfTI and the like, or a samplesheet.")],
+    clinical: Annotated[str | None, Option(metavar="TABLE", help="The table of outcomes.")] = None,
+    sheet: Annotated[str | None, Option(help="Its sheet, if it is not a workbook's first.")] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="The study file to write.")] = Path("study.yaml"),
+) -> None:
+    """Write a commented study file from what a folder and a clinical table hold."""
+    from lesionwise.drafting.study import write_draft
+    from lesionwise.support.progress import printable
+    from lesionwise.tasks.local import map_on_workers
+
+    print("\n".join(map(printable, write_draft(source, clinical, sheet, out, map_on_workers))))
 
 
 @app.command()

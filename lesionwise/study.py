@@ -34,6 +34,7 @@ TimeUnit = Literal["days", "weeks", "months", "years"]
 # What a model predicts: survival, incidence where another event competes, or the probability of a yes.
 OutcomeKind = Literal["survival", "incidence", "probability"]
 SURVIVAL = "survival"  # the name of a study's only endpoint, if it gives none
+UNDECIDED = "CHOOSE"  # what `init` writes where only the user can know
 DEFAULT_METHOD = "weighted_mean"
 Learner = Literal["rank_ridge", "ridge_cox", "elastic_net_cox", "random_survival_forest"]
 
@@ -88,6 +89,8 @@ class Section(BaseModel):
                 close = difflib.get_close_matches(str(key), known, n=1)
                 hint = f"did you mean {close[0]!r}?" if close else f"the keys here are {some(known, 30)}"
                 raise ValueError(f"unknown key {key!r}; {hint}")
+        if undecided := [key for key, value in given.items() if value in (UNDECIDED, [UNDECIDED])]:
+            raise ValueError(f"replace {UNDECIDED} under {some(undecided, quote=False)}")
         return {key: value for key, value in given.items() if value not in ("", "null", "~")}
 
 

@@ -1,0 +1,97 @@
+"""A cohort's keys for its scans and outlines."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from lesionwise.drafting.lines import as_pattern, comment, setting, with_counts
+from lesionwise.errors import Unusable, counted
+from lesionwise.imaging.headers import Header
+from lesionwise.imaging.pairing import Images
+from lesionwise.sources.samplesheet import list_samplesheet
+from lesionwise.sources.sorting import sort_files
+from lesionwise.study import RoiRules, matches
+
+_LESION = r"gtv|tumou?r|lesion|mass|nodule|neoplasm|metasta|primary|(?<![a-z])(nodes?|mets?|ln)(?![a-z])"
+# Margins, swellings, sums and copies hold a lesion too, and would count it twice.
+_NOT_A_LESION = r"[cpi]tv|o?edema|ring|margin|bed|expan|\+|\d ?[mc]m|total|sum|all\b|combin|research|old|copy|auto|suv"
+_PRIMARY = r"primary|gtv[-_ ]?p(?![a-z])"
+_SAMPLED = 10  # patients of a samplesheet whose masks are opened
+
+
+@dataclass(frozen=True)
+class Found:
+    patient_ids: list[str]
+    lines: list[str]
+
+
+def in_dicom(headers: list[Header]) -> Found:
+    patients = [own.headers for own in sort_files(headers)[0].values()]
+    names = Counter(name for own in patients for name in {name for h in own for roi in h.rois for name in roi.names})
+    lines, pattern = _roi_lines(names)
+    return Found([own[0].patient_id for own in patients], [*lines, *_scan_lines(patients, pattern or ".*")])
+
+
+def in_samplesheet(location: str) -> Found:
+    rules, names = RoiRules(), Counter[str]()
+    patients = list_samplesheet(location, rules).patients
+    for patient in patients[:_SAMPLED]:
+        seen: set[str] = set()
+        list(patient.read(rules, seen))
+        names.update(seen)
+    lines = comment("The scans are taken for CT, unless the samplesheet has a `modality` column that says MR or PT.")
+    if all(name.isdecimal() for name in names):
+        lines += comment(f"Every label is a lesion. The first masks hold {with_counts(names.most_common())}.")
+        lines += setting("rois", ".*" if len(names) == 1 else None, "Give '.*' for all, or some, as in '1|2'.")
+    else:
+        lines += _roi_lines(names, f"of the first {_SAMPLED} " if len(patients) > _SAMPLED else "")[0]
+    return Found([patient.patient_id for patient in patients], lines)
+
+
+def _roi_lines(names: Counter[str], among: str = "") -> tuple[list[str], str | None]:
+    likely = [name for name in names if re.search(_LESION, name, re.I) and not re.search(_NOT_A_LESION, name, re.I)]
+    pattern = as_pattern(likely) or None
+    note = (
+        "Each outline whose whole name matches is one lesion, so check that no tumour is matched twice. "
+        f"The names, with how many {among}patients have each: {with_counts(names.most_common(), 40)}."
+    )
+    lines = setting("rois", pattern, note)
+    if 0 < len(primary := [name for name in likely if re.search(_PRIMARY, name, re.I)]) < len(likely):
+        lines += ["labels:", *(f"  {line}" for line in setting("primary", as_pattern(primary)))]
+    return lines, pattern
+
+
+def _scan_lines(patients: list[list[Header]], rois: str) -> list[str]:
+    held = Counter(kind for own in patients for kind in {header.modality for header in own if header.kind == "image"})
+    lines = comment(f"The scans, with how many patients have each: {with_counts(held.most_common())}.")
+    outlined = [_outlined(own, rois) for own in patients]
+    kinds = Counter(kind for own in outlined for kind in {image.modality for image, _ in own})
+    choices = []
+    if len(kinds) > 1:
+        choices += setting("modality", None, f"Lesions are outlined on {with_counts(kinds.most_common())}.")
+    if ambiguous := [own for own in outlined if len(own) > len({image.modality for image, _ in own})]:
+        sets = Counter(name for own in ambiguous for name in {mask.description for _, mask in own})
+        choices += comment(
+            f"Of one kind of scan, {counted(len(ambiguous), 'patient')} will be excluded for having several outlined "
+            f"series or mask files. Settle it with `date: first`, or `mask_description`: "
+            f"{with_counts(sets.most_common())}."
+        )
+    if choices:
+        lines += ["select:", *(f"  {line}" for line in choices)]
+    if held["CT"] and held["PT"]:
+        lines += comment("To measure each lesion on both CT and PET, take the # from the next line.")
+        lines.append("# images: {ct: {modality: CT}, pet: {modality: PT}}")
+    return lines
+
+
+def _outlined(headers: list[Header], rois: str) -> list[tuple[Header, Header]]:
+    """Each image series with each mask file that has a lesion on it."""
+    images, pairs = Images(headers), {}
+    for mask in headers:
+        for roi in (roi for roi in mask.rois if any(matches(rois, name) for name in roi.names)):
+            try:
+                image, _ = images.under(mask, roi)
+            except Unusable:  # `inspect` says why
+                continue
+            pairs[image.series_uid, mask.content] = (image, mask)
+    return list(pairs.values())
