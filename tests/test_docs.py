@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 
@@ -37,6 +38,11 @@ def test_the_first_study_and_the_python_examples(lesionwise, tmp_path):
         assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "scores.csv")["patient_id"].tolist() == ["SYN-007"]
     assert list(tmp_path.glob("table-results/runs/*/models/signature.json"))
+
+
+def test_the_api_reference_is_current():
+    reference = runpy.run_path(str(DOCS / "write_api_reference.py"))["reference"]()
+    assert (DOCS / "api-reference.md").read_text() == reference, "see docs/write_api_reference.py"
 
 
 def test_the_parameter_file_for_mr(tmp_path):
