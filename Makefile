@@ -1,9 +1,15 @@
-# Needs only Python 3.11+, pip, git, make and a C compiler. Everything goes into .venv.
-PYTHON ?= python3
+# Needs only Python 3.11+, pip, git, make and a C and C++ compiler. Everything goes into .venv.
+# On Windows, run it from Git Bash.
 VENV ?= .venv
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := $(abspath $(VENV))/Scripts
+else
+PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
+endif
 
-.PHONY: demo test quick lint install lock schema
+.PHONY: demo test quick lint image-test install lock schema
 
 demo: install
 	$(BIN)/lesionwise demo
@@ -27,13 +33,17 @@ lint: install
 	cd build/unpacked && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
 	rm -rf build
 
+# With Docker, or with buildah where there is no engine. ENGINE=docker or ENGINE=buildah chooses.
+image-test:
+	sh docker/test.sh
+
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml requirements.lock
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements.lock --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --constraints requirements.lock --editable '.[dev]'
 	touch $@
 
 schema: install

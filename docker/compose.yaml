@@ -8,7 +8,7 @@ x-s3-keys: &s3-keys
 
 x-environment: &environment
   <<: *s3-keys
-  AWS_ENDPOINT_URL: http://seaweedfs:8333
+  AWS_ENDPOINT_URL: http://s3:8333
   AWS_DEFAULT_REGION: us-east-1
   AWS_EC2_METADATA_DISABLED: "true"
   PREFECT_API_URL: http://prefect:4200/api
@@ -56,15 +56,25 @@ services:
       <<: *health
       test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:4200/api/health').raise_for_status()"]
 
+  # Only SeaweedFS's S3 port asks for a key, and it opens a gRPC port that does not on the same address.
+  # So all of SeaweedFS stays on a loopback that it shares with this relay, which passes on the S3 port alone.
+  s3:
+    <<: *lesionwise
+    command: [socat, "TCP-LISTEN:8333,fork,reuseaddr,nodelay,backlog=256", "TCP:127.0.0.1:8334,nodelay"]
+    environment: {}
+    ports: ["127.0.0.1:8333:8333"]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:8333/healthz').raise_for_status()"]
+
   seaweedfs:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # Only the S3 gateway asks for a key, so the rest stays on the container's own loopback.
+    network_mode: service:s3
     command: >
       server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false
-      -s3 -s3.ip.bind=0.0.0.0 -s3.port=8333 -s3.port.iceberg=0 -master.volumeSizeLimitMB=1024 -volume.max=0
+      -s3 -s3.port=8334 -s3.port.iceberg=0 -master.volumeSizeLimitMB=1024 -volume.max=0
     environment: *s3-keys
-    ports: ["127.0.0.1:8333:8333"]
     volumes: ["seaweedfs:/data"]
     healthcheck:
       <<: *health

@@ -3,6 +3,6 @@
 set -eu
 export DEBIAN_FRONTEND=noninteractive
 apt-get update
-apt-get install --yes --no-install-recommends ca-certificates python3 tzdata
+apt-get install --yes --no-install-recommends ca-certificates python3 socat tzdata
 rm -rf /var/lib/apt/lists/*
 useradd --create-home --uid 1000 lesionwise
