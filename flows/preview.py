@@ -39,7 +39,7 @@ def preview(study: str, out: str, *, as_json: bool) -> str:
             )
         if facts["only_in_clinical_table"]:
             lines.append(f"  {facts['only_in_clinical_table']:,} more are only in the clinical table")
-        lines += [f"  doi:{credit['doi']}, {credit['licence']}" for credit in facts["credits"]]
+        lines += [f"  doi:{own['doi']}, {own['licence']}. {own['citation']}".rstrip() for own in facts["credits"]]
         lines += [f"  {notice}" for notice in facts["notices"]]
     return "\n".join(map(printable, [*lines, f"Analyses: {', '.join(steps) or 'none'}."]))
 

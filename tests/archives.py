@@ -3,12 +3,14 @@
 import hashlib
 import io
 import json
+import re
 import threading
 import zipfile
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+import idc_index_data
 import pandas as pd
 import s3fs
 
@@ -76,7 +78,7 @@ class Nbia(ThreadingHTTPServer):
             series_size_MB=rows["FileSize"] / 1e6,
             series_aws_url=f"s3://{bucket}/" + rows["SeriesInstanceUID"] + "/*",
             license_short_name="CC BY 4.0",
-            source_DOI="10.0000/synthetic",
+            source_DOI=rows["DataDescriptionURI"].str.removeprefix("https://doi.org/"),
         ).to_parquet(index)
         return fs
 
@@ -129,9 +131,8 @@ def _zip(files, fault):
     }
     if fault == "outside":
         members["../../escaped.dcm"] = members.pop("00000001.dcm")
-    hashes = [
-        f"{name},{hashlib.md5(content + b'x' * (fault == 'bad hash')).hexdigest()}" for name, content in members.items()
-    ]
+    digests = {name: hashlib.md5(content + b"x" * (fault == "bad hash")) for name, content in members.items()}
+    hashes = [f"{name},{int(md5.hexdigest(), 16):x}" for name, md5 in digests.items()]  # with no leading zeros
     members |= {"LICENSE": b"text"} | (
         {} if fault == "no hashes" else {"md5hashes.csv": "\n".join(["Filename,MD5Hash", *hashes[::-1]])}
     )
@@ -140,3 +141,16 @@ def _zip(files, fault):
         for name, content in members.items():
             archive.writestr(name, content)
     return buffer.getvalue()
+
+
+def publish_clinical(endpoint, name, table):
+    """As IDC exports a table: its columns respelt, the scans' ID added, and in parts."""
+    respelt = table.rename(columns=lambda title: re.sub(r"\W", "", re.sub("[ /-]", "_", title)).lower())
+    respelt.insert(0, "dicom_patient_id", table.iloc[:, 0])
+    fs = s3fs.S3FileSystem(endpoint_url=endpoint, skip_instance_cache=True)
+    if not fs.exists("idc-open-metadata"):
+        fs.mkdir("idc-open-metadata", acl="public-read", region_name="eu-west-1")
+    release = idc_index_data.__version__.split(".")[0]
+    for number, part in enumerate((respelt[:100], respelt[100:])):
+        path = f"idc-open-metadata/bigquery_export/idc_v{release}_clinical/{name}/{number:012}.parquet"
+        fs.pipe_file(path, part.to_parquet(index=False), ACL="public-read")

@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 
 from lesionwise.errors import Transient, cause
-from lesionwise.sources.remote import CONTROLLED_ACCESS, Busy, Refused, Series, with_retries
+from lesionwise.sources.remote import CONTROLLED_ACCESS, Busy, Refused, Series, refuse_if_untrusted, with_retries
 from lesionwise.study import TciaSource
 from lesionwise.support import limits
 
@@ -90,7 +90,8 @@ def _get(source: TciaSource, call: str, parameters: dict[str, str]) -> Iterator[
                 raise Refused(f"NBIA refused with HTTP {status}{advice}")
             yield response
     except httpx.HTTPError as error:
-        raise Transient(f"NBIA did not answer in full ({type(error).__name__})") from error
+        refuse_if_untrusted(error, "NBIA", "SSL_CERT_FILE")
+        raise Transient(f"NBIA did not answer in full ({cause(error)})") from error
 
 
 def download(source: TciaSource, series: Series, folder: Path) -> None:
@@ -123,9 +124,8 @@ def _unpack(archive: zipfile.ZipFile, series: Series, folder: Path) -> None:
         raise Refused("the zip holds a path, where NBIA's are flat")
     if _HASHES not in archive.namelist():
         raise Transient(f"the zip stops short of its {_HASHES}")
-    hashes = {
-        row[0]: row[1].strip().lower() for row in csv.reader(io.StringIO(archive.read(_HASHES).decode())) if row[1:]
-    }
+    rows = csv.reader(io.StringIO(archive.read(_HASHES).decode()))
+    hashes = {row[0]: row[1].strip().lower().zfill(32) for row in rows if row[1:]}  # older ones lack leading zeros
     names = sorted(set(archive.namelist()) - {_HASHES, "LICENSE"})
     if len(names) != series.files:
         raise Transient(f"the zip has {len(names)} files where NBIA lists {series.files}")

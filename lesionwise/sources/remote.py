@@ -44,6 +44,15 @@ class Busy(Transient):
         self.retry_after = retry_after
 
 
+def refuse_if_untrusted(error: Exception, service: str, variable: str) -> None:
+    """`variable` is the one that tells the service's client library which certificates to trust."""
+    if reason := re.search(r"certificate verify failed: [^(]*", str(error)):
+        raise Refused(
+            f"{service}'s {reason[0].strip()}. If a proxy inspects your traffic, "
+            f"set {variable} to a file that holds its certificate"
+        ) from error
+
+
 def with_retries(action: Callable[[], Value]) -> Value:
     def wait(state: RetryCallState) -> float:
         asked = getattr(state.outcome and state.outcome.exception(), "retry_after", 0)

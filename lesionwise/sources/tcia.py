@@ -1,6 +1,5 @@
 """Patients from TCIA: listed by NBIA or IDC, and downloaded one at a time into scratch space."""
 
-import difflib
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,16 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from lesionwise.errors import DownloadFailed, Exclusion, InputError, RunError, Transient, some
+from lesionwise.errors import DownloadFailed, Exclusion, InputError, Transient, some
 from lesionwise.imaging.exam import Exam
 from lesionwise.imaging.files import list_files, scratch_folder
 from lesionwise.imaging.headers import IMAGE_MODALITIES, MASK_MODALITIES, Header, read_headers
 from lesionwise.imaging.pairing import wanted_masks
 from lesionwise.sources import idc, nbia
+from lesionwise.sources.catalogue import Catalogue
 from lesionwise.sources.folder import DicomPatient
 from lesionwise.sources.manifest import read_manifest
 from lesionwise.sources.patient import Listing
-from lesionwise.sources.remote import CONTROLLED_ACCESS, Series, slug, with_retries
+from lesionwise.sources.remote import CONTROLLED_ACCESS, Series, with_retries
+from lesionwise.store import Store
 from lesionwise.study import RoiRules, TciaSource
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
@@ -40,7 +41,7 @@ class TciaPatient:
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         """Masks first, since only they say which images are needed."""
         with scratch_folder() as scratch:
-            kinds = [rules.select.mask_type] if rules.select.mask_type else MASK_MODALITIES
+            kinds = _mask_kinds(rules)
             headers = self._fetch([series for series in self.series if series.modality in kinds], Path(scratch))
             headers += self._fetch(self._images_for(wanted_masks(headers, rules), rules), Path(scratch))
             yield from DicomPatient(self.patient_id, headers).read(rules, names_seen)
@@ -86,18 +87,20 @@ class TciaPatient:
         return with_retries(partial(attempt, replace(series, idc_prefix="")))
 
 
-def list_tcia(source: TciaSource) -> Listing:
-    notices: list[str] = []
+def list_tcia(
+    source: TciaSource, rules: RoiRules | None = None, store: Store | None = None, *, remember: bool = True
+) -> Listing:
+    catalogue = Catalogue(source, store, remember)
     exclusions: list[Exclusion] = []
     if source.is_manifest:
         uids = read_manifest(source.tcia)
-        found = _look_up(source, uids, notices)
+        found = catalogue.look_up(uids)
         unknown = sorted(set(uids) - {series.uid for series in found})
         if not found:
             raise InputError(f"no series in {source.tcia} is public ({some(unknown, 2)}). {CONTROLLED_ACCESS}")
         exclusions += [Exclusion("", "", "fetch", f"the archive does not list series {uid}") for uid in unknown]
     else:
-        found = [series for series in _list_collection(source, notices) if _asked_for(series, source)]
+        found = catalogue.collection()
     by_patient = group(
         sorted(found, key=lambda series: (series.patient_id, series.uid)), lambda series: series.patient_id
     )
@@ -114,64 +117,29 @@ def list_tcia(source: TciaSource) -> Listing:
         )
         for name, own in list(by_patient.items())[: source.limit]
     ]
-    used = [series for patient in patients for series in patient.series]
-    if not any(series.modality in MASK_MODALITIES for series in used):
+    masks = _mask_kinds(rules or RoiRules())
+    fetched = {p.patient_id: [s for s in p.series if s.modality in (*IMAGE_MODALITIES, *masks)] for p in patients}
+    used = [series for own in fetched.values() for series in own]
+    if not any(series.modality in masks for series in used):
         raise InputError(
-            f"{source.tcia} has no RTSTRUCT or SEG for these patients. `third_party: true` adds other groups' "
+            f"{source.tcia} has no {' or '.join(masks)} for these patients. `third_party: true` adds other groups' "
             "outlines; for your own, download the images and use `source: {dicom: FOLDER}`"
         )
-    sizes = {patient.patient_id: sum(series.size for series in patient.series) for patient in patients}
-    credits = [{"doi": doi, "licence": licence} for doi, licence in sorted({(s.doi, s.licence) for s in used})]
+    sizes = {patient_id: sum(series.size for series in own) for patient_id, own in fetched.items()}
     modalities = {series.modality for series in used}
     likeliest = next((modality for modality in ("CT", "PT", "MR") if modality in modalities), "")
-    return Listing(patients, len(used), sizes, exclusions, credits, notices, source.downloads, likeliest)
+    return Listing(
+        patients, len(used), sizes, exclusions, _credits(used), catalogue.notices, source.downloads, likeliest
+    )
 
 
-def _asked_for(series: Series, source: TciaSource) -> bool:
-    if not series.third_party or isinstance(source.third_party, bool):
-        return not series.third_party or source.third_party is True
-    return bool({slug(series.third_party), slug(series.doi)} & set(map(slug, source.third_party)))
+def _mask_kinds(rules: RoiRules) -> tuple[str, ...]:
+    return (rules.select.mask_type,) if rules.select.mask_type else MASK_MODALITIES
 
 
-def _list_collection(source: TciaSource, notices: list[str]) -> list[Series]:
-    listed: list[Series] = []
-    failure = None
-    if source.via != "idc":
-        try:
-            listed = nbia.list_collection(source, source.tcia)
-        except Transient as error:
-            failure = error
-    if source.via == "auto" and listed:
-        mirrored = {series.uid: series for series in idc.look_up(source, [series.uid for series in listed])}
-        return [_better_copy(series, mirrored.get(series.uid)) for series in listed]
-    if source.via != "nbia" and (listed := idc.list_collection(source, source.tcia)) and source.via == "auto":
-        why = failure or "NBIA lists nothing under this name"
-        notices.append(f"{why}, so IDC's index alone was used. It lacks series published since its release.")
-    if listed:
-        return listed
-    if failure:
-        lacks = f", and IDC's index has no such collection. {CONTROLLED_ACCESS}" if source.via == "auto" else ""
-        raise RunError(f"cannot list {source.tcia}: {failure}{lacks}")
-    close = difflib.get_close_matches(slug(source.tcia), idc.collections(source), n=3, cutoff=0.8)
-    hint = f" Similar names in IDC: {some(close)}." if close else ""
-    raise InputError(f"no public collection is named {source.tcia!r}.{hint} {CONTROLLED_ACCESS}")
-
-
-def _better_copy(original: Series, mirror: Series | None) -> Series:
-    """IDC's, unless TCIA has revised the series since. Both list a series' size to the byte."""
-    if mirror is None:
-        return original
-    same = mirror.files == original.files and original.size in (0, mirror.size)
-    return mirror if same else replace(original, third_party=mirror.third_party)
-
-
-def _look_up(source: TciaSource, uids: list[str], notices: list[str]) -> list[Series]:
-    found = idc.look_up(source, uids) if source.via != "nbia" else []
-    known = {series.uid for series in found}
-    try:
-        return found + (nbia.look_up(source, [uid for uid in uids if uid not in known]) if source.via != "idc" else [])
-    except Transient as error:
-        if not found:
-            raise RunError(f"cannot list the series in {source.tcia}: {error}") from error
-        notices.append(f"{error}, so only the series in IDC's index were used.")
-        return found
+def _credits(used: list[Series]) -> list[dict[str, str]]:
+    citations = idc.citations()
+    return [
+        {"doi": doi, "licence": licence, "citation": citations.get(doi, "")}
+        for doi, licence in sorted({(series.doi, series.licence) for series in used})
+    ]

@@ -1,14 +1,17 @@
 """Listing and fetching, against stand-ins on loopback and IDC's real offline index."""
 
+import hashlib
 import json
+import ssl
 import tempfile
 
 import pytest
 
 from lesionwise.errors import DownloadFailed, InputError, RunError
 from lesionwise.flows.preview import preview
-from lesionwise.sources import remote
+from lesionwise.sources import idc, remote
 from lesionwise.sources.tcia import list_tcia
+from lesionwise.store import Store
 from lesionwise.study import RoiRules, TciaSource
 from tests.command import Command, run_here, write_study
 from tests.phantoms import box, ct, structures
@@ -46,7 +49,7 @@ def test_masks_come_first_and_then_only_the_images_they_name(nbia):
     found = listing(via="nbia", nbia_url=nbia.url)
     assert voxel_counts(found) == [105]
     assert nbia.downloads == [mask, image]
-    assert found.credits == [{"doi": "10.0000/synthetic", "licence": "CC BY 4.0"}]
+    assert found.credits == [{"doi": "10.0000/synthetic", "licence": "CC BY 4.0", "citation": ""}]
 
 
 @pytest.mark.parametrize(
@@ -88,9 +91,74 @@ def test_third_party_results_only_when_asked(nbia):
     )
     counts = [
         listing(via="nbia", nbia_url=nbia.url, third_party=asked).series
-        for asked in (False, True, ["10.0000/ai"], ["other"])
+        for asked in (False, True, ["10.0000/ai"], ["https://doi.org/10.0000/AI"])
     ]
-    assert counts == [3, 4, 4, 3]
+    assert counts == [3, 4, 4, 4]
+    with pytest.raises(InputError, match=r"no analysis result 'other'. It has: '10.0000/ai'"):
+        listing(via="nbia", nbia_url=nbia.url, third_party=["other"])
+
+
+def test_masks_that_only_idc_holds_are_there_whether_or_not_nbia_answers(nbia):
+    """NBIA's stand-in lists what the real index has as CRLM's own series."""
+    source = {"tcia": "Colorectal-Liver-Metastases", "nbia_url": nbia.url}
+    for series in (series for patient in listing(via="idc", **source).patients for series in patient.series):
+        names = {"SeriesInstanceUID": series.uid, "PatientID": series.patient_id, "Modality": series.modality}
+        nbia.rows.append(names | {"Collection": source["tcia"], "ImageCount": series.files, "FileSize": series.size})
+    source["third_party"] = ["bamf_aimi_annotations"]
+    answered, from_idc = listing(**source), listing(via="idc", **source)
+    nbia.faults["getSeries"] = [503] * remote.ATTEMPTS
+    down = listing(**source)
+    assert (answered.series, answered.notices, len(down.notices)) == (394 + 224, [], 1)
+    assert len({tuple(patient.fingerprint for patient in own.patients) for own in (answered, from_idc, down)}) == 1
+    assert [credit["citation"][:12] for credit in answered.credits] == ["Van Oss, J.,", "Simpson, A. "]
+    with pytest.raises(InputError, match=r"no analysis result 'bamf_aimi_anotations'. It has: 'bamf_aimi_annotations'"):
+        listing(**source | {"third_party": ["bamf_aimi_anotations"]})
+
+
+def test_an_outage_of_nbia_takes_nobody_out_of_a_cohort(nbia, tmp_path):
+    nbia.add_patient("P1")
+    source, store = TciaSource(tcia="Synthetic-CT", nbia_url=nbia.url, idc_url=NOWHERE), Store(str(tmp_path / "out"))
+    before = list_tcia(source, store=store)
+    nbia.faults["getSeries"] = [503] * remote.ATTEMPTS
+    during = list_tcia(source, store=store)
+    assert (during.patients, "from an earlier run" in during.notices[0]) == (before.patients, True)
+
+
+def test_lung1s_download_leaves_out_the_masks_that_are_not_wanted():
+    source = TciaSource(tcia="NSCLC-Radiomics", via="idc")
+    found = [list_tcia(source, RoiRules(select={"mask_type": kind})) for kind in (None, "RTSTRUCT")]
+    assert [round(sum(own.download_bytes.values()) / 1e9, 1) for own in found] == [35.8, 27.5]
+    (credit,) = found[1].credits
+    assert "Gillies, R. J., & Lambin, P. (2019). Data From NSCLC-Radiomics (Version 4)" in credit["citation"]
+
+
+def test_a_hash_without_its_leading_zeros_still_matches(nbia):
+    for seed in range(3):
+        nbia.add_patient(f"P{seed}", seed)
+    assert len(voxel_counts(listing(via="nbia", nbia_url=nbia.url))) == 3
+    sent = [content for uid in nbia.downloads for content in nbia.files[uid]]
+    assert any(hashlib.md5(content).hexdigest().startswith("0") for content in sent)
+
+
+def test_a_certificate_that_is_not_trusted_is_named_with_its_remedy(nbia, tmp_path, monkeypatch):
+    from distributed import Security
+
+    keys, pem = Security.temporary(), tmp_path / "self-signed.pem"
+    pem.write_text(keys.tls_scheduler_cert + keys.tls_scheduler_key)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    accept = nbia.get_request
+
+    def accept_with_tls():
+        connection, address = accept()
+        return context.wrap_socket(connection, server_side=True), address
+
+    monkeypatch.setattr(nbia, "get_request", accept_with_tls)
+    address = f"https://127.0.0.1:{nbia.server_port}"
+    with pytest.raises(RunError, match=r"NBIA's certificate verify failed: self.signed.*SSL_CERT_FILE"):
+        listing(via="nbia", nbia_url=address)
+    with pytest.raises(RunError, match=r"IDC's certificate verify failed: self.signed.*AWS_CA_BUNDLE"):
+        idc.clinical_table(TciaSource(tcia="any", idc_url=address), "any")
 
 
 def test_a_list_or_limit_of_patients(nbia):
