@@ -3,7 +3,7 @@
 #   export LESIONWISE_STUDY=s3://my-bucket/study.yaml LESIONWISE_OUT=s3://my-bucket/results
 #   prefect deploy --prefect-file deployments/prefect.yaml --name process
 #
-# Credentials belong in the worker's environment or role, never in this file or in parameters.
+# Credentials belong in a role or in the pool (see pass_credentials.py), never in this file or in parameters.
 name: lesionwise
 
 # The flow comes from the installed package, so there is no code to fetch.

@@ -65,7 +65,10 @@ def demo(out: str, workers: int | None) -> None:
         run(load_study(str(study if study.exists() else write_cohort(folder))), out, workers, None)
 
 
-def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str | None, port: int) -> None:
+def serve(
+    study: str, cron: str, out: str, workers: int | None, scheduler: str | None, port: int, **options: float | None
+) -> None:
+    """`options` are further parameters of the flow. One that is None keeps the flow's default."""
     from prefect.client.schemas.schedules import CronSchedule
 
     from lesionwise.flows.server import prefect_server
@@ -86,7 +89,9 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
 
         from lesionwise.flows.study import run_study
         from lesionwise.support.hashing import digest
+        from lesionwise.tasks.housekeeping import mark_dead_runs
 
+        mark_dead_runs()
         print(
             f"Serving {printable(settings.name)} on '{cron}' (UTC) until Ctrl-C. Watch it at {page}",
             flush=True,
@@ -99,6 +104,7 @@ def serve(study: str, cron: str, out: str, workers: int | None, scheduler: str |
                 "out": store.url,
                 "workers": workers,
                 "scheduler": scheduler,
+                **{name: value for name, value in options.items() if value is not None},
             },
             limit=1,
             print_starting_message=False,
@@ -110,5 +116,8 @@ def ui(port: int) -> None:
     from lesionwise.flows.server import prefect_server
 
     with prefect_server(port) as page, suppress(KeyboardInterrupt):
+        from lesionwise.tasks.housekeeping import mark_dead_runs
+
+        mark_dead_runs()
         print(f"Until Ctrl-C, the Prefect UI is at {page}", flush=True)
         threading.Event().wait()

@@ -1,17 +1,25 @@
 """The flow: a study in, a published run out."""
 
 import time
-from typing import Any
+from functools import partial
+from pathlib import PureWindowsPath
+from typing import Annotated, Any
 
 from prefect import flow
 from prefect.runtime import flow_run
+from pydantic import Field
 
 from lesionwise.errors import InputError, RunError
+from lesionwise.pipeline.arrivals import SETTLE_SECONDS, once_settled
 from lesionwise.pipeline.monitor import Monitor
 from lesionwise.pipeline.plan import Plan
+from lesionwise.pipeline.provenance import is_up_to_date, latest_provenance
+from lesionwise.pipeline.pruning import prune
 from lesionwise.pipeline.stages import Run, run_stages
 from lesionwise.store import Store
 from lesionwise.study import Engine, load_study
+from lesionwise.tasks.failures import failing_by_state
+from lesionwise.tasks.housekeeping import FLOW_NAME, housekeeping
 from lesionwise.tasks.monitor import FlowMonitor
 from lesionwise.tasks.redaction import redacting, unredacted
 from lesionwise.tasks.study import TASKS, plan_study
@@ -19,14 +27,16 @@ from lesionwise.tasks.workers import Workers
 
 
 def _run_name() -> str:
-    stem = str(flow_run.parameters["study"]).rpartition("/")[2].removesuffix(".yaml")
+    """Without the study's folders, which may name a patient. Windows' rules take either separator."""
+    stem = PureWindowsPath(flow_run.parameters["study"]).name.removesuffix(".yaml")
     return f"{stem} {time.strftime('%Y-%m-%d %H:%M')}"
 
 
-_FLOW: dict[str, Any] = {"name": "lesionwise", "flow_run_name": _run_name, "persist_result": False}
+_FLOW: dict[str, Any] = {"name": FLOW_NAME, "flow_run_name": _run_name, "persist_result": False}
 
 
 @flow(**_FLOW)
+@failing_by_state
 @redacting
 def run_study(
     study: str,
@@ -35,15 +45,27 @@ def run_study(
     scheduler: str | None = None,
     engine: Engine | None = None,
     only_if_changed: bool = True,
+    settle_seconds: Annotated[float, Field(ge=0)] = SETTLE_SECONDS,
+    keep_runs: Annotated[int, Field(ge=1)] | None = None,
 ) -> list[str]:
-    """Run the study file at `study` and publish to `out`. Each is a path or a URL. This is what deployments run."""
+    """Run the study file at `study` and publish to `out`. Each is a path or a URL. This is what deployments run.
+
+    New input must first stay unchanged for `settle_seconds`. With `keep_runs`, older runs and their cache are deleted.
+    """
     monitor = FlowMonitor()
     try:
-        settings, store = load_study(study).with_engine(engine), Store(out)
-        store.check_writable()
-        with Workers(workers, scheduler, settings.timeout_minutes, monitor.say) as executor:
-            plan = plan_study(settings, store, executor.map_here)
-            return run_stages(Run(plan, store, executor, monitor), TASKS, only_if_changed=only_if_changed).summary
+        with housekeeping():
+            settings, store = load_study(study).with_engine(engine), Store(out)
+            store.check_writable()
+            with Workers(workers, scheduler, settings.timeout_minutes, monitor.say) as executor:
+                make_plan = partial(plan_study, settings, store, executor.map_here)
+                plan, previous = make_plan(), latest_provenance(store)
+                if not (previous and is_up_to_date(previous, plan)):
+                    plan = once_settled(plan, make_plan, settle_seconds, monitor)
+                published = run_stages(Run(plan, store, executor, monitor), TASKS, only_if_changed=only_if_changed)
+            if keep_runs:
+                monitor.log(f"Deleted {prune(store, keep_runs)}")
+            return published.summary
     except (InputError, RunError) as error:
         Monitor().say(f"Error: {unredacted(error)}")  # on the terminal alone
         raise
@@ -53,12 +75,14 @@ def run_planned(plan: Plan, store: Store, executor: Workers) -> list[str]:
     """The same flow, for a study that was checked before any server started."""
 
     @flow(**_FLOW)
+    @failing_by_state
     @redacting
     def run(study: str) -> list[str]:
-        with executor:  # closed within the flow, so that after a failure its other tasks end too
+        # The executor is closed within the flow, so that after a failure its other tasks end too.
+        with housekeeping(), executor:
             return run_stages(Run(plan, store, executor, FlowMonitor()), TASKS).summary
 
     try:
-        return run(plan.study.name)
+        return list(run(plan.study.name))
     except (InputError, RunError) as error:
         raise unredacted(error) from None

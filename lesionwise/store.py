@@ -4,14 +4,17 @@ import gzip
 import json
 import os
 import posixpath
+import re
+import shutil
 import uuid
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
+from botocore.exceptions import NoCredentialsError, PartialCredentialsError, ProfileNotFound
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 from tenacity import Retrying, retry_if_not_exception_type, stop_after_delay, wait_exponential
@@ -26,7 +29,11 @@ READER_VERSION = 3
 EXTRACTOR_VERSION = 1
 _CACHE = f"cache/v{FORMAT_VERSION}"
 _SUFFIX = ".json.gz"
-_LASTING = (FileNotFoundError, PermissionError, NotADirectoryError, FileExistsError)
+_NO_CREDENTIALS = (NoCredentialsError, PartialCredentialsError, ProfileNotFound)
+_LASTING = (FileNotFoundError, PermissionError, NotADirectoryError, FileExistsError, *_NO_CREDENTIALS)
+_RUN_TIME = "%Y%m%d-%H%M%S"
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+_NAMES = TypeAdapter(set[str])
 
 Value = TypeVar("Value")
 
@@ -38,6 +45,7 @@ class Store:
         self.url = resolve(url)
         self._fs, self._root = filesystem(self.url)
         self._patience = float(os.environ.get("LESIONWISE_STORE_PATIENCE_SECONDS", "120"))
+        self._used: set[str] = set()  # the cache entries read or written, which pruning must leave to this run
 
     def run_folder(self, run: str) -> str:
         return f"{self.url}/runs/{run}"
@@ -46,6 +54,11 @@ class Store:
         """Fail now, not after hours of work, if results cannot be written."""
         try:
             self._put(f"{_CACHE}/writable", b"")
+        except _NO_CREDENTIALS as error:
+            raise InputError(
+                f"cannot write to {self.url}: {cause(error)}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+                "AWS_PROFILE, or use a role. A Docker or Kubernetes job gets them from its work pool, not its worker."
+            ) from error
         except _LASTING as error:
             raise InputError(f"cannot write to {self.url}: {cause(error)}") from error
         except Exception:  # perhaps passing: be as patient as later writes are
@@ -70,6 +83,7 @@ class Store:
 
     def cached(self, kind: str, key: str, shape: TypeAdapter[Value]) -> Value | None:
         """A cache entry, or None if it is absent or damaged; either way the work is done again."""
+        self._used.add(_entry(kind, key))
         content = self.read(_entry(kind, key))
         with suppress(ValueError, EOFError, zlib.error, gzip.BadGzipFile):
             return shape.validate_json(gzip.decompress(content)) if content else None
@@ -83,10 +97,11 @@ class Store:
         return frozenset(posixpath.basename(path).removesuffix(_SUFFIX) for path in paths)
 
     def cache(self, kind: str, key: str, value: object) -> None:
+        self._used.add(_entry(kind, key))
         self.write(_entry(kind, key), gzip.compress(to_json(value), compresslevel=1))
 
     def write_run(self, files: Mapping[str, bytes]) -> str:
-        run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
+        run = f"{datetime.now(UTC):{_RUN_TIME}}-{uuid.uuid4().hex[:6]}"
         for name, content in files.items():
             self.write(f"runs/{run}/{name}", content)
         return run
@@ -94,6 +109,7 @@ class Store:
     def publish(self, files: Mapping[str, bytes]) -> str:
         """Write a run's files, and only then point latest.json at them."""
         run = self.write_run(files)
+        self.cache("used", run, sorted({*self._used, _entry("used", run)}))
         self.write("latest.json", to_json({"run": run}))
         return run
 
@@ -102,6 +118,52 @@ class Store:
         with suppress(ValueError, KeyError):
             return str(json.loads(pointer)["run"]) if pointer else None
         return None
+
+    def runs(self) -> list[str]:
+        """Oldest first. A folder that was renamed is not among them."""
+        if not self._exists("runs"):
+            return []
+        paths = self._patiently("read from", lambda: self._fs.ls(f"{self._root}/runs", detail=False))
+        return sorted(filter(_RUN_ID.fullmatch, map(posixpath.basename, paths)))
+
+    def is_published(self, run: str) -> bool:
+        """Its provenance is the last of its files to be written."""
+        return self._exists(f"runs/{run}/provenance.json")
+
+    def entries_used_by(self, run: str) -> set[str]:
+        return self.cached("used", run, _NAMES) or set()
+
+    def cache_entries(self) -> list[str]:
+        return [name for name in self._files_in(_CACHE) if name.endswith((_SUFFIX, ".partial"))]
+
+    def modified(self, name: str) -> datetime:
+        """By the store's own clock. A file that has just gone counts as new."""
+
+        def look() -> datetime:
+            with suppress(FileNotFoundError):
+                return cast(datetime, self._fs.modified(f"{self._root}/{name}"))
+            return datetime.max.replace(tzinfo=UTC)
+
+        return self._patiently("read from", look)
+
+    def delete(self, name: str) -> None:
+        def remove() -> None:
+            with suppress(FileNotFoundError):
+                self._fs.rm_file(f"{self._root}/{name}")
+
+        self._patiently("delete from", remove)
+
+    def delete_run(self, run: str) -> None:
+        self.delete(f"runs/{run}/provenance.json")  # first, so that what a stop leaves is not taken for a whole run
+        if is_url(self.url):
+            for name in self._files_in(f"runs/{run}"):
+                self.delete(name)
+        else:
+            self._patiently("delete from", lambda: shutil.rmtree(Path(self._root, "runs", run)))
+
+    def _files_in(self, folder: str) -> list[str]:
+        paths = self._patiently("read from", lambda: self._fs.find(f"{self._root}/{folder}"))
+        return [f"{folder}/{path.rpartition(f'/{folder}/')[2]}" for path in paths]
 
     def _exists(self, name: str) -> bool:
         """Not `isfile`, which on S3 takes any error for a no."""
@@ -133,6 +195,11 @@ class Store:
             raise RunError(
                 f"cannot {verb} {self.url}: {cause(error)}. Finished work is kept; run again to resume."
             ) from error
+
+
+def started(run: str) -> datetime:
+    """When a run began to write its files."""
+    return datetime.strptime(run.rpartition("-")[0], _RUN_TIME).replace(tzinfo=UTC)
 
 
 def _entry(kind: str, key: str) -> str:

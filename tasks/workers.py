@@ -1,6 +1,7 @@
 """The executor on Dask: a cluster that starts only when there is work, and jobs that outlive its workers."""
 
 import logging
+import sys
 import threading
 import uuid
 from collections import deque
@@ -21,6 +22,7 @@ from lesionwise.errors import RunError, cause
 from lesionwise.pipeline.executor import ATTEMPTS, WorkerLost
 from lesionwise.study import Study
 from lesionwise.tasks.guard import IgnoreCtrlC, Sealed, guarded, import_jobs, installed_version, unchanged
+from lesionwise.tasks.watchdog import Watchdog, patience_seconds
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,7 +31,7 @@ _RESUBMISSIONS = 10
 _MOST_PATIENTS = 256  # each in hand has a thread
 _HOUR = 3600
 _WORKER_BYTES = 2 * 2**30
-_WAIT_FOR_WORKERS_SECONDS = _HOUR  # a batch queue can be slow
+_OPEN_FILES = 10_240  # the most that every version of macOS allows
 _CONFIG = {
     # By default a local worker that is slow to restart is dropped for good, and the run hangs.
     "distributed.deploy.lost-worker-timeout": "1 hour",
@@ -92,7 +94,8 @@ class Workers(ExitStack):
     def submit(
         self, function: Callable[..., Result], *arguments: Any, extra_seconds: float = 0, attempts: int = ATTEMPTS
     ) -> Callable[[], Result]:
-        return Job(self.client, self._timeout_seconds + extra_seconds, attempts, function, arguments).result
+        seconds = self._timeout_seconds + extra_seconds
+        return Job(self.client, self._watchdog, seconds, attempts, function, arguments).result
 
     def share(self, value: object) -> Any:
         """A stand-in for a large argument. Unlike scattered data, it survives the loss of its worker."""
@@ -118,9 +121,12 @@ class Workers(ExitStack):
     def _connect(self) -> Any:
         self.enter_context(dask.config.set(_CONFIG))
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        return self._join(self._scheduler) if self._scheduler else self._start_local()
+        client = self._join(self._scheduler) if self._scheduler else self._start_local()
+        self._watchdog = self.enter_context(closing(Watchdog(client, self._log)))
+        return client
 
     def _start_local(self) -> Any:
+        _allow_more_open_files()
         start = partial(
             LocalCluster,
             n_workers=self._count,
@@ -146,7 +152,7 @@ class Workers(ExitStack):
             client = self.enter_context(closing(Client(scheduler, set_as_default=False)))
             if not client.nthreads():
                 self._log(f"Waiting for a worker to join {scheduler}")
-                client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS_SECONDS)
+                client.wait_for_workers(1, timeout=patience_seconds())
             installed = set(client.run(installed_version).values())
         except Exception as error:  # a connection's errors, or an import's on the worker
             raise RunError(f"cannot use the Dask cluster at {scheduler}: {cause(error)}") from error
@@ -163,11 +169,29 @@ def _in_order(results: deque[Callable[[], Result]]) -> Iterator[Result]:
         raise RunError(f"a job on local files failed, perhaps for lack of memory: {error}") from error
 
 
+def _allow_more_open_files() -> None:
+    """Each worker takes some of this process's, and macOS starts it with only 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 class Job(Generic[Result]):
     def __init__(
-        self, client: Any, seconds: float, attempts: int, function: Callable[..., Result], arguments: tuple[Any, ...]
+        self,
+        client: Any,
+        watchdog: Watchdog,
+        seconds: float,
+        attempts: int,
+        function: Callable[..., Result],
+        arguments: tuple[Any, ...],
     ) -> None:
-        self._client, self._name = client, f"{function.__name__}-{uuid.uuid4().hex}"
+        self._client, self._watchdog = client, watchdog
+        self._name = f"{function.__name__}-{uuid.uuid4().hex}"
         self._arguments = (
             self._name,
             seconds,
@@ -184,7 +208,7 @@ class Job(Generic[Result]):
             except KilledWorker:  # perhaps by a neighbour; the guard knows
                 self._future = self._submit(attempt)
             except CancelledError as error:
-                raise RunError("the Dask scheduler went away. Finished work is kept; run again to resume.") from error
+                raise self._cluster_lost() from error
         raise WorkerLost("its workers kept dying")
 
     def _submit(self, attempt: int) -> Any:
@@ -192,4 +216,7 @@ class Job(Generic[Result]):
             # Results are collected in order, and by default Dask shuffles jobs that are sent close together.
             return self._client.submit(guarded, *self._arguments, key=f"{self._name}{attempt}", fifo_timeout="0 ms")
         except Exception as error:  # the client is closed or reconnecting
-            raise RunError(f"cannot reach the Dask scheduler: {cause(error)}") from error
+            raise self._cluster_lost() from error
+
+    def _cluster_lost(self) -> RunError:
+        return RunError(f"{self._watchdog.why}. Finished work is kept; run again to resume.")

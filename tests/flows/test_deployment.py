@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
 
 import fsspec
 import httpx
@@ -70,14 +72,20 @@ def test_a_deployment_takes_a_collection_to_a_report_in_the_bucket(nbia, tmp_pat
             "LESIONWISE_SCHEDULER": scheduler,
         }
         prefect = services.BIN / "prefect"
-        for kind in ("process", "docker", "kubernetes"):  # only the first is run
+        create = [prefect, "work-pool", "create", "lesionwise-process", "--type", "process"]
+        subprocess.run(create, env=os.environ | env, check=True)
+        for kind in ("docker", "kubernetes"):  # deployed to, and not run
             ask(api, "work_pools/", name=f"lesionwise-{kind}", type=kind)
+        credentials = [sys.executable, ROOT / "deployments" / "pass_credentials.py", "lesionwise-process"]
+        subprocess.run(credentials, env=os.environ | env, check=True)
+        # As in a container, the job can have these only from its pool.
+        bare = ["env", "-u", "AWS_ACCESS_KEY_ID", "-u", "AWS_SECRET_ACCESS_KEY"]
         deploy = [prefect, "--no-prompt", "deploy", "--prefect-file", ROOT / "deployments" / "prefect.yaml", "--all"]
         subprocess.run(deploy, env=os.environ | env, cwd=tmp_path, check=True)
         deployments = {own["name"]: own["id"] for own in ask(api, "deployments/filter")}
         assert set(deployments) == {"process", "docker", "kubernetes"}
         with services.background(
-            [prefect, "worker", "start", "--pool", "lesionwise-process"], tmp_path / "worker.log", env
+            [*bare, prefect, "worker", "start", "--pool", "lesionwise-process"], tmp_path / "worker.log", env
         ):
             ended = ended_run(api, deployments["process"], 400)
         assert (ended["state_type"], ended["parameters"]["scheduler"]) == ("COMPLETED", scheduler), (
@@ -86,11 +94,14 @@ def test_a_deployment_takes_a_collection_to_a_report_in_the_bucket(nbia, tmp_pat
 
         fs.get("lab/out/", str(tmp_path / "out"), recursive=True)
         published = Run(tmp_path / "out")
-        assert (published.work, published.table("aggregation")["c_index"].notna().sum()) == ((24, 0), 2)
+        scored = published.table("aggregation").dropna(subset="c_index")["method"]
+        assert (published.work, set(scored)) == ((24, 0), {"weighted_mean", "largest", "total_volume"})
         artifacts, tasks, logs = (ask(api, f"{what}/filter") for what in ("artifacts", "task_runs", "logs"))
         assert {"aggregation", "exclusions", "main-figure", "report"} <= {artifact["key"] for artifact in artifacts}
         assert {"c: P07", "Extract lesions"} <= {task["name"] for task in tasks}
-        seen = json.dumps([ended, artifacts, tasks, logs, published.provenance]) + (tmp_path / "worker.log").read_text()
+        settings = [ask(api, f"{what}/filter") for what in ("work_pools", "deployments")]
+        seen = json.dumps([ended, artifacts, tasks, logs, settings, published.provenance])
+        seen += (tmp_path / "worker.log").read_text()
         assert "s3://lab/out/runs/" in seen and services.SECRET not in seen
 
 
@@ -122,8 +133,9 @@ def test_a_schedule_publishes_only_what_is_new(tmp_path):
         assert (password_file.stat().st_mode & 0o077, password in (tmp_path / "log").read_text()) == (0, False)
         api = api.replace("//", f"//{password}@")
         assert Run(out).work == (3, 0)
+        first = Run(out).folder
         tick()
-        assert len(list((out / "runs").iterdir())) == 1
+        assert list((out / "runs").iterdir()) == [first]
         write_patient(tmp_path / "arriving", "P3", seed=3)
         (tmp_path / "arriving").rename(tmp_path / "dicom" / "new")
         tick()
@@ -157,5 +169,6 @@ def test_the_compose_file_validates_publishes_on_loopback_and_has_no_default_pas
     config = json.loads(subprocess.run(command, env=variables, capture_output=True, check=True).stdout)["services"]
     assert {port["host_ip"] for service in config.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     assert [name for name, service in config.items() if "healthcheck" not in service] == ["set-up"]
+    assert set(re.findall(r"ip(?:\.bind)?=(\S+)", " ".join(config["seaweedfs"]["command"]))) == {"127.0.0.1"}
     for name in variables:
         assert name in subprocess.run(command, env=variables | {name: ""}, capture_output=True, text=True).stderr

@@ -165,3 +165,10 @@ def test_an_unreachable_bucket_is_a_clear_failure(study):
     env = {"LESIONWISE_STORE_PATIENCE_SECONDS": "0", "AWS_MAX_ATTEMPTS": "1"}
     said = Command()("run", study, "--out", "s3://results/x", status=1, env=env).stderr
     assert "cannot write to s3://results/x" in said and "Traceback" not in said
+
+
+def test_missing_credentials_fail_at_once(study):
+    """Were they waited for, this patience would outlast the command's time limit."""
+    env = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": "", "LESIONWISE_STORE_PATIENCE_SECONDS": "9999"}
+    said = Command()("run", study, "--out", "s3://results/x", status=2, env=env).stderr
+    assert "NoCredentialsError" in said and "from its work pool" in said
