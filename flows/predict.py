@@ -1,6 +1,6 @@
 """`lesionwise predict`. It starts workers only for the images of many patients, and never a Prefect server."""
 
-import posixpath
+import os
 import sys
 from dataclasses import dataclass, replace
 
@@ -69,7 +69,7 @@ def score_input(model: str, request: Request, out: str) -> None:
         clinical = read_covariates(file, request.clinical or source, ids, request.patient, request.table_format)
     scores, exclusions = predict_extracted(file, extracted, clinical, request.batch)
 
-    folder, name = Store(parent(out)), posixpath.basename(out)
+    folder, name = Store(parent(out)), os.path.basename(out)
     rows = [(e.patient_id, e.lesion, e.stage, e.reason) for e in exclusions]
     folder.write(name, to_csv(scores))
     folder.write(

@@ -16,6 +16,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """A test whose fixtures start a server is slow, marked so or not."""
+    for item in items:
+        if {"prefect_api", "s3"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     """No test may find the user's Prefect server or cloud account, or ask a metadata address for one."""

@@ -1,7 +1,8 @@
 """A patient is whole or left out, and whose each file is."""
 
 import shutil
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ import pytest
 from lesionwise.errors import InputError
 from lesionwise.imaging.files import File, list_files
 from lesionwise.pipeline.plan import make_plan
+from lesionwise.sources.index import index_folder
 from lesionwise.sources.inspection import inspect_folder
+from lesionwise.sources.sorting import sort_files
 from lesionwise.study import load_study
 from lesionwise.synthetic import dicom
 from lesionwise.synthetic.cohort import save, write_cohort
@@ -151,6 +154,20 @@ def test_folders_whose_inode_is_zero_are_all_listed(tmp_path, monkeypatch):
 
 def test_windows_paths_have_folders():
     assert File("C:\\scans\\P1.zip", 0, "", 0, "CT/1").parts == ("C:", "scans", "P1.zip", "CT", "1")
+
+
+def test_a_damaged_mask_is_tied_to_its_patient_by_a_windows_path(tmp_path):
+    for patient in ("P1", "P2"):
+        write_patient(tmp_path, patient)
+    (tmp_path / "P2" / "seg.dcm").touch()
+
+    def on_windows(header):
+        path = PureWindowsPath("D:/scans", Path(header.file.url).relative_to(tmp_path))
+        return replace(header, file=replace(header.file, url=str(path)))
+
+    holdings, strays = sort_files(list(map(on_windows, index_folder(str(tmp_path)))))
+    owners = [own.headers[0].patient_id for own in holdings.values() for h in own.headers if h.kind == "unreadable"]
+    assert (owners, strays) == (["P2"], [])
 
 
 def test_the_synthetic_cohorts_last_patient_is_broken(tmp_path):
