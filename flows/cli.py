@@ -144,6 +144,22 @@ def inspect(source: Scans) -> None:
 
 
 @app.command()
+def review(
+    study: StudyFile,
+    out: Annotated[str, Option(metavar="FOLDER", help="Where the page, scans, masks and review.csv go.")],
+    everyone: Annotated[bool, Option("--all", help="Show every lesion, and not only those in doubt.")] = False,
+    patient: Annotated[list[str] | None, Option(metavar="ID", help="Show this patient; may be repeated.")] = None,
+    results: Annotated[str, Option(metavar="URL", help="The --out of `run`, whose cache is shared.")] = _RESULTS,
+    workers: Workers = None,
+) -> None:
+    """Write a page on which to accept, reject or correct outlines."""
+    from lesionwise.flows.review import review
+    from lesionwise.pipeline.review import Choice
+
+    review(study, out, results, Choice(everyone, patient or ()), workers)
+
+
+@app.command()
 def predict(
     model: Annotated[str, Argument(help="A file from a run's models/ folder.")],
     source: Annotated[str, Argument(metavar="INPUT", help="A DICOM folder, a samplesheet or a feature table.")],

@@ -30,7 +30,10 @@ class FitError(ValueError):
     """A model cannot be fitted to these patients. It is reported in place of a score."""
 
 
-Stage = Literal["fetch", "headers", "selection", "image", "mask", "extraction", "clinical", "model"]
+# `unapplied` marks a reviewer's decision that does not fit its lesion. It stops the run, so no results have it.
+Stage = Literal[
+    "fetch", "headers", "selection", "image", "mask", "review", "unapplied", "extraction", "clinical", "model"
+]
 
 
 @dataclass(frozen=True, order=True)

@@ -11,6 +11,7 @@ from lesionwise.cohorts.join import CohortData
 from lesionwise.cohorts.lesions import MASK_VOLUME, with_own
 from lesionwise.evaluation.verdicts import Verdict
 from lesionwise.features.kinds import known_kinds
+from lesionwise.review.doubts import outline_warnings
 from lesionwise.signature.analysis import SignatureResult
 from lesionwise.study import FeatureSource, OutcomeKind, Study
 from lesionwise.support.grouping import group
@@ -65,18 +66,15 @@ class Results:
         notices = [notice for cohort in self.cohorts.values() for notice in cohort.listing.notices]
         if any(audit.disagreements for cohort in self.cohorts.values() for audit in cohort.extracted.audits):
             notices.append("The compiled kernels disagreed with PyRadiomics, so PyRadiomics computed every feature.")
-        overlapping = sum(
-            any(note.code == "overlaps" for note in notes)
+        in_results = [
+            notes
             for cohort in self.cohorts.values()
             for (patient, _), notes in cohort.extracted.notes.items()
-            if cohort.spec.clinical and patient in cohort.clinical.index
-        )
+            if patient in cohort.clinical.index
+        ]
+        notices += outline_warnings(in_results)
         failures = [own.signature.gene_failure for own in self.analyses if own.signature and own.signature.gene_failure]
         notices += [f"Gene sets were not tested: {failure}." for failure in dict.fromkeys(failures)]
-        if overlapping:
-            notices.append(
-                f"{overlapping} lesions overlap another. If `rois` matches two outlines of one tumour, narrow it."
-            )
         if unfinished := sum(
             exclusion.transient for cohort in self.cohorts.values() for exclusion in cohort.exclusions
         ):

@@ -369,6 +369,7 @@ class Cohort(RoiRules):
     source: Source
     id_map: Location | None = None
     join: JoinedFeatures | None = None
+    review: Location | None = None
     clinical: Clinical | None = None
 
     @model_validator(mode="after")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lesionwise.errors import counted
 from lesionwise.features.cropping import Crop
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import LesionRecord, OnImage
@@ -11,6 +12,7 @@ from lesionwise.features.suitability import is_flattened
 from lesionwise.features.uptake import measure_uptake
 from lesionwise.imaging.exam import Exam, Lesion, Scan
 from lesionwise.imaging.geometry import Mask
+from lesionwise.imaging.islands import far_islands
 from lesionwise.imaging.notes import Note
 from lesionwise.imaging.picture import draw_lesion
 from lesionwise.support.hashing import digest
@@ -40,7 +42,9 @@ def describe(patient_id: str, exam: Exam, lesion: Lesion, views: Views, failure:
     if len(profiles[0]) == 1:
         notes.append(Note("single_slice", "on a single slice"))
     if skipped := int(np.count_nonzero(profiles[0] == 0)):
-        notes.append(Note("skipped_slices", f"not outlined on {skipped} slices between its first and last"))
+        notes.append(Note("skipped_slices", f"not outlined on {counted(skipped, 'slice')} between its first and last"))
+    if islands := far_islands(mask, grid):
+        notes.append(islands)
     crops = {name: views[name].crop if views else _bare(scan, masks[name]) for name, scan in exam.scans.items()}
     in_suv = sorted(name for name, scan in exam.scans.items() if scan.is_suv)
     return LesionRecord(
@@ -59,10 +63,13 @@ def describe(patient_id: str, exam: Exam, lesion: Lesion, views: Views, failure:
 
 
 def _on_image(scan: Scan, mask: Mask, view: View | None) -> OnImage:
+    values = scan.image.part(mask.box)[mask.voxels]
     return OnImage(
         scan.series_uid,
         scan.acquisition,
-        float(scan.image.part(mask.box)[mask.voxels].mean(dtype=float)),
+        float(values.mean(dtype=float)),
+        float(values.std(dtype=float)),
+        mask.digest,
         draw_lesion(scan.image, mask, scan.acquisition.modality),
         view.flattened if view else None,
     )

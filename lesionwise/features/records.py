@@ -31,6 +31,8 @@ class OnImage:
     series_uid: str
     acquisition: Acquisition
     mean_intensity: float
+    intensity_sd: float
+    outline: str  # the digest of its mask
     picture: str  # a data: URI
     flattened: bool | None = None  # whether binning leaves it one or two grey levels
 

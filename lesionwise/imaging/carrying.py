@@ -1,13 +1,12 @@
 """Finding an exam's lesions on another of the patient's scans."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from lesionwise.errors import Exclusion, Unusable
-from lesionwise.imaging.exam import Exam, Lesion, Scan
+from lesionwise.imaging.exam import Check, Exam, Lesion, Scan
 from lesionwise.imaging.geometry import Grid, Mask
 from lesionwise.imaging.notes import Note
 from lesionwise.imaging.seg import Slab, place
@@ -15,8 +14,6 @@ from lesionwise.imaging.seg import Slab, place
 _LEAST_COVERED = 0.95
 _KIND_IN_A_NAME = r"ct|pet|pt|mri?(?: (?:t1|t2|stir|flair|dwi|adc)\w*)?"
 _NUMBERED = re.compile(r".* (#[\d.]+|\[\d+\])")  # by us, in an order that another scan need not share
-
-Check = Callable[[Mask], tuple[Mask, list[Note]]]  # gives the part of a mask that a scan measured, or raises Unusable
 
 
 def carry(mask: Mask, source: Grid, target: Grid) -> tuple[Mask, list[Note]]:
@@ -46,7 +43,7 @@ def with_carried(exam: Exam, name: str, scan: Scan, check: Check, scan_notes: li
         except Unusable as error:
             raise Unusable(f"{lesion.name}: {error}") from error
         lesions.append(_also_on(lesion, name, mask, [*notes, *more, *scan_notes]))
-    return Exam(exam.scans | {name: scan}, lesions)
+    return Exam(exam.scans | {name: replace(scan, check=check, is_carried_to=True)}, lesions)
 
 
 def with_own_outlines(exam: Exam, name: str, other: Exam) -> Exam:
@@ -85,4 +82,4 @@ def _key(lesion: str, image: str) -> str:
 
 def _also_on(lesion: Lesion, image: str, mask: Mask, notes: list[Note]) -> Lesion:
     lesion = replace(lesion, elsewhere=lesion.elsewhere | {image: mask})
-    return lesion.noted(*(replace(note, text=f"on {image}: {note.text}") for note in notes))
+    return lesion.noted(*(note.on(image) for note in notes))

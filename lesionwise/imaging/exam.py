@@ -1,6 +1,7 @@
 """One visit's images with their lesions, each counted once."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,6 +15,8 @@ from lesionwise.support import limits
 
 _SAME_TUMOUR_DICE = 0.5  # in an RTSTRUCT and a SEG
 _COPY_DICE = 0.9  # anywhere else
+
+Check = Callable[[Mask], tuple[Mask, list[Note]]]  # gives the part of a mask that a scan measured, or raises Unusable
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,12 @@ class Scan:
     series_uid: str = ""
     acquisition: Acquisition = field(default_factory=Acquisition)
     is_suv: bool = False
+    check: Check = field(default=lambda mask: (mask, []), compare=False, repr=False)
+    is_carried_to: bool = False  # whether its masks come from the outlined scan's
 
     @classmethod
     def of(cls, series: Series, series_uid: str) -> "Scan":
-        return cls(series.image, series_uid, series.acquisition, series.is_suv)
+        return cls(series.image, series_uid, series.acquisition, series.is_suv, series.measured_part)
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,7 @@ def count_once(
     if rules.replicates:  # outlines of one tumour by several readers are meant to overlap
         return lesions, exclusions
     kept = []
-    for index, (lesion, others) in enumerate(zip(lesions, _overlapping(lesions), strict=True)):
+    for index, (lesion, others) in enumerate(zip(lesions, overlapping(lesions), strict=True)):
         twins = [lesions[i] for i in others if i < index and _dice(lesion, lesions[i]) >= _COPY_DICE]
         if twins:
             exclusions.append(
@@ -127,7 +132,7 @@ def check_lesion_count(count: int) -> None:
 def _across_mask_sets(lesions: list[Lesion], rules: RoiRules) -> list[Lesion]:
     """A tumour outlined in two mask sets is kept from the first, which is the RTSTRUCT."""
     kept: dict[int, Lesion] = {}
-    for index, (lesion, others) in enumerate(zip(lesions, _overlapping(lesions), strict=True)):
+    for index, (lesion, others) in enumerate(zip(lesions, overlapping(lesions), strict=True)):
         earlier = [i for i, other in kept.items() if other.mask_set != lesion.mask_set]
         namesakes = [i for i in earlier if kept[i].roi.casefold() == lesion.roi.casefold()]
         touching = [i for i in others if i in (namesakes if rules.replicates else earlier)]
@@ -157,7 +162,8 @@ def _is_same_tumour(kept: Lesion, other: Lesion, touching: list[Lesion]) -> bool
     return all(any(part.overlap(lesion.mask) for lesion in touching) for part in parts)
 
 
-def _overlapping(lesions: list[Lesion]) -> list[list[int]]:
+def overlapping(lesions: list[Lesion]) -> list[list[int]]:
+    """For each lesion, the places of those that it shares a voxel with."""
     starts = np.array([lesion.mask.start for lesion in lesions])
     stops = np.array([lesion.mask.stop for lesion in lesions])
     return [

@@ -10,6 +10,7 @@ import numpy as np
 from lesionwise.errors import Unusable
 from lesionwise.support import limits
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
+from lesionwise.support.hashing import digest
 
 SLICE_TOLERANCE = 0.1  # of the slice step: real scanners jitter by a few per cent
 SHEAR_TOLERANCE = 0.25  # of a pixel, over the whole stack
@@ -88,6 +89,11 @@ class Mask:
     @property
     def count(self) -> int:
         return int(np.count_nonzero(self.voxels))
+
+    @property
+    def digest(self) -> str:
+        """Changes with any voxel. Reviewers' files hold it, so it must stay as it is, and start with a letter."""
+        return "v" + digest(self.start.tolist(), self.voxels.shape, np.packbits(self.voxels).tobytes())[:11]
 
     def overlap(self, other: "Mask") -> int:
         low, high = np.maximum(self.start, other.start), np.minimum(self.stop, other.stop)

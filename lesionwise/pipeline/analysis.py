@@ -10,12 +10,14 @@ from lesionwise.features.collection import Extracted
 from lesionwise.pipeline.differences import differences
 from lesionwise.pipeline.plan import Plan
 from lesionwise.results import Analysis, Results
+from lesionwise.review.doubts import with_cohort_doubts
 from lesionwise.signature.analysis import build_signature
 
 
 def analyse(plan: Plan, extracted: Mapping[str, Extracted], run: Runner) -> Results:
     """`extracted` has every cohort of the plan. Without `has_lesions`, the results hold little but exclusions."""
     study = plan.study
+    extracted = {name: with_cohort_doubts(own) for name, own in extracted.items()}
     cohorts = {
         name: join_cohort(name, study.cohorts[name], extracted[name], own.clinical, own.listing, own.own_features)
         for name, own in plan.cohorts.items()

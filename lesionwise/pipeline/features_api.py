@@ -24,6 +24,7 @@ from lesionwise.imaging.overlay import place_segment
 from lesionwise.imaging.volumes import SUFFIXES, Role, Volume, read_volume
 from lesionwise.pipeline.executor import InProcess
 from lesionwise.pipeline.extraction import extract_uncached
+from lesionwise.review.doubts import with_cohort_doubts
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.patient import require_match
 from lesionwise.sources.samplesheet import is_table, list_samplesheet
@@ -141,7 +142,7 @@ def _of_cohort(source: object, extraction: Extraction, *, has_rois: bool) -> tup
     if extracted.lesions.empty:
         raise InputError(f"no patient is left: {_in_words(extracted.exclusions)}")
     extracted.refuse_flattened()
-    return extracted.lesions, extracted.exclusions
+    return with_cohort_doubts(extracted).lesions, extracted.exclusions
 
 
 def _volume(source: object, role: Role) -> Volume:

@@ -18,6 +18,8 @@ from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
 from lesionwise.features.parameters import Parameters, load_parameters
 from lesionwise.features.records import Extraction
+from lesionwise.review.applying import reviewed_listing
+from lesionwise.review.decisions import NO_REVIEW, Review, read_review, read_review_table
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.index import Spread
 from lesionwise.sources.patient import Listing
@@ -48,6 +50,7 @@ class CohortPlan:
     readings: list[str] = field(default_factory=list)  # how its tables were read
     own_features: OwnFeatures = NO_OWN_FEATURES
     recorded_settings: str = ""  # what a feature table says of its extraction
+    review: Review = NO_REVIEW
 
     @property
     def parameters(self) -> Parameters | None:
@@ -100,6 +103,8 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
             cohort = CohortPlan(listing, extraction, None, None, ids, names, hashes)
         if spec.id_map:
             cohort = replace(cohort, hashes=cohort.hashes | {"id_map": id_map.sha256})
+        if spec.review:
+            cohort = _with_review(cohort, name, spec.review, study)
         if spec.join:
             cohort = _with_joined(cohort, spec, id_map)
         if name in tables:
@@ -110,6 +115,14 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
     plan = Plan(study, cohorts)
     _check_validation_cohorts(plan)
     return _with_signature(plan) if study.signature else plan
+
+
+def _with_review(cohort: CohortPlan, name: str, location: str, study: Study) -> CohortPlan:
+    sharing = [other for other, spec in study.cohorts.items() if spec.review == location]
+    review = read_review(read_review_table(location), name, cohort.patient_ids, sharing)
+    review.refuse_mistakes()
+    hashes = cohort.hashes | {"review": review.fingerprint}
+    return replace(cohort, listing=reviewed_listing(cohort.listing, review), review=review, hashes=hashes)
 
 
 def _with_joined(cohort: CohortPlan, spec: Cohort, id_map: IdMap) -> CohortPlan:

@@ -20,6 +20,7 @@ from lesionwise.pipeline.provenance import Provenance, changes, describe_inputs,
 from lesionwise.report.answers import summary_lines, verdict_table
 from lesionwise.report.page import report_files
 from lesionwise.results import Results
+from lesionwise.review.applying import apply_review
 from lesionwise.store import Store
 from lesionwise.tables.writing import to_csv
 
@@ -49,7 +50,7 @@ def extract(run: Run, each_patient: PatientStage) -> dict[str, Extracted]:
     extracted = extract_cohorts(imaged, run.store, run.executor, run.monitor, each_patient)
     for cohort in extracted.values():
         cohort.refuse_flattened()
-    return {name: cohort.extracted or extracted[name] for name, cohort in cohorts.items()}
+    return {name: apply_review(cohort.review, cohort.extracted or extracted[name]) for name, cohort in cohorts.items()}
 
 
 def analyse(run: Run, extracted: dict[str, Extracted]) -> Results:

@@ -7,6 +7,7 @@ from lesionwise.cohorts.lesions import lesion_volumes
 from lesionwise.report.listings import Listing, as_it_is, cell, listing
 from lesionwise.report.wording import capital
 from lesionwise.results import Results
+from lesionwise.review.applying import Tally
 from lesionwise.stats.curves import kaplan_meier
 from lesionwise.stats.outcomes import Outcomes
 
@@ -17,6 +18,7 @@ def cohort_listings(results: Results) -> dict[str, Listing | None]:
     tables = results.tables
     return {
         "flow": as_it_is(_flow(results)),
+        "review": as_it_is(_review(results)) if _has_review(results) else None,
         "exclusions": as_it_is(_exclusions(results.exclusions)),
         "cohorts": as_it_is(_cohorts(results)),
         "scanners": _scanners(tables["scanners"]) if "scanners" in tables else None,
@@ -33,15 +35,36 @@ def _flow(results: Results) -> pd.DataFrame:
         lost = {e.patient_id for e in cohort.exclusions} - kept - {""}
         no_outcome = {e.patient_id for e in cohort.exclusions if e.stage == "clinical"} - kept
         unmodelled = results.exclusions.query("stage == 'model' and lesion == '' and cohort == @name")
+        rejected = {e.patient_id for e in cohort.exclusions if e.stage == "review"} & (lost - no_outcome)
         rows[name] = {
             "Patients found": len(kept | lost),
             "Only in the clinical table": len(no_outcome - cohort.found_ids),
-            "No usable lesion": len(lost - no_outcome),
+            "Rejected in review": len(rejected),
+            "No usable lesion": len(lost - no_outcome - rejected),
             "No outcome": len(no_outcome & cohort.found_ids),
             "In the results": len(kept),
             "Their lesions": len(cohort.lesions),
             "Their lesions excluded": sum(e.patient_id in kept and bool(e.lesion) for e in cohort.exclusions),
             "Patients left out of a model": unmodelled["patient_id"].nunique(),
+        }
+    flow = pd.DataFrame(rows).T.rename_axis("Cohort").reset_index()
+    return flow if _has_review(results) else flow.drop(columns="Rejected in review")
+
+
+def _has_review(results: Results) -> bool:
+    return any(cohort.spec.review for cohort in results.cohorts.values())
+
+
+def _review(results: Results) -> pd.DataFrame:
+    rows = {}
+    for name, cohort in results.cohorts.items():
+        tally = Tally.of(cohort.extracted.notes.values(), cohort.exclusions)
+        rows[name] = {
+            "Lesions reviewed": tally.reviewed,
+            "Kept as drawn": tally.kept,
+            "Corrected": tally.corrected,
+            "Rejected": tally.rejected,
+            "Patients rejected whole": tally.patients_rejected,
         }
     return pd.DataFrame(rows).T.rename_axis("Cohort").reset_index()
 

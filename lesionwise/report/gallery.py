@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from lesionwise.results import Results
+from lesionwise.review.doubts import doubts_in, urgency
 
 SHOWN = 48
-_FEW_VOXELS = 30
-_FAR = 5  # robust standard deviations
 
 
 @dataclass(frozen=True)
@@ -20,31 +19,19 @@ class Card:
 
 def gallery(results: Results) -> tuple[list[Card], int]:
     """The cards to show, and how many lesions are suspect in all."""
-    cards = []
+    ranked = []
     for cohort in results.cohorts.values():
-        lesions = cohort.lesions
-        if not cohort.extracted.images or lesions.empty:
+        lesions, extracted = cohort.lesions, cohort.extracted
+        if not extracted.images or lesions.empty:
             continue
-        deviation = (lesions["mean_intensity"] - lesions["mean_intensity"].median()).abs()
-        described = lesions[["patient_id", "lesion", "volume_mm3", "voxel_count", "notes"]]
-        far = (deviation > _FAR * 1.4826 * deviation.median()) & (len(lesions) >= 10)
         # One lesion from each patient comes before anyone's second.
-        for row in (
-            described.assign(far=far, rank=described.groupby("patient_id").cumcount())
-            .sort_values("rank", kind="stable")
-            .itertuples()
-        ):
-            doubts = [note.text for note in cohort.extracted.notes[row.patient_id, row.lesion] if note.is_doubt]
-            doubts += [f"only {row.voxel_count} voxels"] * (row.voxel_count < _FEW_VOXELS)
-            doubts += ["mean intensity far from the cohort's"] * row.far
-            cards.append(
-                Card(
-                    {name: own.picture for name, own in cohort.extracted.images[row.patient_id, row.lesion].items()},
-                    row.patient_id,
-                    row.lesion,
-                    row.volume_mm3 / 1000,
-                    doubts,
-                )
-            )
-    cards.sort(key=lambda card: -len(card.doubts))
+        described = lesions[["patient_id", "lesion", "volume_mm3"]].assign(
+            rank=lesions.groupby("patient_id").cumcount()
+        )
+        for row in described.sort_values("rank", kind="stable").itertuples():
+            notes = extracted.notes[row.patient_id, row.lesion]
+            pictures = {name: own.picture for name, own in extracted.images[row.patient_id, row.lesion].items()}
+            doubts = [note.text for note in doubts_in(notes)]
+            ranked.append((urgency(notes), Card(pictures, row.patient_id, row.lesion, row.volume_mm3 / 1000, doubts)))
+    cards = [card for _, card in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
     return cards[:SHOWN], sum(bool(card.doubts) for card in cards)

@@ -10,6 +10,7 @@ from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
 from lesionwise.report.model_text import endpoint_sentences, model_sentences, signature_sentences
 from lesionwise.results import Results
+from lesionwise.review.applying import Tally
 from lesionwise.study import TciaSource
 from lesionwise.support.grouping import group
 from lesionwise.support.versions import versions
@@ -55,6 +56,8 @@ def _data(results: Results) -> Iterator[str]:
             )
         size = f"{counted(len(cohort.clinical), 'patient')} with {counted(len(cohort.lesions), 'lesion')}"
         yield f"Cohort {name} had {size} ({origin})."
+        if cohort.spec.review:
+            yield _review(Tally.of(cohort.extracted.notes.values(), cohort.exclusions))
         if not cohort.spec.has_images:
             yield (
                 f"Its {counted(len(cohort.features), 'feature')} came from an existing table "
@@ -63,6 +66,15 @@ def _data(results: Results) -> Iterator[str]:
         elif cohort.own_features:
             more = counted(len(cohort.own_features), "more feature")
             yield f"Another table gave {more} ({for_author('how they were made, and that no outcome was used')})."
+
+
+def _review(tally: Tally) -> str:
+    whole = f" The review also excluded {counted(tally.patients_rejected, 'patient')} whole."
+    return (
+        f"Before analysis, {for_author('who, and whether blind to outcome')} reviewed "
+        f"{counted(tally.reviewed, 'outline')}: {tally.rejected:,} rejected, {tally.corrected:,} corrected and "
+        f"{tally.kept:,} kept as drawn.{whole if tally.patients_rejected else ''}"
+    )
 
 
 def _extraction(results: Results) -> Iterator[str]:

@@ -132,7 +132,7 @@ class SheetPatient:
         if image.series:
             lesions = [_on_series(lesion, image.series) for lesion in lesions]
         lesions, exclusions = count_once(self.patient_id, lesions, empty, rules)
-        return Exam.of(image.scan, lesions, name), exclusions
+        return Exam.of(replace(image.scan, check=image.measured_part), lesions, name), exclusions
 
 
 def _masks(rows: list[Row]) -> set[File]:

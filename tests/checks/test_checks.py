@@ -165,7 +165,7 @@ def test_influence_is_the_risk_without_that_lesion(tmp_path):
 
 
 def test_a_failed_control_cannot_favour_the_real_voxels():
-    lesion = LesionRecord("GTV", "GTV", "", 8, 8.0, (0, 0, 0), [], {"": OnImage("", Acquisition(), 0, "")}, "")
+    lesion = LesionRecord("GTV", "GTV", "", 8, 8.0, (0, 0, 0), [], {"": OnImage("", Acquisition(), 0, 0, "", "")}, "")
     vectors = {
         (0, "real"): Vector.of({NAMES[0]: 3.0}),
         (0, "shuffled"): Vector(failure="its worker died", transient=True),

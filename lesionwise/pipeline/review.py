@@ -1,0 +1,196 @@
+"""`lesionwise review`: a folder in which to check outlines. No clinical table is opened, so the review is blind."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from more_itertools import chunked
+
+from lesionwise.errors import Exclusion, InputError, RunError, cause, counted, some
+from lesionwise.features.collection import Extracted
+from lesionwise.pipeline.extraction import extract_cohorts
+from lesionwise.pipeline.plan import CohortPlan
+from lesionwise.pipeline.stages import Run
+from lesionwise.review.applying import reviewed_listing, with_later_mistakes
+from lesionwise.review.decisions import Review, read_review, read_review_table
+from lesionwise.review.doubts import doubts_in, urgency, with_cohort_doubts
+from lesionwise.review.export import Exported, Request, export_patient
+from lesionwise.review.page import Entry, render_page
+from lesionwise.review.sheet import Sheet
+from lesionwise.study import Study
+from lesionwise.support.grouping import group
+from lesionwise.support.locations import filesystem, is_url, resolve
+from lesionwise.tables.ids import same_patients
+
+_SLOW_BYTES_A_SECOND = 100_000
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which lesions to show. With neither, those in doubt and those already decided."""
+
+    everyone: bool = False
+    patients: Sequence[str] = ()
+
+
+def blinded(study: Study) -> Study:
+    """Its cohorts of images, with nothing but their scans and outlines."""
+    hidden = {"clinical": None, "join": None, "review": None}
+    cohorts = {name: own.model_copy(update=hidden) for name, own in study.cohorts.items() if own.has_images}
+    if not cohorts:
+        raise InputError("the study has only feature tables, so there is no outline to show")
+    return study.model_copy(update={"cohorts": cohorts, "aggregation": None, "signature": None})
+
+
+def review_folder(out: str) -> Path:
+    if is_url(location := resolve(out)):
+        raise InputError("--out must be a folder on this machine, since the page opens from disk")
+    try:
+        Path(location, "slices").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write to {location}: {cause(error)}") from error
+    return Path(location)
+
+
+def write_review(study: Study, run: Run, folder: Path, choice: Choice) -> list[str]:
+    """`run` has the plan of the `blinded` study. Returns the lines of the closing summary."""
+    cohorts = run.plan.cohorts
+    chosen = _chosen_patients(choice, cohorts)
+    _start_sheet(study, folder / "review.csv", list(cohorts))
+    table = read_review_table(str(folder / "review.csv"))
+    reviews = {name: read_review(table, name, own.patient_ids, cohorts) for name, own in cohorts.items()}
+    listings = {name: reviewed_listing(own.listing, reviews[name]) for name, own in cohorts.items()}
+    imaged = {name: (listings[name], own.extraction) for name, own in cohorts.items() if own.extraction}
+    extracted = extract_cohorts(imaged, run.store, run.executor, run.monitor)
+    extracted = {name: with_cohort_doubts(own) for name, own in extracted.items()}
+    found: list[Exported | Exclusion] = []
+    for name, cohort in cohorts.items():
+        requests = _requests(name, cohort, reviews[name], extracted[name], chosen[name] if chosen else None)
+        each = run.monitor.track(_export(requests, cohort, run, folder), f"Writing {name}'s files", len(requests))
+        found += [item for items in each for item in items]
+    if read_review_table(table.location).sha256 != table.sha256:
+        raise RunError(f"{table.location} was saved while the files were being written. Run this again")
+    reviews = {name: with_later_mistakes(own, extracted[name]) for name, own in reviews.items()}
+    entries = _write_page(study, folder, [own for own in found if isinstance(own, Exported)], reviews, extracted)
+    lines = _summary(study, folder, entries, choice)
+    lines += [f"{own.patient_id} is not shown: {own.reason}" for own in found if isinstance(own, Exclusion)]
+    lines += [f"A run would stop at review.csv's {own.mistakes_in_words}." for own in reviews.values() if own.mistakes]
+    return [*lines, f"Page: {folder / 'review.html'}"]
+
+
+def _chosen_patients(choice: Choice, cohorts: dict[str, CohortPlan]) -> dict[str, set[str]]:
+    """By cohort, those whose every lesion is to be shown. Empty if doubts are to choose."""
+    if choice.everyone and choice.patients:
+        raise InputError("give either --all or --patient")
+    if choice.everyone:
+        return {name: set(own.patient_ids) for name, own in cohorts.items()}
+    if not choice.patients:
+        return {}
+    found = {name: same_patients(choice.patients, own.patient_ids) for name, own in cohorts.items()}
+    if unknown := [patient for patient in choice.patients if not any(patient in own for own in found.values())]:
+        known = (patient for own in cohorts.values() for patient in own.patient_ids)
+        raise InputError(f"--patient: the study has no {some(unknown)}; it has {some(known, 4)}")
+    return {name: set(own.values()) for name, own in found.items()}
+
+
+def _start_sheet(study: Study, path: Path, cohorts: list[str]) -> None:
+    """A new folder starts from the decisions that the study already has."""
+    if path.exists():
+        return
+    sheet = Sheet(path, names_cohorts=len(cohorts) > 1)
+    earlier = {name: location for name in cohorts if (location := study.cohorts[name].review)}
+    sheet.start_from({name: location for name, location in earlier.items() if _exists(location)})
+    _save(sheet)
+
+
+def _exists(location: str) -> bool:
+    fs, path = filesystem(location)
+    return bool(fs.exists(path))
+
+
+def _save(sheet: Sheet) -> None:
+    try:
+        sheet.save()
+    except OSError as error:
+        raise RunError(f"cannot write {sheet.path}: {cause(error)}. If a spreadsheet has it open, close it") from error
+
+
+def _requests(
+    name: str, cohort: CohortPlan, review: Review, extracted: Extracted, chosen: set[str] | None
+) -> list[Request]:
+    rows = group(review.rows, lambda row: row.patient_id)
+    doubted = group((key for key, notes in extracted.notes.items() if doubts_in(notes)), lambda key: key[0])
+    # A patient none of whose lesions has features is not in the table, and a corrected mask may bring them back.
+    featureless = {exclusion.patient_id for exclusion in extracted.exclusions if exclusion.stage == "extraction"}
+    requests = []
+    for patient in cohort.listing.patients:
+        own = rows.get(patient.patient_id, [])
+        if patient.patient_id in (featureless if chosen is None else chosen):
+            requests.append(Request(name, patient, own))
+        elif chosen is None and (patient.patient_id in doubted or any(row.action for row in own)):
+            lesions = frozenset(lesion for _, lesion in doubted.get(patient.patient_id, []))
+            requests.append(Request(name, patient, own, lesions))
+    return requests
+
+
+def _export(
+    requests: list[Request], cohort: CohortPlan, run: Run, folder: Path
+) -> Iterator[list[Exported | Exclusion]]:
+    assert cohort.extraction
+    listing, rules = cohort.listing, cohort.extraction.rules
+    for batch in chunked(requests, listing.most_at_once):
+        seconds = [listing.download_bytes.get(own.patient.patient_id, 0) / _SLOW_BYTES_A_SECOND for own in batch]
+        results = [
+            run.executor.submit(export_patient, request, rules, folder, extra_seconds=download)
+            for request, download in zip(batch, seconds, strict=True)
+        ]
+        for request, result in zip(batch, results, strict=True):
+            try:
+                yield result()
+            except RunError:
+                raise
+            except Exception as error:  # one bad scan never stops a cohort
+                yield [Exclusion(request.patient.patient_id, "", "image", cause(error), transient=True)]
+
+
+def _write_page(
+    study: Study, folder: Path, lesions: list[Exported], reviews: dict[str, Review], extracted: dict[str, Extracted]
+) -> list[Entry]:
+    sheet = Sheet(folder / "review.csv", names_cohorts=len(reviews) > 1)
+    notes = {(name, *key): own for name, cohort in extracted.items() for key, own in cohort.notes.items()}
+    failures = {
+        (name, e.patient_id, e.lesion): [f"no features: {e.reason}"]
+        for name, cohort in extracted.items()
+        for e in cohort.exclusions
+        if e.stage == "extraction"
+    }
+    whole = {(name, row.patient_id): row for name, own in reviews.items() for row in own.decisions if not row.lesion}
+    lesions = sorted(lesions, key=lambda own: urgency(notes.get(own.key, [])), reverse=True)
+    entries = []
+    for own in lesions:
+        doubts = [note.text for note in doubts_in(notes.get(own.key, []))] + failures.get(own.key, [])
+        mistake = reviews[own.cohort].mistakes.get(own.row.row, "") if own.row else ""
+        entries.append(Entry(own, sheet.place(own), doubts, mistake, whole.get((own.cohort, own.patient_id))))
+    _save(sheet)
+    page = render_page(study.name, entries, sheet, synthetic=study.synthetic)
+    (folder / "review.html").write_text(page, encoding="utf-8")
+    return entries
+
+
+def _summary(study: Study, folder: Path, entries: list[Entry], choice: Choice) -> list[str]:
+    if not entries:
+        return [
+            "No lesion is in doubt. --all shows every one." if choice == Choice() else "There is no lesion to show."
+        ]
+    decided = sum(bool(own.exported.row and own.exported.row.action and not own.mistake) for own in entries)
+    patients = {(own.exported.cohort, own.exported.patient_id) for own in entries}
+    lines = [
+        f"{counted(len(entries), 'lesion')} of {counted(len(patients), 'patient')}: "
+        f"{sum(bool(own.doubts) for own in entries):,} with doubts, {decided:,} decided."
+    ]
+    sheet = str(folder / "review.csv")
+    if unset := [
+        name for name in dict.fromkeys(cohort for cohort, _ in patients) if study.cohorts[name].review != sheet
+    ]:
+        lines.append(f"To apply the decisions, give cohort {some(sorted(unset))} the key `review: {sheet}`.")
+    return lines

@@ -1,0 +1,1 @@
+"""Doubts about outlines, the folder in which a reviewer checks them, and what their decisions do."""

@@ -1,0 +1,131 @@
+"""A patient as their reviewer left them: without rejected lesions, and with corrected masks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from lesionwise.errors import Exclusion, Unusable, on_image
+from lesionwise.imaging.carrying import carry
+from lesionwise.imaging.exam import Exam, Lesion, overlapping
+from lesionwise.imaging.files import File, with_content
+from lesionwise.imaging.geometry import Image, Mask
+from lesionwise.imaging.labelmaps import find_segments
+from lesionwise.imaging.notes import Code, Note
+from lesionwise.imaging.overlay import place_segment
+from lesionwise.imaging.volumes import Volume, read_volume
+from lesionwise.review.decisions import Decision, by_lesion, fingerprint
+from lesionwise.sources.patient import Patient
+from lesionwise.study import RoiRules
+from lesionwise.support.hashing import digest
+
+CHANGED = "the outline has changed since this was decided; run `lesionwise review` and decide again"
+_CORRECTED = Note("corrected", "corrected in review")
+_UNEDITED = Note("unedited", "replaced in review by a mask with the same voxels")
+# These told of the outline that was replaced. Notes on the scan still hold.
+_OF_THE_OUTLINE: set[Code] = {
+    "another_grid",
+    "clipped",
+    "close_contours",
+    "contours_interpolated",
+    "contours_skipped",
+    "near_nan",
+    "padding",
+    "stale_references",
+    "weak_link",
+}
+
+
+@dataclass(frozen=True)
+class ReviewedPatient:
+    """A decision that cannot be applied leaves its lesion as it was, and gives an exclusion at stage `unapplied`."""
+
+    source: Patient
+    changes: list[Decision]  # those that reject or replace a lesion
+
+    @property
+    def patient_id(self) -> str:
+        return self.source.patient_id
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.source.fingerprint, fingerprint(self.changes))
+
+    def portable(self) -> Self:
+        changes = [
+            replace(own, replacement=with_content([own.replacement])[0]) if own.replacement else own
+            for own in self.changes
+        ]
+        return replace(self, source=self.source.portable(), changes=changes)
+
+    def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
+        for found in self.source.read(rules, names_seen):
+            if isinstance(found, Exclusion):
+                yield found
+            else:
+                yield from self._changed(found, rules)
+
+    def _changed(self, exam: Exam, rules: RoiRules) -> Iterator[Exam | Exclusion]:
+        changes = by_lesion(self.changes, [lesion.name for lesion in exam.lesions])
+        kept = []
+        for lesion in exam.lesions:
+            change = changes.get(lesion.name)
+            try:
+                if not change:
+                    kept.append(lesion)
+                elif not change.is_about(lesion.mask.digest):
+                    raise Unusable(CHANGED)
+                elif change.replacement:
+                    kept.append(corrected(exam, lesion, change.replacement))
+                else:
+                    yield Exclusion(self.patient_id, lesion.name, "review", change.rejection)
+            except Unusable as error:
+                kept.append(lesion)
+                yield Exclusion(self.patient_id, lesion.name, "unapplied", str(error))
+        if kept:
+            yield replace(exam, lesions=kept if rules.replicates else _with_overlaps(kept))
+
+
+def corrected(exam: Exam, lesion: Lesion, file: File) -> Lesion:
+    """The lesion in an edited mask, carried again to each scan that has no outline of its own. Raises Unusable."""
+    mask, notes = exam.outlined.check(_read_mask(file, exam.image))
+    if mask.digest == lesion.mask.digest:
+        return lesion.noted(_UNEDITED)
+    elsewhere, redrawn = dict(lesion.elsewhere), {""}
+    for name, scan in exam.scans.items():
+        if scan.is_carried_to:
+            with on_image(name):
+                carried, on_the_way = carry(mask, exam.image.grid, scan.image.grid)
+                elsewhere[name], on_arrival = scan.check(carried)
+            notes += [note.on(name) for note in (*on_the_way, *on_arrival)]
+            redrawn.add(name)
+    still_true = [note for note in lesion.notes if not (note.code in _OF_THE_OUTLINE and note.image in redrawn)]
+    return replace(lesion, mask=mask, elsewhere=elsewhere, notes=(*still_true, *notes, _CORRECTED))
+
+
+def _read_mask(file: File, image: Image) -> Mask:
+    """Only Slicer's files may be smaller than the scan, since it can crop them to the outline."""
+    volume, scan = read_volume(file, "mask"), Volume.of(image)
+    remedy = "edit the exported mask on the exported scan, and do not resample it"
+    if sorted(size := volume.grids[0].size) != sorted(image.grid.size) and not volume.metadata:
+        found, wanted = (" x ".join(map(str, own)) for own in (size, image.grid.size))
+        raise Unusable(f"the mask is on another grid than its scan, of {found} voxels and not {wanted}; {remedy}")
+    segments = [segment for segment in find_segments(volume, scan) if segment.mask]
+    if len(segments) > 1:
+        raise Unusable(f"the mask has {len(segments)} labels or segments; draw the lesion as one")
+    try:
+        placed = place_segment(segments[0], volume, scan)
+    except Unusable as error:
+        raise Unusable(f"the mask is on another grid than its scan: {error}") from error
+    if placed.notes:  # it was resampled or clipped
+        raise Unusable(f"the mask is on another grid than its scan; {remedy}")
+    return placed.mask
+
+
+def _with_overlaps(lesions: list[Lesion]) -> list[Lesion]:
+    """As they now are."""
+    renewed = []
+    for lesion, others in zip(lesions, overlapping(lesions), strict=True):
+        notes = [note for note in lesion.notes if note.code != "overlaps" or note.image]
+        notes += [Note("overlaps", f"overlaps {lesions[other].name}") for other in others[:3]]
+        renewed.append(replace(lesion, notes=tuple(notes)))
+    return renewed

@@ -1,0 +1,139 @@
+"""Doubts that show only beside the rest of a cohort, and the order in which lesions need a look.
+
+Nothing here reads an outcome, and a doubt takes no lesion out of the results.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lesionwise.errors import counted, some
+from lesionwise.features.collection import Extracted
+from lesionwise.features.kinds import kind_of
+from lesionwise.features.records import OnImage
+from lesionwise.imaging.notes import DOUBTS, Note
+from lesionwise.support.arrays import Floats
+from lesionwise.support.grouping import group
+
+Key = tuple[str, str]  # a patient and their lesion
+
+_FEW_VOXELS = 30
+_FEWEST_TO_COMPARE = 10
+# In robust standard deviations. Each has a floor, or in a uniform cohort any difference would be far.
+_FAR_HU, _LEAST_SD_HU = 5, 10
+_FAR_LOG, _LEAST_SD_LOG = 4, 0.25
+_KINDS_NAMED = 4
+
+
+def with_cohort_doubts(extracted: Extracted) -> Extracted:
+    """With the doubts added, and then those of every accepted lesion cleared."""
+    lesions = extracted.lesions
+    if not extracted.images:
+        return extracted
+    keys: list[Key] = list(zip(lesions["patient_id"], lesions["lesion"], strict=True))
+    notes = {key: list(extracted.notes[key]) for key in keys}
+    for key, count in zip(keys, lesions["voxel_count"], strict=True):
+        if count < _FEW_VOXELS:
+            notes[key].append(Note("few_voxels", f"only {counted(count, 'voxel')}"))
+    for key, note in [*_odd_sizes(keys, lesions["volume_mm3"].to_numpy() / 1000), *_odd_images(extracted.images)]:
+        notes[key].append(note)
+    notes = {key: _cleared_if_accepted(own) for key, own in notes.items()}
+    texts = ["; ".join(note.text for note in notes[key]) for key in keys]
+    return replace(extracted, lesions=lesions.assign(notes=texts), notes=notes)
+
+
+def doubts_in(notes: Iterable[Note]) -> list[Note]:
+    """The weightiest first."""
+    notes = list(notes)
+    if _is_accepted(notes):
+        return []
+    return sorted((note for note in notes if note.is_doubt), key=lambda note: -note.weight)
+
+
+def urgency(notes: Iterable[Note]) -> list[float]:
+    """Higher for a lesion that needs a look sooner. Many small doubts never outrank one large one."""
+    return [note.weight for note in doubts_in(notes)]
+
+
+def outline_warnings(lesions: Sequence[Sequence[Note]]) -> Iterator[str]:
+    """For the summary and the report's first screen, given each lesion's notes."""
+    doubted = [kinds for notes in lesions if (kinds := {DOUBTS[note.code] for note in doubts_in(notes)})]
+    counts = Counter(kind for kinds in doubted for kind in kinds)
+    if doubted:
+        in_order = [f"{kind} {counts[kind]:,}" for kind in dict.fromkeys(DOUBTS.values()) if counts[kind]]
+        yield (
+            f"{counted(len(doubted), 'lesion')} in doubt ({some(in_order, _KINDS_NAMED, quote=False)}). "
+            "To check: lesionwise review STUDY --out FOLDER"
+        )
+    if counts[DOUBTS["overlaps"]]:
+        yield "Lesions overlap. If `rois` matches two outlines of one tumour, narrow it."
+    if unedited := sum(any(note.code == "unedited" for note in notes) for notes in lesions):
+        yield f"The review replaces {counted(unedited, 'outline')} by a mask that has no edit. Was it saved elsewhere?"
+
+
+def _is_accepted(notes: list[Note]) -> bool:
+    return any(note.code == "accepted" for note in notes)
+
+
+def _cleared_if_accepted(notes: list[Note]) -> list[Note]:
+    """Why a lesion has no features still has to be said."""
+    if not _is_accepted(notes):
+        return notes
+    return [note for note in notes if not note.is_doubt or note.code == "no_features"]
+
+
+def _odd_sizes(keys: list[Key], volumes_ml: Floats) -> Iterator[tuple[Key, Note]]:
+    usual = np.median(volumes_ml)
+    for key, volume, weight in zip(keys, volumes_ml, _log_weights(volumes_ml), strict=True):
+        if abs(weight) > 1:
+            text = f"its volume is {_rounded(volume)} ml, against the cohort's {_rounded(usual)}"
+            yield key, Note("odd_size", text, abs(weight))
+
+
+def _odd_images(images: Mapping[Key, Mapping[str, OnImage]]) -> Iterator[tuple[Key, Note]]:
+    """Each image is set only against others of its name, modality and units."""
+    seen = [(key, name, own) for key, by_name in images.items() for name, own in by_name.items()]
+    alike = group(seen, lambda item: (item[1], kind_of(item[2].acquisition.modality, item[2].acquisition.units)))
+    for (name, kind), members in alike.items():
+        for place, note in _odd_intensities([own for _, _, own in members], is_ct=kind == "CT"):
+            yield members[place][0], note.on(name)
+
+
+def _odd_intensities(images: list[OnImage], *, is_ct: bool) -> Iterator[tuple[int, Note]]:
+    """Uptake and MR signal differ by factors, and Hounsfield units by steps."""
+    means = np.array([own.mean_intensity for own in images])
+    spreads = np.array([own.intensity_sd for own in images])
+    by_ratio = not is_ct and np.median(means) > 0
+    mean_weights = _log_weights(means) if by_ratio else _weights(means, _FAR_HU, _LEAST_SD_HU)
+    unit = " HU" if is_ct else ""
+    for place in np.flatnonzero(np.abs(mean_weights) > 1).tolist():
+        text = f"its mean is {_rounded(means[place])}{unit}, against the cohort's {_rounded(np.median(means))}"
+        yield place, Note("odd_mean", text, abs(float(mean_weights[place])))
+    spread_weights = _log_weights(spreads)
+    for place in np.flatnonzero(spread_weights > 1).tolist():  # an even lesion is no sign of a wrong outline
+        text = (
+            f"its standard deviation is {_rounded(spreads[place])}{unit}, "
+            f"against the cohort's {_rounded(np.median(spreads))}"
+        )
+        yield place, Note("odd_spread", text, float(spread_weights[place]))
+
+
+def _log_weights(values: Floats) -> Floats:
+    """A value of zero or less counts as a millionth of the median."""
+    if not (usual := np.median(values)) > 0:
+        return np.zeros(len(values))
+    return _weights(np.log(np.maximum(values / usual, 1e-6)), _FAR_LOG, _LEAST_SD_LOG)
+
+
+def _weights(values: Floats, far: float, least_sd: float) -> Floats:
+    """Signed distances from the median, on which 1 is `far` robust standard deviations."""
+    if len(values) < _FEWEST_TO_COMPARE:
+        return np.zeros(len(values))
+    deviations = values - np.median(values)
+    return np.asarray(deviations / max(1.4826 * np.median(np.abs(deviations)), least_sd) / far)
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.2g}"
