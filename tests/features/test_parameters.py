@@ -94,5 +94,7 @@ def test_the_label_is_stored_with_the_settings_and_leaves_a_lesions_key_alone(tm
     stored = TypeAdapter(Parameters)
     assert stored.validate_json(stored.dump_json(labelled)).label_choice == LabelChoice(2)
     assert plain.label_choice == LabelChoice()
-    lesion = LesionRecord("GTV", "GTV", "", 1, 1, (0, 0, 0), [], {"": OnImage("", Acquisition(), 0, 0, "", "")}, "digest")
+    lesion = LesionRecord(
+        "GTV", "GTV", "", 1, 1, (0, 0, 0), [], {"": OnImage("", Acquisition(), 0, 0, "", "")}, "digest"
+    )
     assert len({Extraction(RoiRules(), own).lesion_key(lesion, "real") for own in (plain, labelled)}) == 1
