@@ -1,6 +1,5 @@
 # Aerts 2014 on the public collections. As it stands it selects and fits the signature on Lung1.
 # Validation and gene sets need data that cannot be downloaded without a person; their places are marked.
-# Save Lung1's clinical table from its TCIA page as data/lung1_clinical.csv.
 name: aerts
 extraction: aerts
 cohorts:
@@ -9,13 +8,13 @@ cohorts:
     rois: GTV-1
     select: {mask_type: RTSTRUCT}   # the SEG holds the same tumour and is 14 times the download
     clinical:
-      table: data/lung1_clinical.csv
-      patient: PatientID
-      time: Survival.time
+      table: idc://nsclc_radiomics_clinical
+      patient: dicom_patient_id
+      time: survivaltime
       time_unit: days
-      event: deadstatus.event
-      stage: Overall.Stage
-      subgroups: [Histology, clinical.T.Stage, Clinical.N.Stage, Clinical.M.Stage]
+      event: deadstatusevent
+      stage: overallstage
+      subgroups: [histology, clinicaltstage, clinicalnstage, clinicalmstage]
 
   rider:
     # The outlines are an analysis result, RIDER-LungCT-Seg.

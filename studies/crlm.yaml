@@ -1,5 +1,4 @@
 # Geady 2024 on TCIA's Colorectal-Liver-Metastases: 197 patients, 10.9 GB to download.
-# Save the collection's clinical workbook from its TCIA page as data/crlm_clinical.xlsx.
 name: crlm
 extraction: geady
 cohorts:
@@ -7,8 +6,8 @@ cohorts:
     source: {tcia: Colorectal-Liver-Metastases}
     rois: 'Tumor_\d+'   # the liver, its remnant and its vessels are segments too
     clinical:
-      table: data/crlm_clinical.xlsx
-      patient: Patient-ID
+      table: idc://colorectal_liver_metastases_clinical
+      patient: dicom_patient_id
       time: overall_survival_months
       time_unit: months
       event: vital_status

@@ -8,21 +8,22 @@ import pandas as pd
 from lesionwise.cohorts.endpoints import has_any_outcome, outcome_columns, side_by_side
 from lesionwise.cohorts.follow_up import describe_codes, read_outcomes, require_events
 from lesionwise.errors import InputError
-from lesionwise.study import Clinical, Holdout
+from lesionwise.study import Clinical, Holdout, TciaSource
 from lesionwise.tables.cells import as_text
 from lesionwise.tables.ids import patient_key
-from lesionwise.tables.reading import Table, read_table
+from lesionwise.tables.reading import Table, parse_table, read_table
 from lesionwise.tables.values import among, categories, looks_numeric, measurements, spellings
 
+_IDC = "idc://"
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4}
 
 
-def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.DataFrame, Table]:
+def read_clinical(spec: Clinical, holdout: Holdout | None = None, source: object = None) -> tuple[pd.DataFrame, Table]:
     """Indexed by patient ID, with each endpoint's `outcome_columns`, which are NaN where the table has no value.
 
     Other columns are `site`, `holdout`, and `covariate:`, `stage:` or `subgroup:` before a column's name.
     `shown:` before the name of a stage or category gives each level as the table most often spells it.
-    The table's `notices` say which codes were taken as censored.
+    The table's `notices` say which codes were taken as censored. The cohort's `source` may say where IDC is.
     """
     endpoints = spec.outcomes
     follow_up = [column for own in endpoints.values() for column in filter(None, [own.start, *own.columns])]
@@ -33,7 +34,7 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
         *filter(None, [spec.site, holdout.column if holdout else None]),
     ]
     used = [*follow_up, *others]
-    table = gather_rows(read_table(spec.table, [spec.patient, *used], spec), spec.patient, used)
+    table = gather_rows(_table(spec, [spec.patient, *used], source), spec.patient, used)
     frame = side_by_side(read_outcomes(table, endpoints))
     has_outcome = has_any_outcome(frame, endpoints)
     for name in spec.covariates:
@@ -71,6 +72,15 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None) -> tuple[pd.Da
     for role in ("covariate", "stage", "subgroup", "shown"):
         frame = frame.rename(columns={f"{role}:{name}": f"{role}:{spec.renamed(name)}" for name in others})
     return frame.set_axis(pd.Index(ids[distinct], name="patient_id")), table
+
+
+def _table(spec: Clinical, needs: list[str], source: object) -> Table:
+    if not spec.table.startswith(_IDC):
+        return read_table(spec.table, needs, spec)
+    from lesionwise.sources import idc  # slow to import, and seldom needed
+
+    service = source if isinstance(source, TciaSource) else TciaSource(tcia="any")
+    return parse_table(idc.clinical_table(service, spec.table.removeprefix(_IDC)), spec.table, needs, spec)
 
 
 def gather_rows(table: Table, patient: str, used: list[str]) -> Table:

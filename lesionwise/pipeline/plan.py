@@ -86,7 +86,9 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
     extractions = _extractions(study)
     holdouts = {study.aggregation.cohort: study.aggregation.holdout} if study.aggregation else {}
     # Tables first, since a wrong column should not wait for a folder of headers.
-    tables = {name: read_clinical(c.clinical, holdouts.get(name)) for name, c in study.cohorts.items() if c.clinical}
+    tables = {
+        name: read_clinical(c.clinical, holdouts.get(name), c.source) for name, c in study.cohorts.items() if c.clinical
+    }
     cohorts = {}
     for name, spec in study.cohorts.items():
         id_map = read_id_map(spec.id_map)
@@ -184,7 +186,7 @@ def list_source(
             id_map=id_map,
         )
     if isinstance(source, TciaSource):
-        return list_tcia(source)
+        return list_tcia(source, extraction.rules, store, remember=remember)
     return list_samplesheet(source.samplesheet, extraction.rules, extraction.label_choice)
 
 

@@ -56,6 +56,8 @@ def _data(results: Results) -> Iterator[str]:
             )
         size = f"{counted(len(cohort.clinical), 'patient')} with {counted(len(cohort.lesions), 'lesion')}"
         yield f"Cohort {name} had {size} ({origin})."
+        if citations := [own["citation"] for own in credits if own["citation"]]:
+            yield f"Its data are cited as: {'; '.join(citations)}."
         if cohort.spec.review:
             yield _review(Tally.of(cohort.extracted.notes.values(), cohort.exclusions))
         if not cohort.spec.has_images:

@@ -88,8 +88,14 @@ def read_table(
     location: str, needs: Sequence[str], table_format: TableFormat | None = None, *, any_of: bool = False
 ) -> Table:
     """`needs` names columns that the table must have (or `any_of` them); they mark its header row."""
-    table_format = table_format or TableFormat()
     content = read_input(location, "table", limits.TABLE_BYTES, unpack=True)
+    return parse_table(content, location, needs, table_format or TableFormat(), any_of=any_of)
+
+
+def parse_table(
+    content: bytes, location: str, needs: Sequence[str], table_format: TableFormat, *, any_of: bool = False
+) -> Table:
+    """As `read_table`, for a file that has been fetched already."""
     is_parquet = content.startswith(b"PAR1")
     try:
         if is_parquet:

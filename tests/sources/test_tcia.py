@@ -5,6 +5,7 @@ import json
 import ssl
 import tempfile
 
+import pandas as pd
 import pytest
 
 from lesionwise.errors import DownloadFailed, InputError, RunError
@@ -13,7 +14,9 @@ from lesionwise.sources import idc, remote
 from lesionwise.sources.tcia import list_tcia
 from lesionwise.store import Store
 from lesionwise.study import RoiRules, TciaSource
+from tests.archives import publish_clinical
 from tests.command import Command, run_here, write_study
+from tests.paths import ROOT
 from tests.phantoms import box, ct, structures
 from tests.services import free_port
 
@@ -227,6 +230,28 @@ def test_plan_of_crlm_from_the_real_index(shared, tmp_path):
         107,
     )
     assert [path.name for path in tmp_path.iterdir()] == ["scratch"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "table", "expected"),
+    [
+        ("lung1", "nsclc_radiomics_clinical", (422, 373, 27.5)),
+        ("crlm", "colorectal_liver_metastases_clinical", (197, 107, 10.9)),
+    ],
+)
+def test_a_ready_study_takes_its_clinical_table_from_idc(shared, s3, tmp_path, name, table, expected):
+    publish_clinical(s3, table, pd.read_csv(shared / "data" / "tables" / f"{name}_clinical.csv"))
+    ready = (ROOT / "studies" / f"{name}.yaml").read_text().replace("{tcia:", f"{{via: idc, idc_url: '{s3}', tcia:")
+
+    def plan(text):
+        (tmp_path / "study.yaml").write_text(text)
+        return json.loads(preview(str(tmp_path / "study.yaml"), str(tmp_path / "out"), as_json=True))["cohorts"][name]
+
+    facts = plan(ready)
+    assert (facts["patients_with_outcome"], facts["events"], round(facts["download_bytes"] / 1e9, 1)) == expected
+    with pytest.raises(InputError, match=f"Similar names: '{table}'"):
+        plan(ready.replace("_clinical", "_clinic"))
 
 
 @pytest.mark.parametrize("name", ["soft_tissue_sarcoma.tcia", "soft_tissue_sarcoma_digest.xlsx"])
