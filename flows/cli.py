@@ -197,11 +197,31 @@ def serve(
     workers: Workers = None,
     scheduler: Scheduler = None,
     port: Port = 0,
+    settle_seconds: Annotated[
+        float | None, Option(min=0, help="How long new input must stay unchanged before it is used.  [default: 60]")
+    ] = None,
+    keep_runs: Annotated[
+        int | None, Option(min=1, help="Prune to this many runs after each tick.  [default: keep all]")
+    ] = None,
 ) -> None:
     """Re-run a study on a schedule, publishing only when something is new."""
     from lesionwise.flows import commands
 
-    commands.serve(study, cron, out, workers, scheduler, port)
+    commands.serve(study, cron, out, workers, scheduler, port, settle_seconds=settle_seconds, keep_runs=keep_runs)
+
+
+@app.command()
+def prune(
+    keep: Annotated[int, Option(min=1, metavar="N", help="How many runs to keep, the latest among them.")],
+    out: Out = _RESULTS,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and delete nothing.")] = False,
+) -> None:
+    """Delete old runs, and the cache entries that only they used."""
+    from lesionwise.pipeline import pruning
+    from lesionwise.store import Store
+
+    pruned = pruning.prune(Store(out), keep, dry_run=dry_run)
+    print(f"{'Would delete' if dry_run else 'Deleted'} {pruned}.", *pruned.runs, sep="\n  ")
 
 
 @app.command()

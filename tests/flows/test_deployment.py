@@ -114,6 +114,7 @@ def test_a_schedule_publishes_only_what_is_new(tmp_path):
     port, out = services.free_port(), tmp_path / "out"
     api = f"http://127.0.0.1:{port}/api"
     command = [services.BIN / "lesionwise", "serve", study, "--cron", "* * * * *", "--out", out, "--port", port]
+    command += ["--settle-seconds", 1, "--keep-runs", 1]
     with services.background(
         command,
         tmp_path / "log",
@@ -140,7 +141,7 @@ def test_a_schedule_publishes_only_what_is_new(tmp_path):
         (tmp_path / "arriving").rename(tmp_path / "dicom" / "new")
         tick()
         assert (Run(out).work, Run(out).provenance["changes"]) == ((1, 3), ["c: 1 added (P3)"])
-        assert len(list((out / "runs").iterdir())) == 2
+        assert list((out / "runs").iterdir()) == [Run(out).folder]
         assert (
             httpx.get(f"http://127.0.0.1:{port}/v2/", headers={"Accept": "text/html"}, timeout=60)
             .text.lower()
