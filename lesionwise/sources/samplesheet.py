@@ -200,7 +200,9 @@ def is_table(location: str) -> bool:
     return bool(_TABLE.search(location))
 
 
-def list_samplesheet(location: str, rules: RoiRules, choice: LabelChoice = EVERY_LABEL) -> Listing:
+def list_samplesheet(
+    location: str, rules: RoiRules, choice: LabelChoice = EVERY_LABEL, *, needs_masks: bool = True
+) -> Listing:
     """`choice` is the parameter file's, and holds for each row that has no `label` of its own."""
     table = read_table(location, COLUMNS)
     ids, images, masks = map(table.text, COLUMNS)
@@ -217,7 +219,7 @@ def list_samplesheet(location: str, rules: RoiRules, choice: LabelChoice = EVERY
     kinds = f"a {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file"
     table.refuse("image", images.map(_OTHER_FORMAT.search).astype(bool), f"not a DICOM folder or {kinds}")
     table.refuse("mask", ~(table.is_missing(masks) | masks.map(_is_volume).astype(bool)), f"not {kinds}")
-    outlined = ~table.is_missing(masks) | (not rules.images)
+    outlined = ~table.is_missing(masks) | (needs_masks and not rules.images)
     if outlined.any() and (lesions[outlined] != "").all():
         require_match(rules.rois, set(lesions[outlined]), location)
     patients, exclusions = [], []

@@ -20,7 +20,7 @@ from lesionwise.imaging.volumes import Volume, read_volume
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 
-_SUV_SPELLINGS = (SUV_UNITS, "SUV", "SUVBW", "G/ML")
+_SUV_SPELLINGS = ("SUV", "SUVBW", "G/ML")
 _HIGHEST_SUV = 2000  # well past urine's or an injection site's, and below most activities in Bq/ml
 
 
@@ -44,7 +44,8 @@ class SheetImage:
 
 def read_volume_image(file: File, modality: str, units: str, *, suv: bool) -> SheetImage:
     volume = read_volume(file, "image")
-    is_suv = suv and modality == "PT" and units in _SUV_SPELLINGS
+    units = SUV_UNITS if units in _SUV_SPELLINGS else units
+    is_suv = suv and modality == "PT" and units == SUV_UNITS
     if suv and modality == "PT" and not is_suv and (units or volume.image.voxels.max() > _HIGHEST_SUV):
         evidence = "its `units` are not SUV" if units else "its values are too high for SUV"
         raise Unusable(
@@ -53,7 +54,7 @@ def read_volume_image(file: File, modality: str, units: str, *, suv: bool) -> Sh
     x, _, z = volume.image.grid.spacing.round(4).tolist()
     # These files have no UID, and one scan under two IDs must still be caught.
     uid = f"voxels-{digest(np.ascontiguousarray(volume.image.voxels).data)[:32]}"
-    acquisition = Acquisition(modality, pixel_spacing=x, slice_spacing=z, units=SUV_UNITS if is_suv else units)
+    acquisition = Acquisition(modality, pixel_spacing=x, slice_spacing=z, units=units)
     return SheetImage(volume, Scan(volume.image, uid, acquisition, is_suv))
 
 

@@ -12,21 +12,27 @@ from lesionwise.support.progress import printable
 
 
 def inspect_samplesheet(location: str) -> str:
-    """Reads every image and mask. It is for the user's own terminal, so unlike results it shows every name."""
+    """Reads every mask and its image. It is for the user's own terminal, so unlike results it shows every name."""
     rules = RoiRules()
-    listing = list_samplesheet(location, rules)
+    listing = list_samplesheet(location, rules, needs_masks=False)
     lines, problems, names = [], list(listing.exclusions), set[str]()
     for patient in listing.patients:
         lines.append(patient.patient_id)
         assert isinstance(patient, SheetPatient)
         scans = group(patient.rows, lambda row: row.image)
-        for found in [item for rows in scans.values() for item in replace(patient, rows=rows).read(rules, names)]:
+        outlined = [rows for rows in scans.values() if any(row.mask for row in rows)]
+        for found in [item for rows in outlined for item in replace(patient, rows=rows).read(rules, names)]:
             if isinstance(found, Exclusion):
                 problems.append(found)
             else:
                 lines += _exam_lines(found)
-        if len(scans) > 1:
-            problems.append(Exclusion(patient.patient_id, "", "selection", f"{len(scans)} images; a study takes one"))
+        if not outlined:
+            problems.append(Exclusion(patient.patient_id, "", "headers", "no mask is given"))
+        elif bare := len(scans) - len(outlined):
+            lines.append(f"  {counted(bare, 'image')} with no mask, not read: a study's `images` carries the outlines")
+        if len({(rows[0].modality, rows[0].description) for rows in scans.values()}) < len(scans):
+            reason = f"{len(scans)} images; a study takes one, unless each has its own `modality` or `description`"
+            problems.append(Exclusion(patient.patient_id, "", "selection", reason))
     lines += ["", "Problems" if problems else "No problem shows in the files."]
     lines += [f"  {f'{problem.patient_id} {problem.lesion}'.strip()}: {problem.reason}" for problem in problems]
     patients = counted(len(listing.patients) + len(listing.exclusions), "patient")

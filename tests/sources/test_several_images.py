@@ -12,6 +12,7 @@ import lesionwise
 from lesionwise.errors import InputError, Unusable
 from lesionwise.imaging.carrying import carry
 from lesionwise.imaging.geometry import TIE, Grid, Image, Mask
+from lesionwise.sources.sheet_inspection import inspect_samplesheet
 from lesionwise.sources.tcia import list_tcia
 from lesionwise.study import RoiRules, TciaSource, parse_rules
 from lesionwise.synthetic.cohort import save
@@ -180,6 +181,15 @@ def test_a_samplesheet_has_a_row_for_each_image(sheet, row):
 def test_a_samplesheets_patient_is_left_out_with_the_cause(sheet, row, cause):
     with pytest.raises(InputError, match=cause):
         sheet(row)
+
+
+def test_inspect_finds_no_fault_with_a_row_that_has_no_mask(sheet, tmp_path):
+    sheet("P1,suv.nrrd,,PT,SUV")
+    listed = inspect_samplesheet(str(tmp_path / "sheet.csv"))
+    assert "1 image with no mask" in listed and "No problem" in listed
+    (tmp_path / "sheet.csv").write_text("patient,image,mask\nP1,ct.nrrd,mask.nrrd\nP1,suv.nrrd,\nP2,ct.nrrd,\n")
+    listed = inspect_samplesheet(str(tmp_path / "sheet.csv"))
+    assert "P1: 2 images" in listed and "P2: no mask is given" in listed
 
 
 def test_tcia_fetches_the_named_images_and_no_others(nbia):
