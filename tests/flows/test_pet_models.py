@@ -11,7 +11,6 @@ import lesionwise
 from lesionwise.errors import InputError, RunError
 from lesionwise.flows.predict import Request, score_input
 from lesionwise.imaging.geometry import Image
-from lesionwise.pipeline.executor import InProcess
 from lesionwise.study import TableFormat
 from lesionwise.synthetic.cohort import save
 from tests.command import run_here, write_study
@@ -27,17 +26,7 @@ FEW = "{setting: {binWidth: %s}, featureClass: {shape: [VoxelVolume], firstorder
 @pytest.fixture
 def predict(tmp_path, monkeypatch):
     """The command's own steps, with this process for its workers."""
-
-    class Here(InProcess):
-        map_here = staticmethod(map)
-
-        def __enter__(self):
-            return self
-
-        def __exit__(self, *_):
-            pass
-
-    monkeypatch.setattr("lesionwise.tasks.workers.Workers", lambda _: Here())
+    monkeypatch.setattr("lesionwise.tasks.local.OnDemand.are_wanted", lambda *_: False)
 
     def scores(model, source):
         request = Request(str(source), None, None, None, None, False, None, TableFormat())
