@@ -106,7 +106,8 @@ def _of_ordinary_slice(file: File, start: bytes) -> Header | None:
     skimmed = skim(start, file.size)
     if not (skimmed and (series := _of_series(skimmed.shared))):
         return None
-    (shared, coding), own, offset = series, skimmed.own, skimmed.pixel_offset
+    (shared, shared_digest), own, offset = series, skimmed.own, skimmed.pixel_offset
+    coding = f"{shared_digest} {own.get('RescaleSlope')} {own.get('RescaleIntercept')}"
     return replace(
         shared,
         file=file,

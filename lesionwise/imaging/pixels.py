@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import iter_pixels  # type: ignore[attr-defined]
+from pydicom.uid import JPEGLSTransferSyntaxes
 
 from lesionwise.errors import Unusable, cause
 from lesionwise.imaging.dicom import frame_items, frame_value, nested, text
@@ -120,7 +121,8 @@ def decode(dataset: Dataset) -> Iterable[Array]:
         if "PixelData" in dataset and not syntax.is_compressed:
             _drop_excess(dataset)
         packed = dataset.BitsAllocated == 1 and not syntax.is_compressed
-        yield from _bit_frames(dataset) if packed else iter_pixels(dataset)
+        plugin = "pyjpegls" if syntax in JPEGLSTransferSyntaxes else ""  # pydicom's own choice is four times as slow
+        yield from _bit_frames(dataset) if packed else iter_pixels(dataset, decoding_plugin=plugin)
     except (MemoryError, Unusable):
         raise
     except Exception as error:

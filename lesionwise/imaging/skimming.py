@@ -27,7 +27,7 @@ MOMENTS = (
 )  # each has a date and a time; the first that is dated counts
 # Every attribute that is read from a slice is in one of these three lists.
 OWN = (
-    *("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient", *PHASE_KEYWORDS),
+    *("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient", "RescaleSlope", "RescaleIntercept", *PHASE_KEYWORDS),
     *(f"{moment}{part}" for moment in MOMENTS for part in ("Date", "Time")),
 )
 SHARED = (
@@ -35,7 +35,7 @@ SHARED = (
     *("FrameOfReferenceUID", "SeriesDescription", "StructureSetLabel", "Manufacturer", "ManufacturerModelName"),
     *("ConvolutionKernel", "ImageOrientationPatient", "PixelSpacing", "SliceThickness", "Rows", "Columns"),
     *("SamplesPerPixel", "PhotometricInterpretation", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
-    *("RescaleSlope", "RescaleIntercept", "Units", "PixelPaddingValue", "PixelPaddingRangeLimit"),
+    *("Units", "PixelPaddingValue", "PixelPaddingRangeLimit"),
 )
 UNUSUAL = (
     *("NumberOfFrames", "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence", "ModalityLUTSequence"),
