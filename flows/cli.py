@@ -115,7 +115,7 @@ def extract(
         "extraction": params,
         "cohorts": {kind: {"source": keys, "rois": rois or ".*", "id_map": id_map, "pet_values": pet_values}},
     }
-    commands.run(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler)
+    commands.run(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler, few_here=True)
 
 
 @app.command()

@@ -1,24 +1,28 @@
 """Everything that a run found, and the tables and models that it writes."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lesionwise.aggregation.comparison import Comparison
 from lesionwise.checks.cohort import CohortChecks
 from lesionwise.cohorts.join import CohortData
 from lesionwise.cohorts.lesions import MASK_VOLUME, with_own
-from lesionwise.evaluation.verdicts import Verdict
 from lesionwise.features.kinds import known_kinds
 from lesionwise.review.doubts import outline_warnings
-from lesionwise.signature.analysis import SignatureResult
 from lesionwise.study import FeatureSource, OutcomeKind, Study
 from lesionwise.support.grouping import group
 from lesionwise.support.versions import versions
-from lesionwise.survival.frozen import LinearModel
-from lesionwise.survival.model import ModelFile, SideTable
 from lesionwise.tables.writing import to_csv, to_parquet
+
+if TYPE_CHECKING:  # slow to import, and a run may have no model
+    from lesionwise.aggregation.comparison import Comparison
+    from lesionwise.evaluation.verdicts import Verdict
+    from lesionwise.signature.analysis import SignatureResult
+    from lesionwise.survival.frozen import LinearModel
 
 LESION_COLUMNS = ["cohort", "patient_id", "lesion", "image_series_uid", "mask_series_uid", "voxel_count"]
 EXCLUSION_COLUMNS = ["cohort", "patient_id", "lesion", "stage", "reason"]
@@ -138,6 +142,8 @@ class Results:
         return files
 
     def _model_file(self, model: LinearModel, cohort: CohortData, batch: str | None) -> bytes:
+        from lesionwise.survival.model import ModelFile, SideTable
+
         study, source, clinical, join = self.study, cohort.spec.source, cohort.spec.clinical, cohort.spec.join
         assert clinical
         needs_own = not set(cohort.own_features).isdisjoint(model.needed_features)

@@ -1,9 +1,12 @@
 """How fits are run: here one by one, and in a study on its executor with each result cached."""
 
-from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from __future__ import annotations
 
-from lesionwise.evaluation.data import Data
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+if TYPE_CHECKING:  # slow to import, and a run may have no model
+    from lesionwise.evaluation.data import Data
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy
 import SimpleITK as sitk
-from scipy import ndimage
 
 from lesionwise.features import reference
 from lesionwise.features.cropping import PERTURBED_MARGIN, Crop
@@ -66,7 +66,7 @@ def perturbed(crop: Crop, rng: np.random.Generator, *, grow: bool) -> Crop:
 
     noisy = moved(voxels) + rng.normal(0, noise_level(voxels, mask), mask.shape)
     # The contour is the level of a blurred mask that encloses the volume wanted.
-    depth = moved(ndimage.gaussian_filter(mask.astype(float), 0.6 * crop.spacing.min() / crop.spacing[::-1]))
+    depth = moved(scipy.ndimage.gaussian_filter(mask.astype(float), 0.6 * crop.spacing.min() / crop.spacing[::-1]))
     change = rng.uniform(0, VOLUME_CHANGE) * (1 if grow else -1)
     count = min(max(round(int(np.count_nonzero(mask)) * (1 + change)), 1), int(np.count_nonzero(depth)))
     level = np.partition(depth, -count, axis=None)[-count]

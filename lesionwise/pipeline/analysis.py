@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from lesionwise.aggregation.comparison import compare
 from lesionwise.checks.cohort import check_cohort
 from lesionwise.cohorts.join import CohortData, join_cohort
 from lesionwise.evaluation.runner import Runner
@@ -11,7 +10,6 @@ from lesionwise.pipeline.differences import differences
 from lesionwise.pipeline.plan import Plan
 from lesionwise.results import Analysis, Results
 from lesionwise.review.doubts import with_cohort_doubts
-from lesionwise.signature.analysis import build_signature
 
 
 def analyse(plan: Plan, extracted: Mapping[str, Extracted], run: Runner) -> Results:
@@ -33,6 +31,10 @@ def analyse(plan: Plan, extracted: Mapping[str, Extracted], run: Runner) -> Resu
 
 
 def _analyse_endpoint(endpoint: str, plan: Plan, everyone: dict[str, CohortData], run: Runner) -> Analysis:
+    # Slow to import, and a run may have no model.
+    from lesionwise.aggregation.comparison import compare
+    from lesionwise.signature.analysis import build_signature
+
     study, comparison, signature = plan.study, None, None
     # A cohort that only shows which features are stable or follow genes needs no outcome.
     modelled = {name: everyone[name].for_endpoint(endpoint) for name in study.modelled_cohorts}

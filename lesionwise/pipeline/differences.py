@@ -7,7 +7,6 @@ from typing import Any
 
 from lesionwise.cohorts.join import CohortData, common_features
 from lesionwise.errors import counted, some
-from lesionwise.evaluation.shift import FAR, MANY, feature_shift
 from lesionwise.pipeline.plan import CohortPlan, Plan
 
 # With PyRadiomics' defaults, which its record of the settings may leave out.
@@ -36,6 +35,8 @@ def differences(plan: Plan, cohorts: dict[str, CohortData]) -> list[str]:
 
 
 def _features(training: CohortData, other: CohortData) -> Iterator[str]:
+    from lesionwise.evaluation.shift import FAR, MANY, feature_shift  # slow to import
+
     shared = common_features([training, other])
     if lost := len(training.features) - len(shared):
         yield (

@@ -1,20 +1,24 @@
 """Model fitting fanned out on the executor, with each fold's result cached as it arrives."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TypeVar, get_type_hints
+from typing import TYPE_CHECKING, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter
 
 import lesionwise
 from lesionwise.errors import RunError
-from lesionwise.evaluation.data import Data
 from lesionwise.pipeline.executor import Executor, WorkerLost
 from lesionwise.pipeline.monitor import Monitor
 from lesionwise.store import Store
 from lesionwise.support.hashing import digest
 from lesionwise.support.versions import versions
+
+if TYPE_CHECKING:  # slow to import, and a run may have no model
+    from lesionwise.evaluation.data import Data
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

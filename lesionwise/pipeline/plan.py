@@ -24,7 +24,6 @@ from lesionwise.sources.folder import list_folder
 from lesionwise.sources.index import Spread
 from lesionwise.sources.patient import Listing
 from lesionwise.sources.samplesheet import list_samplesheet
-from lesionwise.sources.tcia import list_tcia
 from lesionwise.store import EXTRACTOR_VERSION, READER_VERSION, Store
 from lesionwise.study import Cohort, DicomSource, FeatureSource, SamplesheetSource, Study, TciaSource
 from lesionwise.support.hashing import digest
@@ -186,6 +185,8 @@ def list_source(
             id_map=id_map,
         )
     if isinstance(source, TciaSource):
+        from lesionwise.sources.tcia import list_tcia  # slow to import
+
         return list_tcia(source, extraction.rules, store, remember=remember)
     return list_samplesheet(source.samplesheet, extraction.rules, extraction.label_choice)
 

@@ -17,7 +17,6 @@ from lesionwise.pipeline.fits import CachingRunner
 from lesionwise.pipeline.monitor import Monitor
 from lesionwise.pipeline.plan import Plan
 from lesionwise.pipeline.provenance import Provenance, changes, describe_inputs, is_up_to_date, latest_provenance
-from lesionwise.report.answers import summary_lines, verdict_table
 from lesionwise.report.page import report_files
 from lesionwise.results import Results
 from lesionwise.review.applying import apply_review
@@ -72,11 +71,15 @@ def report(results: Results) -> dict[str, bytes]:
 def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Provenance) -> Published:
     name = run.store.publish(files | {"provenance.json": json.dumps(provenance, indent=1).encode()})
     folder = run.store.run_folder(name)
-    summary = _account(results, provenance) + results.notices + summary_lines(results)
+    summary = _account(results, provenance) + results.notices
+    tables = results.tables
+    if results.analyses:
+        from lesionwise.report.answers import summary_lines, verdict_table  # slow to import
+
+        summary, tables = summary + summary_lines(results), tables | {"verdicts": verdict_table(results)}
     if models := [path.removeprefix("models/") for path in files if path.startswith("models/")]:
         models.sort(key=lambda model: model.rpartition("/")[2] not in ("main.json", "signature.json"))
         summary.append(f"Models: {folder}/models/ ({some(models, 3, quote=False)})")
-    tables = results.tables | ({"verdicts": verdict_table(results)} if results.analyses else {})
     return Published(folder, [*summary, f"Report: {folder}/report.html"], tables)
 
 

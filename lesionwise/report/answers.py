@@ -6,8 +6,8 @@ import pandas as pd
 
 from lesionwise.errors import counted
 from lesionwise.evaluation.verdicts import Contest, Question, Verdict
+from lesionwise.report.listings import capital
 from lesionwise.report.wording import (
-    capital,
     endpoint_name,
     events_name,
     index_name,

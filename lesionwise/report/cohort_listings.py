@@ -4,11 +4,9 @@ import pandas as pd
 
 from lesionwise.cohorts.join import CohortData
 from lesionwise.cohorts.lesions import lesion_volumes
-from lesionwise.report.listings import Listing, as_it_is, cell, listing
-from lesionwise.report.wording import capital
+from lesionwise.report.listings import Listing, as_it_is, capital, cell, listing
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
-from lesionwise.stats.curves import kaplan_meier
 from lesionwise.stats.outcomes import Outcomes
 
 _MOST_LEVELS = 12
@@ -81,6 +79,8 @@ def _spread(values: pd.Series) -> str:
 
 
 def _median_years(outcomes: Outcomes) -> str:
+    from lesionwise.stats.curves import kaplan_meier  # slow to import
+
     if not outcomes.events:
         return "not reached"
     curve = kaplan_meier(outcomes)["survival"]

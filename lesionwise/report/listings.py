@@ -10,6 +10,10 @@ import pandas as pd
 Column = str | Callable[[Any], object]
 
 
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 @dataclass(frozen=True)
 class Listing:
     header: list[str]

@@ -8,7 +8,6 @@ from lesionwise.features import altered
 from lesionwise.features.kinds import known_kinds
 from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
-from lesionwise.report.model_text import endpoint_sentences, model_sentences, signature_sentences
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
 from lesionwise.study import TciaSource
@@ -34,12 +33,12 @@ def for_author(what: str) -> str:
 def methods_paragraphs(results: Results) -> tuple[list[str], dict[str, str]]:
     """The text, and the works that it cites."""
     closing = f"The analysis used lesionwise {versions()['lesionwise']} with random seed {results.study.seed}."
-    parts = [
-        [*_data(results), *endpoint_sentences(results)],
-        _extraction(results),
-        *model_sentences(results),
-        [*signature_sentences(results), closing],
-    ]
+    parts = [list(_data(results)), list(_extraction(results)), [closing]]
+    if results.analyses:
+        from lesionwise.report import model_text  # slow to import
+
+        parts[0] += model_text.endpoint_sentences(results)
+        parts[2:] = [*model_text.model_sentences(results), [*model_text.signature_sentences(results), closing]]
     paragraphs = list(filter(None, map(" ".join, parts)))
     return paragraphs, {key: reference for key, reference in _REFERENCES.items() if key in " ".join(paragraphs)}
 

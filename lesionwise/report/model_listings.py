@@ -9,10 +9,9 @@ from lesionwise.aggregation.design import BEST, MAIN, family_of
 from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import VOLUME
 from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT
-from lesionwise.report.listings import Column, Listing, as_it_is, listing
+from lesionwise.report.listings import Column, Listing, as_it_is, capital, listing
 from lesionwise.report.wording import (
     c_index,
-    capital,
     difference,
     events_name,
     index_name,

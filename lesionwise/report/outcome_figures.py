@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from lesionwise.evaluation.accuracy import Predictions, log_rank_p
 from lesionwise.report.drawing import BLUE, GREY, PALETTE, VERMILION, panels, short
-from lesionwise.report.wording import capital, endpoint_name, model_title, p_equals
+from lesionwise.report.listings import capital
+from lesionwise.report.wording import endpoint_name, model_title, p_equals
 from lesionwise.results import Analysis
 from lesionwise.stats.curves import event_curve
 from lesionwise.stats.outcomes import Outcomes

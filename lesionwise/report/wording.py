@@ -9,6 +9,7 @@ from lesionwise.aggregation.design import BEST, MAIN
 from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME
 from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT
 from lesionwise.pooling.methods import METHODS
+from lesionwise.report.listings import capital
 from lesionwise.results import Analysis
 
 _TITLES = {
@@ -26,10 +27,6 @@ def model_name(name: str) -> str:
     if name.endswith("_shuffled"):
         return f"{model_name(name.removesuffix('_shuffled'))} on shuffled voxels"
     return _TITLES.get(name) or (METHODS[name].title if name in METHODS else name)
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def model_title(name: str) -> str:

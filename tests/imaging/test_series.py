@@ -74,6 +74,15 @@ def test_compressed_slices(tmp_path, syntax):
     np.testing.assert_array_equal(found.scans[0].image.voxels, image(grid).voxels)
 
 
+def test_a_damaged_jpeg_ls_stream_is_refused(tmp_path):
+    slices = ct()
+    slices[4].compress(uid.JPEGLSLossless, generate_instance_uid=False)
+    stream = bytearray(slices[4].PixelData)
+    stream[200:220] = bytes(20)
+    slices[4].PixelData = bytes(stream)
+    assert "cannot be decoded" in Read(tmp_path, [*slices, structures(slices)]).reason
+
+
 def test_jpeg_lossless_slices(tmp_path, request):
     before = locale.setlocale(locale.LC_ALL)
     request.addfinalizer(lambda: locale.setlocale(locale.LC_ALL, before))  # GDCM's writer leaves it as ASCII
