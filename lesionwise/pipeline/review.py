@@ -168,7 +168,7 @@ def _write_page(
     lesions = sorted(lesions, key=lambda own: urgency(notes.get(own.key, [])), reverse=True)
     entries = []
     for own in lesions:
-        doubts = [note.text for note in doubts_in(notes.get(own.key, []))] + failures.get(own.key, [])
+        doubts = [note.text for note in doubts_in(notes[own.key])] if own.key in notes else failures.get(own.key)
         mistake = reviews[own.cohort].mistakes.get(own.row.row, "") if own.row else ""
         entries.append(Entry(own, sheet.place(own), doubts, mistake, whole.get((own.cohort, own.patient_id))))
     _save(sheet)

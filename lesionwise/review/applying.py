@@ -43,8 +43,9 @@ def with_later_mistakes(review: Review, extracted: Extracted) -> Review:
     names, mistakes = _lesion_names(extracted), dict(review.mistakes)
     unapplied = {(e.patient_id, e.lesion): e.reason for e in extracted.exclusions if e.stage == "unapplied"}
     left_out = {exclusion.patient_id for exclusion in extracted.exclusions if not exclusion.lesion}
-    left_out |= rejected_patients(review).keys()
     measured = set(_keys(extracted))
+    left_out -= {patient for patient, _ in (*measured, *unapplied)}
+    left_out |= rejected_patients(review).keys()
     for own in review.decisions:
         if not own.lesion or own.patient_id in left_out or own.patient_id not in names:
             continue

@@ -17,7 +17,7 @@ class Entry:
 
     exported: Exported
     row: int  # in the sheet
-    doubts: list[str]
+    doubts: list[str] | None  # None for a rejected lesion, which is no longer measured
     mistake: str  # why its row cannot be applied
     patient_row: Decision | None  # the one that is about its whole patient
 

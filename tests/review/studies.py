@@ -12,7 +12,7 @@ from tests.phantoms import box, write_patient
 
 NODE = box(z=(6, 9), y=(12, 17), x=(14, 21))
 ROIS = {"GTV": box(), "Node": NODE}
-_QUICK = "imageType: {Original: {}}\nfeatureClass: {firstorder: [], shape: [], glcm: [Idm]}\nsetting: {binWidth: 1}\n"
+_QUICK = "imageType: {Original: {}}\nfeatureClass: {firstorder: [Mean, Maximum], shape: [VoxelVolume]}\n"
 
 
 class Study:
@@ -23,10 +23,11 @@ class Study:
         (home / "quick.yaml").write_text(_QUICK)
         self.cohort = {"source": {"dicom": "dicom"}, "rois": ".*"} | cohort
         self.others = {}
+        self.settings = {"extraction": "quick.yaml", "engine": "pyradiomics"}  # or auditing kernels takes most time
 
     def _file(self, **keys):
         cohorts = {name: own | keys for name, own in ({"main": self.cohort} | self.others).items()}
-        return write_study(self.home / "study.yaml", extraction="quick.yaml", cohorts=cohorts)
+        return write_study(self.home / "study.yaml", cohorts=cohorts, **self.settings)
 
     def review(self, everyone=True, patients=(), out=None):
         study = self._file(review="review/review.csv")

@@ -11,7 +11,9 @@ import SimpleITK as sitk
 
 import lesionwise
 from lesionwise.errors import InputError
-from lesionwise.imaging.geometry import Grid
+from lesionwise.imaging.exam import Scan
+from lesionwise.imaging.geometry import Grid, Mask
+from lesionwise.review import slices as page_slices
 from lesionwise.synthetic.cohort import save
 from tests.command import run_here, write_study
 from tests.phantoms import GRID, box, ct, image, pet, structures, write_patient
@@ -84,6 +86,7 @@ def test_exports_lie_where_the_source_does_and_come_back_with_identical_features
     slices = ct(grid=grid)
     save([*slices, structures(slices, ROIS, grid=grid)], tmp_path / "dicom")
     study = Study(tmp_path, ())
+    study.settings = {"extraction": "geady"}
     study.review()
     before = study.run()
     source = sitk.ReadImage(
@@ -121,6 +124,24 @@ def test_a_correction_is_carried_to_the_pet_as_if_it_had_been_drawn_so(tmp_path)
     found, expected = (run.lesions.drop(columns="notes") for run in (reviewed.run(), drawn.run(reviewed=False)))
     assert found["pet_original_firstorder_Mean"].notna().all()
     pd.testing.assert_frame_equal(found, expected, check_exact=True)
+
+
+def test_a_samplesheets_correction_may_not_take_in_blank_voxels(tmp_path):
+    sitk.WriteImage(itk(np.where(NODE, np.nan, image().voxels)), tmp_path / "ct.nrrd")
+    sitk.WriteImage(itk(box().astype(np.uint8)), tmp_path / "mask.nii.gz")
+    (tmp_path / "sheet.csv").write_text("patient,image,mask\nP1,ct.nrrd,mask.nii.gz\n")
+    study = Study(tmp_path, (), source={"samplesheet": "sheet.csv"})
+    study.review()
+    study.decide("P1", "1", "replace")
+    study.redraw("P1", "1", box() | NODE)
+    with pytest.raises(InputError, match="row 2: P1, 1: the image is NaN"):
+        study.run()
+
+
+def test_a_speck_outlasts_the_pages_lower_resolution(monkeypatch):
+    monkeypatch.setattr(page_slices, "_MOST_VOXELS", 1500)
+    shown = page_slices.slices_for_page("", Scan(image()), Mask.trimmed(box() | box((9, 10), (19, 20), (23, 24))))
+    assert (shown["size"], shown["spacing"], shown["parts"][1]) == ((12, 10, 10), [1.6, 2.5, 3], [11, 9, 9])
 
 
 def test_slicer_may_crop_a_mask_to_its_outline(study):

@@ -119,6 +119,8 @@ def test_the_file_wins_where_it_was_edited_later_and_a_changed_outline_is_undeci
     expect(page.locator("#title")).to_contain_text("P2 · GTV")
     expect(page.locator("#remarks")).to_contain_text("the outline has changed")
     page.keyboard.press("a")
+    page.locator("li.reject").first.click()
+    expect(page.locator("#doubts")).to_contain_text("Not checked")
     download(page, study)
     assert [(row["decision"], row["reader"]) for row in study.rows()] == [
         ("accept", ""),

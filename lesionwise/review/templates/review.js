@@ -26,11 +26,16 @@ function inWords({ decision, reason, isPatients }) {
   return decision ? [verb, reason].filter(Boolean).join(": ") : "";
 }
 
+function doubtsInWords(doubts) {
+  if (!doubts) return "Not checked for doubts, since it was left out when this page was written.";
+  return doubts.length ? `In doubt: ${doubts.join("; ")}.` : "No doubts.";
+}
+
 function showProgress() {
   const counts = { accept: 0, reject: 0, replace: 0, "": 0 };
   review.lesions.forEach((lesion, place) => {
     const own = standing(lesion);
-    const [item, text] = [items[place], inWords(own) || lesion.doubts[0] || lesion.volume];
+    const [item, text] = [items[place], inWords(own) || lesion.doubts?.[0] || lesion.volume];
     counts[own.decision]++;
     if (item.lastChild.textContent !== text) item.lastChild.textContent = text;
     if (item.className !== own.decision) item.className = own.decision;
@@ -60,7 +65,8 @@ async function showLesion(place) {
   items[place].scrollIntoView({ block: "nearest" });
   Object.assign(view, { place, images: null, part: 0 });
   element("title").textContent = `${patientOf(lesion).name} · ${lesion.name} · ${lesion.volume}`;
-  element("doubts").textContent = lesion.doubts.length ? `In doubt: ${lesion.doubts.join("; ")}.` : "";
+  element("doubts").textContent = doubtsInWords(lesion.doubts);
+  element("doubts").className = lesion.doubts?.length ? "some" : "";
   element("remarks").textContent = lesion.remarks.join(" ");
   element("scan-file").textContent = lesion.scan;
   element("mask-file").textContent = lesion.mask;
