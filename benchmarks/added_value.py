@@ -19,6 +19,7 @@ from lesionwise.cohorts.feature_table import read_features
 from lesionwise.evaluation.added_value import global_test
 from lesionwise.pooling.methods import METHODS
 from lesionwise.pooling.patients import Patients
+from lesionwise.stats import added_value
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import FeatureSource, RoiRules
 from lesionwise.synthetic.tables import make_tables
@@ -96,6 +97,7 @@ def with_signal(features, effect, seed, *, yes_or_no=False):
 
 
 def main(studies):
+    added_value.PERMUTATIONS = 999  # the level is the same with any number, and more would take five times as long
     kinds = [(features, yes_or_no) for yes_or_no in (False, True) for features in (synthetic, hnscc)]
     kinds = [(features, yes_or_no) for features, yes_or_no in kinds if features is synthetic or HNSCC.exists()]
     titles = [f"{features.__name__}, {'yes or no' if yes_or_no else 'survival'}" for features, yes_or_no in kinds]

@@ -85,7 +85,12 @@ def _figure(verdict: Verdict, analysis: Analysis) -> str:
     decided = [contest for contest in verdict.contests if contest.is_decided]
     shown = min(decided, key=lambda contest: contest.gain)  # of several samples, the least flattering
     rival = shown.score.rival_indices[shown.rival]
-    return f"{index_name(analysis)} {rival + shown.gain:.3f} against {rival:.3f}, {p_equals(shown.p_value)}"
+    both = f"{rival + shown.gain:.3f} against {rival:.3f} for {_rival_name(shown)}"
+    return f"{index_name(analysis)} {both}, {p_equals(shown.p_value)}"
+
+
+def _rival_name(contest: Contest) -> str:
+    return "shuffled voxels" if contest.rival.endswith("_shuffled") else model_name(contest.rival)
 
 
 def _text(verdict: Verdict, analysis: Analysis) -> str:
@@ -133,10 +138,9 @@ def _contest(contest: Contest, analysis: Analysis) -> str:
     rival, gain = contest.score.rival_indices[contest.rival], contest.score.differences[contest.rival]
     is_main = analysis.comparison and analysis.comparison.main and contest.model == analysis.comparison.main.name
     model = "the main model" if is_main else model_name(contest.model)
-    against = "shuffled voxels" if contest.rival.endswith("_shuffled") else model_name(contest.rival)
     paired = contest.score.paired_patients[contest.rival]
     who = f", among the {paired:,} patients who have both" if paired < contest.score.patients else ""
     return (
         f"In {contest.where}{who}, the {index_name(analysis)} is {rival + gain.value:.3f} for {model} and "
-        f"{rival:.3f} for {against}, a difference of {with_interval(gain.value, *gain.interval(), '+.3f')}."
+        f"{rival:.3f} for {_rival_name(contest)}, a difference of {with_interval(gain.value, *gain.interval(), '+.3f')}."
     )

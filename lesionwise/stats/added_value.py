@@ -1,6 +1,7 @@
 """A global score test, after Goeman et al. 2005: do these features predict anything that other terms do not?"""
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
@@ -14,6 +15,7 @@ PERMUTATIONS = 4999
 _AT_ONCE = 500
 _KNOT_PERCENTILES = (5, 35, 65, 95)
 _SPARE_PATIENTS = 5
+_NARROWEST = 0.1  # of the mean variance, so that one surprise among the safest patients cannot decide the test
 
 
 def added_value_p(features: Floats, adjusted_for: Floats, outcomes: Outcomes, seed: int) -> float:
@@ -26,13 +28,16 @@ def _p_value(features: Floats, adjusted_for: Floats, outcomes: Outcomes, seed: i
     basis = _orthonormal(adjusted_for)
     if len(outcomes) < basis.shape[1] + _SPARE_PATIENTS:
         raise FitError(f"{len(outcomes)} patients are too few to adjust for {basis.shape[1]} terms")
-    scores = ndtri((rankdata(features, axis=0) - 0.5) / len(features))
-    scores = _without(scores - scores.mean(axis=0), basis)
+    size_model = fit_ridge(basis[:, :0], basis * np.sqrt(len(basis)), outcomes)
+    # Patients at high risk have wider residuals. Only once that is evened out can residuals change places.
+    widths = np.sqrt(_variances(basis @ size_model.weights, size_model.residuals, outcomes))[:, np.newaxis]
+    residuals = size_model.residuals / widths[:, 0]
+    basis = np.linalg.qr(np.column_stack([widths, widths * basis]))[0]
+    scores = _without(widths * ndtri((rankdata(features, axis=0) - 0.5) / len(features)), basis)
     spread = scores.std(axis=0)
     if not (varying := spread > 1e-8).any():
         raise FitError("no feature varies, once size is allowed for")
     scores = scores[:, varying] / spread[varying]
-    residuals = fit_ridge(basis[:, :0], basis * np.sqrt(len(basis)), outcomes).residuals
 
     rng, blocks = np.random.default_rng(seed), [_statistics(residuals[np.newaxis], scores, basis)]
     for done in range(0, PERMUTATIONS, _AT_ONCE):
@@ -40,6 +45,20 @@ def _p_value(features: Floats, adjusted_for: Floats, outcomes: Outcomes, seed: i
         blocks.append(_statistics(rng.permuted(copies, axis=1), scores, basis))
     best_rank = rankdata(-np.concatenate(blocks), method="max", axis=0).min(axis=1)
     return float(np.mean(best_rank <= best_rank[0]))
+
+
+def _variances(risk: Floats, residuals: Floats, outcomes: Outcomes) -> Floats:
+    """Of each residual, given size alone. For a time to an event it is the chance that the event is seen."""
+    if outcomes.is_yes_or_no:
+        chance = outcomes.event - residuals
+        variances = chance * (1 - chance)
+    elif outcomes.event.all():
+        variances = np.ones(len(risk))
+    else:
+        seen = Outcomes.of(pd.DataFrame({"event": outcomes.event}))
+        standard = (risk - risk.mean())[:, np.newaxis] / (risk.std() or 1)
+        variances = outcomes.event - fit_ridge(standard, standard[:, :0], seen, 1).residuals
+    return np.asarray(np.maximum(variances, _NARROWEST * variances.mean()))
 
 
 def _statistics(residuals: Floats, scores: Floats, basis: Floats) -> Floats:
