@@ -1,5 +1,7 @@
 """The command line: arguments in, exit status out. Each command imports only what it needs."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -233,6 +235,9 @@ def ui(port: Port = 4200) -> None:
 
 
 def main() -> None:
+    # Imports make half a million objects that all stay. Searching them for garbage took a quarter of a short command.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if sys.argv[1:2] != ["serve"]:  # elsewhere the terminal gets progress and a summary, and the UI gets the log
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:

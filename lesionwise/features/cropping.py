@@ -55,7 +55,7 @@ class Cropper:
             try:
                 crops.append(self._crop(mask, itk_only))
             except Unusable as error:
-                crops.append(error)
+                crops.append(error.with_traceback(None))  # which would keep the scan in memory
         if not self._filters_the_scan:
             return crops
         usable = [mask for mask, crop in zip(masks, crops, strict=True) if isinstance(crop, Crop)]

@@ -112,7 +112,7 @@ def _cut(exam: Exam, settings: dict[str, Parameters], engine: Engine) -> tuple[d
             try:
                 with on_image(name):
                     if isinstance(crop, Unusable):
-                        raise crop
+                        raise Unusable(str(crop))
                 views[place][name] = View(crop, parameters)
             except Unusable as error:
                 failures[place] = str(error)

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import chardet
-import clevercsv
 import pandas as pd
 
 from lesionwise.errors import InputError, cause, some
@@ -191,6 +190,8 @@ def _workbook(content: bytes, needs: Sequence[str], sheet: str | None) -> tuple[
 
 
 def _delimited(content: bytes, needs: Sequence[str]) -> tuple[list[Any], pd.DataFrame, str]:
+    import clevercsv  # slow to import
+
     text = decode(content)
     lines = list(io.StringIO(text, newline=None))
     top = lines[: _TITLE_ROWS + 10]
