@@ -182,7 +182,7 @@ def predict(
 ) -> None:
     """Score new patients with a model."""
     from lesionwise.flows.predict import Request, score_input
-    from lesionwise.study import TableFormat
+    from lesionwise.keys.sections import TableFormat
 
     table_format = TableFormat(sheet=sheet, decimal=decimal, missing_values=missing_values or [])
     request = Request(

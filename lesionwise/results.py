@@ -12,8 +12,10 @@ from lesionwise.checks.cohort import CohortChecks
 from lesionwise.cohorts.join import CohortData
 from lesionwise.cohorts.lesions import MASK_VOLUME, with_own
 from lesionwise.features.kinds import known_kinds
+from lesionwise.keys.clinical import OutcomeKind
+from lesionwise.keys.sources import FeatureSource
 from lesionwise.review.doubts import outline_warnings
-from lesionwise.study import FeatureSource, OutcomeKind, Study
+from lesionwise.study import Study
 from lesionwise.support.grouping import group
 from lesionwise.support.versions import versions
 from lesionwise.tables.writing import to_csv, to_parquet

@@ -1,300 +1,52 @@
 """The study file, as pydantic models. docs/study-file.md describes every key."""
 
-import difflib
 import re
-from collections import ChainMap
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
-    Discriminator,
     Field,
-    Tag,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
-from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from lesionwise.errors import InputError, some
-from lesionwise.support import limits
-from lesionwise.support.locations import parent, read_input, resolve
+from lesionwise.keys.clinical import Clinical, Outcome
+from lesionwise.keys.sections import (
+    Location,
+    Names,
+    Pattern,
+    Section,
+    TableFormat,
+    apply_merge_keys,
+    explain,
+    locate,
+    matches,
+    parse_section,
+    read_yaml,
+)
+from lesionwise.keys.sources import DicomSource, FeatureSource, JoinedFeatures, Source, TciaSource
+from lesionwise.support.locations import parent, resolve
 
 PRESETS = ("geady", "aerts", "pet", "mr")
-MANIFEST_SUFFIXES = (".tcia", ".csv", ".tsv", ".xlsx")
 Engine = Literal["kernels", "pyradiomics"]
-TimeUnit = Literal["days", "weeks", "months", "years"]
-# What a model predicts: survival, incidence where another event competes, or the probability of a yes.
-OutcomeKind = Literal["survival", "incidence", "probability"]
-SURVIVAL = "survival"  # the name of a study's only endpoint, if it gives none
-UNDECIDED = "CHOOSE"  # what `init` writes where only the user can know
 DEFAULT_METHOD = "weighted_mean"
 Learner = Literal["rank_ridge", "ridge_cox", "elastic_net_cox", "random_survival_forest"]
 
 
-def _locate(location: str, info: ValidationInfo) -> str:
-    return resolve(location, info.context["base"] if info.context else ".")
-
-
 def _locate_parameters(name: str, info: ValidationInfo) -> str:
-    return name if name in PRESETS else _locate(name, info)
+    return name if name in PRESETS else locate(name, info)
 
 
-def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
-    return pattern
-
-
-def matches(pattern: str, name: str) -> re.Match[str] | None:
-    """The one rule for every pattern in a study: the whole name, ignoring case."""
-    return re.fullmatch(pattern, name.strip(), re.IGNORECASE)
-
-
-Location = Annotated[str, AfterValidator(_locate)]
-Pattern = Annotated[str, AfterValidator(_compiles)]
 PresetOrFile = Annotated[str, AfterValidator(_locate_parameters)]
 Modality = Annotated[
     Literal["CT", "MR", "PT"], BeforeValidator(lambda name: str(name).upper().replace("PET", "PT").replace("MRI", "MR"))
 ]
 PetValues = Literal["suv", "stored"]
-Names = Annotated[
-    list[str],
-    BeforeValidator(
-        lambda value: [value] if isinstance(value, str) else value, list[str | float | bool] | str | float | bool
-    ),
-]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given:
-            if key not in known:
-                close = difflib.get_close_matches(str(key), known, n=1)
-                hint = f"did you mean {close[0]!r}?" if close else f"the keys here are {some(known, 30)}"
-                raise ValueError(f"unknown key {key!r}; {hint}")
-        if undecided := [key for key, value in given.items() if value in (UNDECIDED, [UNDECIDED])]:
-            raise ValueError(f"replace {UNDECIDED} under {some(undecided, quote=False)}")
-        return {key: value for key, value in given.items() if value not in ("", "null", "~")}
-
-
-Parsed = TypeVar("Parsed", bound=Section)
-
-
-class TableFormat(Section):
-    sheet: str | None = None
-    missing_values: Names = []
-    decimal: Literal[".", ","] | None = None
-
-
-class DicomSource(Section):
-    dicom: Location
-    patient_ids: Literal["header", "folder"] = "header"
-
-
-class SamplesheetSource(Section):
-    samplesheet: Location
-
-
-class VolumeColumn(Section):
-    column: str
-    unit: Literal["mm3", "ml"]
-
-    @property
-    def mm3(self) -> int:
-        """In one unit."""
-        return 1000 if self.unit == "ml" else 1
-
-
-class FeatureSource(TableFormat):
-    features: Location
-    patient: str
-    lesion: str | None = None
-    own_features: Pattern | None = None
-    volume: VolumeColumn | None = None
-
-
-class JoinedFeatures(TableFormat):
-    """A table of the user's own features, for the lesions of another source."""
-
-    table: Location
-    patient: str
-    lesion: str | None = None
-    own_features: Pattern
-
-
-class TciaSource(Section):
-    tcia: str
-    via: Literal["auto", "idc", "nbia"] = "auto"
-    patients: Names | None = None
-    limit: int | None = Field(default=None, ge=1)
-    third_party: bool | Names = False
-    downloads: int = Field(default=2, ge=1, le=16)
-    timeout_seconds: float = Field(default=60, gt=0)
-    nbia_url: Location = "https://nbia.cancerimagingarchive.net/nbia-api/services/v4"
-    idc_url: Location = "https://s3.amazonaws.com"
-    idc_index: Location | None = None
-
-    @field_validator("tcia")
-    @classmethod
-    def _locate_manifest(cls, name: str, info: ValidationInfo) -> str:
-        return _locate(name, info) if name.lower().endswith(MANIFEST_SUFFIXES) else name
-
-    @property
-    def is_manifest(self) -> bool:
-        return self.tcia.lower().endswith(MANIFEST_SUFFIXES)
-
-
-_SOURCE_KEYS = ("dicom", "samplesheet", "features", "tcia")
-
-
-def _source_kind(source: Any) -> str | None:
-    keys = source if isinstance(source, dict) else getattr(type(source), "model_fields", {})
-    return next((f"<{key}>" for key in _SOURCE_KEYS if key in keys), None)
-
-
-Source = Annotated[
-    Annotated[DicomSource, Tag("<dicom>")]
-    | Annotated[SamplesheetSource, Tag("<samplesheet>")]
-    | Annotated[FeatureSource, Tag("<features>")]
-    | Annotated[TciaSource, Tag("<tcia>")],
-    Discriminator(
-        _source_kind,
-        custom_error_type="source",
-        custom_error_message=f"needs one of the keys {some(_SOURCE_KEYS)}",
-    ),
-]
-
-
-class Outcome(Section):
-    """The columns of one endpoint: a time to an event, or a yes or no."""
-
-    time: Names | None = None
-    time_unit: TimeUnit | None = None
-    start: str | None = None
-    end: Names | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
-    event: str | None = None
-    event_values: Names | None = None
-    censored_values: Names | None = None
-    competing_values: Names | None = None
-    competing_endpoint: str | None = None
-    outcome: str | None = None
-    positive_values: Names | None = None
-    negative_values: Names | None = None
-
-    @property
-    def kind(self) -> OutcomeKind:
-        if self.outcome:
-            return "probability"
-        return "incidence" if self.competing_values or self.competing_endpoint else "survival"
-
-    @property
-    def columns(self) -> list[str]:
-        """Those that tell the outcome. `start` does not."""
-        return [*(self.time or []), *(self.end or []), *filter(None, [self.event, self.outcome])]
-
-    @property
-    def follow_up(self) -> str:
-        """The columns that give the time, in words."""
-        columns = " or else ".join(self.time or self.end or [])
-        return f"{self.start} to {columns}" if self.start else columns
-
-    def mistake(self) -> str:
-        """What is wrong with these keys, if anything."""
-        if self.outcome:
-            if self.time or self.end or self.event or self.event_values or self.censored_values:
-                return "`outcome` is for a yes or no, and `event` with its time for an event; give one of them"
-            if self.competing_values or self.competing_endpoint:
-                return "nothing can compete with a yes-or-no `outcome`"
-            return (
-                "`negative_values` needs `positive_values`" if self.negative_values and not self.positive_values else ""
-            )
-        if not self.event:
-            return "give the `event` column with its follow-up, or an `outcome` column for a yes or no"
-        if self.positive_values or self.negative_values:
-            return "`positive_values` go with `outcome`; for an `event`, give `event_values`"
-        by_dates = bool(self.start and self.end and not self.time)
-        by_time = bool(self.time and self.time_unit and not self.start and not self.end)
-        if not (by_dates or by_time):
-            return "give follow-up as `time` with `time_unit`, or as the dates `start` and `end`"
-        return "`censored_values` needs `event_values`" if self.censored_values and not self.event_values else ""
-
-
-class Clinical(TableFormat, Outcome):
-    table: Location
-    patient: str
-    endpoints: dict[str, Outcome] = Field(default={}, max_length=limits.ENDPOINTS)
-    covariates: Names = []
-    site: str | None = None
-    stage: Names = []
-    subgroups: Names = []
-    rename: dict[str, str] = {}
-
-    @property
-    def outcomes(self) -> dict[str, Outcome]:
-        """By endpoint, the primary first. `time_unit`, `start` and `date_order` may be given once for all."""
-        if not self.endpoints:
-            return {SURVIVAL: self}
-        outcomes = {}
-        for name, own in self.endpoints.items():
-            shared = ("start", "date_order") if own.end else ("time_unit",)
-            outcomes[name] = own.model_copy(update={key: getattr(own, key) or getattr(self, key) for key in shared})
-        return outcomes
-
-    def renamed(self, column: str) -> str:
-        return next((new for old, new in self.rename.items() if old.casefold() == column.casefold()), column)
-
-    @model_validator(mode="after")
-    def _has_sound_endpoints(self) -> Self:
-        beside = [key for key in Outcome.model_fields if key not in ("time_unit", "start", "date_order")]
-        if self.endpoints and (stray := [key for key in beside if getattr(self, key)]):
-            raise ValueError(f"with `endpoints`, put {some(stray)} under an endpoint's name")
-        outcomes = self.outcomes
-        for name, outcome in outcomes.items():
-            where = f"endpoint {name!r}: " if self.endpoints else ""
-            if mistake := outcome.mistake():
-                raise ValueError(where + mistake)
-            others = [other for other, own in outcomes.items() if other != name and own.kind == "survival"]
-            if outcome.competing_endpoint and outcome.competing_endpoint not in others:
-                raise ValueError(
-                    f"{where}`competing_endpoint` must name another plain time to an event: {some(others)}"
-                )
-        listed = {name.casefold() for name in (*self.covariates, *self.stage, *self.subgroups)}
-        if unknown := [name for name in self.rename if name.casefold() not in listed]:
-            raise ValueError(f"`rename` has {some(unknown)}, which is not under `covariates`, `stage` or `subgroups`")
-        if len({self.renamed(name).casefold() for name in listed}) < len(listed):
-            raise ValueError("`rename` gives two columns one name")
-        told = {column.casefold() for outcome in outcomes.values() for column in outcome.columns}
-        if leaked := [name for name in (*self.covariates, *self.stage) if name.casefold() in told]:
-            raise ValueError(f"{some(leaked)} is the outcome, so it cannot also be a predictor")
-        return self
-
-    @field_validator("endpoints")
-    @classmethod
-    def _can_name_folders(cls, endpoints: dict[str, Outcome]) -> dict[str, Outcome]:
-        for name in endpoints:
-            if not re.fullmatch(r"\w[\w ()+-]{0,59}(?<! )", name):
-                raise ValueError(f"{name!r} will name a folder, so use up to 60 letters, digits, spaces and _-+()")
-        if len({name.casefold() for name in endpoints}) < len(endpoints):
-            raise ValueError("two names differ only in letter case")
-        return endpoints
 
 
 class Selection(Section):
@@ -576,22 +328,8 @@ def load_study(location: str) -> Study:
     location = resolve(location)
     # The base loader keeps every value as text, so that 007 and No mean what they say.
     content = read_yaml(location, "study file", "base")
-    _apply_merge_keys(content, set())
+    apply_merge_keys(content, set())
     return parse_study(content, parent(location), location)
-
-
-def _apply_merge_keys(node: Any, done: set[int]) -> None:
-    """YAML's `<<: *anchor`, which the base loader leaves alone. A mapping's own keys win, then the first merged."""
-    if not isinstance(node, dict | list) or id(node) in done:
-        return
-    done.add(id(node))
-    for child in node.values() if isinstance(node, dict) else node:
-        _apply_merge_keys(child, done)
-    if isinstance(node, dict) and "<<" in node:
-        merged = node["<<"] if isinstance(node["<<"], list) else [node["<<"]]
-        if all(isinstance(mapping, dict) for mapping in merged):
-            del node["<<"]
-            node.update(ChainMap(node, *merged))
 
 
 def parse_study(content: Any, base: str = ".", origin: str = "the study") -> Study:
@@ -603,32 +341,3 @@ def parse_study(content: Any, base: str = ".", origin: str = "the study") -> Stu
 
 def parse_rules(content: Any) -> RoiRules:
     return parse_section(RoiRules, content)
-
-
-def parse_section(section: type[Parsed], content: Any) -> Parsed:
-    try:
-        return section.model_validate(content)
-    except ValidationError as error:
-        raise InputError(explain(error)) from None
-
-
-def read_yaml(location: str, what: str, loader: Literal["base", "safe"]) -> dict[str, Any]:
-    try:
-        content = YAML(typ=loader, pure=True).load(read_input(location, what, limits.SETTINGS_BYTES))
-    except (YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or type(error).__name__
-        raise InputError(f"{what} {location} is not valid YAML{where}: {problem}") from None
-    if not isinstance(content, dict):
-        raise InputError(f"{what} {location} must hold keys and values")
-    return content
-
-
-def explain(error: ValidationError) -> str:
-    def line(detail: ErrorDetails) -> str:
-        key = ".".join(str(part) for part in detail["loc"] if not str(part).startswith("<"))
-        message = "is required" if detail["type"] == "missing" else detail["msg"].removeprefix("Value error, ")
-        return f"{key}: {message}" if key else message
-
-    return "; ".join(line(detail) for detail in error.errors()[:8])

@@ -10,7 +10,6 @@ import sys
 import jsonschema
 import pandas as pd
 import pytest
-from pydantic import BaseModel
 from ruamel.yaml import YAML
 
 from lesionwise import study
@@ -52,8 +51,8 @@ def test_the_parameter_file_for_mr(tmp_path):
 
 def test_the_schema_is_current_and_every_key_is_documented():
     assert json.loads(SCHEMA.read_text()) == study.Study.model_json_schema(), "run `make schema`"
-    models = [own for own in vars(study).values() if isinstance(own, type) and issubclass(own, BaseModel)]
-    keys = {field.alias or name for model in models for name, field in model.model_fields.items()}
+    schema = json.loads(SCHEMA.read_text())
+    keys = {key for section in (schema, *schema["$defs"].values()) for key in section["properties"]}
     page = (DOCS / "study-file.md").read_text()
     assert [key for key in keys if not re.search(rf"[`{{ ]{key}[`:]", page)] == []
 

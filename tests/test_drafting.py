@@ -12,8 +12,9 @@ from ruamel.yaml import YAML
 from lesionwise.drafting.study import write_draft
 from lesionwise.drafting.volumes import pair_volumes
 from lesionwise.errors import InputError
+from lesionwise.keys.sections import matches
 from lesionwise.pipeline.plan import make_plan
-from lesionwise.study import load_study, matches
+from lesionwise.study import load_study
 from tests.phantoms import box, write_patient
 
 

@@ -13,10 +13,12 @@ from lesionwise.cohorts.own_features import named_by, refuse_clinical
 from lesionwise.errors import InputError, some
 from lesionwise.evaluation.data import Data
 from lesionwise.features.names import has_volume
+from lesionwise.keys.sections import parse_section
+from lesionwise.keys.sources import VolumeColumn
 from lesionwise.pooling.functions import PoolingFunction, as_method, function_name
 from lesionwise.pooling.methods import Method, radiomic_methods
 from lesionwise.pooling.patients import Patients, covariate_arrays
-from lesionwise.study import Aggregation, VolumeColumn, parse_rules, parse_section
+from lesionwise.study import Aggregation, parse_rules
 from lesionwise.survival.specs import ModelSpec
 
 Pooling = str | PoolingFunction

@@ -8,7 +8,9 @@ import pandas as pd
 from lesionwise.cohorts.endpoints import has_any_outcome, outcome_columns, side_by_side
 from lesionwise.cohorts.follow_up import describe_codes, read_outcomes, require_events
 from lesionwise.errors import InputError
-from lesionwise.study import Clinical, Holdout, TciaSource
+from lesionwise.keys.clinical import Clinical
+from lesionwise.keys.sources import TciaSource
+from lesionwise.study import Holdout
 from lesionwise.tables.cells import as_text
 from lesionwise.tables.ids import patient_key
 from lesionwise.tables.reading import Table, parse_table, read_table

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.errors import InputError, some
+from lesionwise.keys.clinical import SURVIVAL
 from lesionwise.stats.outcomes import Outcomes
-from lesionwise.study import SURVIVAL
 from lesionwise.support.arrays import Array
 
 _PARTS = ("time", "event", "competing")

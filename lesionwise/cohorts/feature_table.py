@@ -12,8 +12,10 @@ from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.features.collection import CENTROID_COLUMNS
 from lesionwise.features.names import canonical_columns, has_volume, image_of, volume_column
 from lesionwise.features.uptake import UPTAKE_COLUMNS
+from lesionwise.keys.sections import matches
+from lesionwise.keys.sources import FeatureSource, VolumeColumn
 from lesionwise.sources.patient import require_match
-from lesionwise.study import FeatureSource, RoiRules, VolumeColumn, matches
+from lesionwise.study import RoiRules
 from lesionwise.tables.cells import as_text, fold
 from lesionwise.tables.ids import patient_key
 from lesionwise.tables.reading import Table, read_table

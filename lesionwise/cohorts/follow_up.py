@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from lesionwise.errors import InputError, counted, some
-from lesionwise.study import Outcome
+from lesionwise.keys.clinical import Outcome
 from lesionwise.tables.cells import fold
 from lesionwise.tables.dates import read_dates
 from lesionwise.tables.reading import Table

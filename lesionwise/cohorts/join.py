@@ -14,8 +14,10 @@ from lesionwise.cohorts.own_features import NO_OWN_FEATURES, OwnFeatures
 from lesionwise.errors import Exclusion
 from lesionwise.features.collection import Extracted
 from lesionwise.features.kinds import known_kinds, scan_kinds
+from lesionwise.keys.clinical import SURVIVAL
+from lesionwise.keys.sources import TciaSource
 from lesionwise.sources.patient import Listing
-from lesionwise.study import SURVIVAL, Cohort, TciaSource
+from lesionwise.study import Cohort
 from lesionwise.support.arrays import Bools
 from lesionwise.tables.ids import match_ids
 

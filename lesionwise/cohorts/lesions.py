@@ -8,7 +8,9 @@ import pandas as pd
 
 from lesionwise.errors import InputError, some
 from lesionwise.features.names import VOLUMES, feature_columns, is_shape, volume_column
-from lesionwise.study import VolumeColumn, matches, parse_rules
+from lesionwise.keys.sections import matches
+from lesionwise.keys.sources import VolumeColumn
+from lesionwise.study import parse_rules
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 from lesionwise.support.hashing import seed_from
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.errors import Exclusion, InputError, some
-from lesionwise.study import JoinedFeatures, matches
+from lesionwise.keys.sections import matches
+from lesionwise.keys.sources import JoinedFeatures
 from lesionwise.tables.cells import fold
 from lesionwise.tables.ids import match_ids, patient_key
 from lesionwise.tables.reading import Table, read_table

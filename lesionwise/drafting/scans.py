@@ -8,9 +8,10 @@ from lesionwise.drafting.lines import as_pattern, comment, setting, with_counts
 from lesionwise.errors import Unusable, counted
 from lesionwise.imaging.headers import Header
 from lesionwise.imaging.pairing import Images
+from lesionwise.keys.sections import matches
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.sources.sorting import sort_files
-from lesionwise.study import RoiRules, matches
+from lesionwise.study import RoiRules
 
 _LESION = r"gtv|tumou?r|lesion|mass|nodule|neoplasm|metasta|primary|(?<![a-z])(nodes?|mets?|ln)(?![a-z])"
 # Margins, swellings, sums and copies hold a lesion too, and would count it twice.

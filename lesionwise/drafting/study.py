@@ -10,9 +10,9 @@ from lesionwise.drafting.volumes import pair_volumes
 from lesionwise.errors import InputError, cause, counted, some
 from lesionwise.imaging.files import list_files
 from lesionwise.imaging.volumes import SUFFIXES
+from lesionwise.keys.sections import UNDECIDED, TableFormat
 from lesionwise.sources.index import Spread, index_folder
 from lesionwise.sources.samplesheet import is_table
-from lesionwise.study import UNDECIDED, TableFormat
 from lesionwise.support.locations import is_url, resolve
 from lesionwise.tables.reading import read_table
 from lesionwise.tables.writing import to_csv

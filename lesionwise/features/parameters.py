@@ -10,7 +10,8 @@ import numpy as np
 
 from lesionwise.errors import InputError, cause
 from lesionwise.imaging.labelmaps import LabelChoice
-from lesionwise.study import PRESETS, read_yaml
+from lesionwise.keys.sections import read_yaml
+from lesionwise.study import PRESETS
 from lesionwise.support.arrays import Bools, Floats
 
 # Each lesion reaches PyRadiomics as a binary mask on its image's grid.

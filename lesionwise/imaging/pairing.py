@@ -10,7 +10,8 @@ from pydicom.uid import CTImageStorage, MRImageStorage, PositronEmissionTomograp
 from lesionwise.errors import Exclusion, Unusable, some
 from lesionwise.imaging.headers import Header, Roi
 from lesionwise.imaging.notes import Note
-from lesionwise.study import RoiRules, Selection, matches
+from lesionwise.keys.sections import matches
+from lesionwise.study import RoiRules, Selection
 
 WEAK_LINK = Note("weak_link", "paired by frame of reference alone")
 MISSING_SLICES = Note("missing_slices", "the series lacks slices that the mask file lists")

@@ -5,9 +5,9 @@ from dataclasses import replace
 from time import sleep
 
 from lesionwise.errors import Exclusion, counted
+from lesionwise.keys.sources import TciaSource
 from lesionwise.pipeline.monitor import Monitor
 from lesionwise.pipeline.plan import CohortPlan, Plan
-from lesionwise.study import TciaSource
 from lesionwise.support.hashing import digest
 
 SETTLE_SECONDS = 60

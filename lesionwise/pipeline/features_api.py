@@ -22,13 +22,14 @@ from lesionwise.imaging.exam import Lesion
 from lesionwise.imaging.labelmaps import find_segments
 from lesionwise.imaging.overlay import place_segment
 from lesionwise.imaging.volumes import SUFFIXES, Role, Volume, read_volume
+from lesionwise.keys.sections import matches
 from lesionwise.pipeline.executor import InProcess
 from lesionwise.pipeline.extraction import extract_uncached
 from lesionwise.review.doubts import with_cohort_doubts
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.patient import require_match
 from lesionwise.sources.samplesheet import is_table, list_samplesheet
-from lesionwise.study import PRESETS, Engine, PetValues, matches, parse_rules
+from lesionwise.study import PRESETS, Engine, PetValues, parse_rules
 from lesionwise.support.locations import as_location, resolve
 
 

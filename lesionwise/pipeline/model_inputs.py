@@ -11,7 +11,8 @@ from lesionwise.cohorts.own_features import read_joined
 from lesionwise.errors import InputError
 from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
-from lesionwise.study import JoinedFeatures, TableFormat, parse_section
+from lesionwise.keys.sections import TableFormat, parse_section
+from lesionwise.keys.sources import JoinedFeatures
 from lesionwise.support.locations import resolve
 from lesionwise.survival.model import ModelFile
 from lesionwise.tables.ids import match_ids, patient_key

@@ -18,6 +18,7 @@ from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
 from lesionwise.features.parameters import Parameters, load_parameters
 from lesionwise.features.records import Extraction
+from lesionwise.keys.sources import DicomSource, FeatureSource, SamplesheetSource, TciaSource
 from lesionwise.review.applying import reviewed_listing
 from lesionwise.review.decisions import NO_REVIEW, Review, read_review, read_review_table
 from lesionwise.sources.folder import list_folder
@@ -25,7 +26,7 @@ from lesionwise.sources.index import Spread
 from lesionwise.sources.patient import Listing
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.store import EXTRACTOR_VERSION, READER_VERSION, Store
-from lesionwise.study import Cohort, DicomSource, FeatureSource, SamplesheetSource, Study, TciaSource
+from lesionwise.study import Cohort, Study
 from lesionwise.support.hashing import digest
 from lesionwise.tables.ids import IdMap, match_ids, read_id_map, same_patients
 from lesionwise.tables.reading import Table

@@ -142,5 +142,6 @@ def _contest(contest: Contest, analysis: Analysis) -> str:
     who = f", among the {paired:,} patients who have both" if paired < contest.score.patients else ""
     return (
         f"In {contest.where}{who}, the {index_name(analysis)} is {rival + gain.value:.3f} for {model} and "
-        f"{rival:.3f} for {_rival_name(contest)}, a difference of {with_interval(gain.value, *gain.interval(), '+.3f')}."
+        f"{rival:.3f} for {_rival_name(contest)}, a difference of "
+        f"{with_interval(gain.value, *gain.interval(), '+.3f')}."
     )

@@ -8,9 +8,9 @@ from lesionwise.features import altered
 from lesionwise.features.kinds import known_kinds
 from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
+from lesionwise.keys.sources import TciaSource
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
-from lesionwise.study import TciaSource
 from lesionwise.support.grouping import group
 from lesionwise.support.versions import versions
 

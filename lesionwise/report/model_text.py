@@ -7,12 +7,13 @@ from lesionwise.aggregation.design import BEST, tested_methods
 from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import SIZE_BASELINES
 from lesionwise.evaluation.splits import FOLDS
+from lesionwise.keys.clinical import OutcomeKind
 from lesionwise.report.wording import endpoint_name, listed, model_name
 from lesionwise.results import Analysis, Results
 from lesionwise.signature.selection import Choice
 from lesionwise.stats.added_value import PERMUTATIONS
 from lesionwise.stats.ranks import MOST_COMMON_SHARE
-from lesionwise.study import Aggregation, OutcomeKind
+from lesionwise.study import Aggregation
 from lesionwise.support.versions import versions
 from lesionwise.survival.specs import RANK_RIDGE, ModelSpec
 

@@ -5,8 +5,8 @@ import pandas as pd
 
 from lesionwise.cohorts.join import CohortData
 from lesionwise.errors import Exclusion, FitError, InputError, some
+from lesionwise.keys.sections import matches
 from lesionwise.stats.agreement import agreement_table, friedman
-from lesionwise.study import matches
 from lesionwise.support.arrays import Floats
 
 

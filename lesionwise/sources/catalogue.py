@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pydantic import TypeAdapter
 
 from lesionwise.errors import InputError, RunError, Transient, some
+from lesionwise.keys.sources import TciaSource
 from lesionwise.sources import idc, nbia
 from lesionwise.sources.remote import CONTROLLED_ACCESS, Series, slug
 from lesionwise.store import Store
-from lesionwise.study import TciaSource
 from lesionwise.support.hashing import digest
 
 _SERIES = TypeAdapter(list[Series])

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lesionwise.errors import InputError, RunError, Transient, cause, some
+from lesionwise.keys.sources import TciaSource
 from lesionwise.sources.remote import Series, refuse_if_untrusted, slug, with_retries
-from lesionwise.study import TciaSource
 from lesionwise.support import limits
 from lesionwise.support.locations import read_input
 

@@ -14,8 +14,8 @@ from typing import Any
 import httpx
 
 from lesionwise.errors import Transient, cause
+from lesionwise.keys.sources import TciaSource
 from lesionwise.sources.remote import CONTROLLED_ACCESS, Busy, Refused, Series, refuse_if_untrusted, with_retries
-from lesionwise.study import TciaSource
 from lesionwise.support import limits
 
 _HASHES = "md5hashes.csv"

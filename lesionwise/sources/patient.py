@@ -6,7 +6,8 @@ from typing import Protocol, Self
 
 from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.imaging.exam import Exam
-from lesionwise.study import RoiRules, matches
+from lesionwise.keys.sections import matches
+from lesionwise.study import RoiRules
 
 
 class Patient(Protocol):

@@ -16,9 +16,10 @@ from lesionwise.imaging.matching import ONE_SCAN_TWICE, lacks
 from lesionwise.imaging.overlay import place_segment
 from lesionwise.imaging.series import Series
 from lesionwise.imaging.volumes import SUFFIXES, Volume, read_volume
+from lesionwise.keys.sections import matches
 from lesionwise.sources.patient import Listing, require_match
 from lesionwise.sources.sheet_images import SheetImage, check_one_space, read_dicom_image, read_volume_image
-from lesionwise.study import RoiRules, matches
+from lesionwise.study import RoiRules
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import filesystem, parent, resolve

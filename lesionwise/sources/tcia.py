@@ -12,6 +12,7 @@ from lesionwise.imaging.exam import Exam
 from lesionwise.imaging.files import list_files, scratch_folder
 from lesionwise.imaging.headers import IMAGE_MODALITIES, MASK_MODALITIES, Header, read_headers
 from lesionwise.imaging.pairing import wanted_masks
+from lesionwise.keys.sources import TciaSource
 from lesionwise.sources import idc, nbia
 from lesionwise.sources.catalogue import Catalogue
 from lesionwise.sources.folder import DicomPatient
@@ -19,7 +20,7 @@ from lesionwise.sources.manifest import read_manifest
 from lesionwise.sources.patient import Listing
 from lesionwise.sources.remote import CONTROLLED_ACCESS, Series, with_retries
 from lesionwise.store import Store
-from lesionwise.study import RoiRules, TciaSource
+from lesionwise.study import RoiRules
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 from lesionwise.tables.ids import patient_key

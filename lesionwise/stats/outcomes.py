@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.errors import counted
-from lesionwise.study import OutcomeKind
+from lesionwise.keys.clinical import OutcomeKind
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 
 MIN_PATIENTS, MIN_EVENTS = 20, 10

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from scipy.special import expit
 
+from lesionwise.keys.clinical import OutcomeKind
 from lesionwise.stats.cox import baseline_hazard
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.regression import intercept
-from lesionwise.study import OutcomeKind
 from lesionwise.support.arrays import Bools, Floats
 
 Chances = Callable[[Floats], Floats]  # from days to each patient's chance of the event by each day

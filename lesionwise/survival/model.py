@@ -11,8 +11,11 @@ from pydantic import Field, ValidationError
 
 from lesionwise.errors import InputError, RunError, some
 from lesionwise.features.parameters import Parameters
+from lesionwise.keys.clinical import SURVIVAL
+from lesionwise.keys.sections import explain
+from lesionwise.keys.sources import VolumeColumn
 from lesionwise.store import Store
-from lesionwise.study import SURVIVAL, Engine, RoiRules, VolumeColumn, explain
+from lesionwise.study import Engine, RoiRules
 from lesionwise.support import limits
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import as_location, filesystem, parent, read_input, resolve

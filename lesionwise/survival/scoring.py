@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.errors import some
+from lesionwise.keys.clinical import OutcomeKind
 from lesionwise.pooling.patients import Patients
-from lesionwise.study import OutcomeKind
 from lesionwise.support.arrays import Array, Floats
 from lesionwise.survival.calibration import Forecast
 from lesionwise.survival.combat import unseen_batch

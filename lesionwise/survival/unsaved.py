@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.errors import InputError, some
+from lesionwise.keys.clinical import OutcomeKind
+from lesionwise.keys.sources import VolumeColumn
 from lesionwise.pooling.methods import Method
 from lesionwise.pooling.patients import Patients
-from lesionwise.study import OutcomeKind, RoiRules, VolumeColumn
+from lesionwise.study import RoiRules
 from lesionwise.survival.scoring import forecast_table, no_scores, unknown_levels
 from lesionwise.survival.training import Trained
 

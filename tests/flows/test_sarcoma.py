@@ -9,7 +9,8 @@ import pytest
 
 import lesionwise
 from lesionwise.cohorts.clinical import read_clinical
-from lesionwise.study import load_study, matches
+from lesionwise.keys.sections import matches
+from lesionwise.study import load_study
 from tests.paths import ROOT
 
 STUDY = load_study(str(ROOT / "studies" / "sarcoma.yaml")).cohorts["sarcoma"]

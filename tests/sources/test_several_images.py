@@ -12,9 +12,10 @@ import lesionwise
 from lesionwise.errors import InputError, Unusable
 from lesionwise.imaging.carrying import carry
 from lesionwise.imaging.geometry import TIE, Grid, Image, Mask
+from lesionwise.keys.sources import TciaSource
 from lesionwise.sources.sheet_inspection import inspect_samplesheet
 from lesionwise.sources.tcia import list_tcia
-from lesionwise.study import RoiRules, TciaSource, parse_rules
+from lesionwise.study import RoiRules, parse_rules
 from lesionwise.synthetic.cohort import save
 from tests.extraction import as_volume
 from tests.phantoms import GRID, Read, box, ct, image, mr, pet, structures, whole

@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from lesionwise.cohorts.clinical import read_clinical
 from lesionwise.cohorts.feature_table import read_features
 from lesionwise.errors import InputError
-from lesionwise.study import Clinical, FeatureSource, Holdout, RoiRules
+from lesionwise.keys.clinical import Clinical
+from lesionwise.keys.sources import FeatureSource
+from lesionwise.study import Holdout, RoiRules
 from lesionwise.support import limits
 from lesionwise.tables.ids import match_ids
 from lesionwise.tables.writing import to_csv

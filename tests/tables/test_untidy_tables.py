@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from lesionwise.cohorts.feature_table import read_features
 from lesionwise.errors import InputError
 from lesionwise.features.names import feature_columns
+from lesionwise.keys.sources import FeatureSource
 from lesionwise.pipeline.plan import make_plan
-from lesionwise.study import FeatureSource, RoiRules, parse_study
+from lesionwise.study import RoiRules, parse_study
 from lesionwise.tables.reading import read_table
 from lesionwise.tables.writing import to_csv, to_parquet
 from tests.tables import field

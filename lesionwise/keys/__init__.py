@@ -1,0 +1,1 @@
+"""The parts of a study file that study.py is built from."""
