@@ -165,7 +165,7 @@ class Results:
             lesion_column=source.lesion if isinstance(source, FeatureSource) else "lesion",
             missing_values=source.missing_values if isinstance(source, FeatureSource) else [],
             volume=source.volume if isinstance(source, FeatureSource) else None,
-            clinical=SideTable(patient=clinical.patient, missing_values=clinical.missing_values)
+            clinical=SideTable(**clinical.model_dump(include=set(SideTable.model_fields)))
             if model.covariates
             else None,
             join=SideTable(**join.model_dump(include=set(SideTable.model_fields))) if join and needs_own else None,

@@ -16,14 +16,13 @@ from lesionwise.cohorts.join import CohortData, common_features
 from lesionwise.errors import Exclusion
 from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.baselines import CLINICAL, CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME
-from lesionwise.evaluation.data import SMALLEST_BATCH, Data
+from lesionwise.evaluation.data import SMALLEST_BATCH, Data, batches_of
 from lesionwise.evaluation.runner import Runner
 from lesionwise.evaluation.scores import evaluate
 from lesionwise.evaluation.shift import feature_shift
 from lesionwise.evaluation.splits import cross_validation, fit_once
 from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT, QUESTIONS, Verdict, not_tested
 from lesionwise.study import Aggregation
-from lesionwise.support.grouping import group
 from lesionwise.survival.frozen import LinearModel
 from lesionwise.survival.specs import ModelSpec
 
@@ -46,7 +45,7 @@ def compare(
     """`endpoints` is how many share the 5% with this one."""
     if cohort.lesions.empty:
         return _nothing_to_compare("no patient has this outcome")
-    unusable = {other.name: reason for other in validation if (reason := other.unfit_to_validate(cohort))}
+    unusable = {other.name: reason for other in validation if (reason := _unfit(other, cohort, settings))}
     cohorts = [cohort, *(other for other in validation if other.name not in unusable)]
     data = _data(cohorts, settings, seed)
     subgroups = Design.of(settings, seed, with_main=True).subgroups(data)
@@ -71,12 +70,21 @@ def compare(
         pd.DataFrame(left_out + refitted.failures, columns=["min_lesions", "method", "reason"]),
         refitted.models,
         {name: table.assign(cohort=cohort.name) for name, table in tables.items()},
-        _by_cohort(data, [*_unharmonised(data, settings), *without_risk]),
+        _by_cohort(data, [*_unharmonised(data, settings).items(), *without_risk.items()]),
     )
     comparison.tables |= _validation_tables(data, scored_once, cohorts, unusable, seed, endpoints)
     comparison.tables |= {"risks": risks, "missing_data": pd.concat(map(missing_data, cohorts))}
     _judge_main_model(comparison, subgroups[0], _samples(cohorts, cross_validated, scored_once), unusable, endpoints)
     return comparison
+
+
+def _unfit(other: CohortData, training: CohortData, settings: Aggregation) -> str:
+    if reason := other.unfit_to_validate(training):
+        return reason
+    factor = settings.combat
+    if factor and not (set(batches_of(other, factor)) & set(batches_of(training, factor))) - {""}:
+        return f"ComBat cannot harmonise a {factor} that it never saw in training"
+    return ""
 
 
 def _nothing_to_compare(reason: str) -> Comparison:
@@ -166,21 +174,23 @@ def _validation_tables(
     return {name: pd.concat(parts) for name, parts in (("validation", scores), ("feature_shift", shifts)) if parts}
 
 
-def _unharmonised(data: Data, settings: Aggregation) -> list[Exclusion]:
-    """Each patient whom ComBat keeps out of a subgroup, for the first such subgroup."""
-    exclusions: dict[str, Exclusion] = {}
+def _unharmonised(data: Data, settings: Aggregation) -> dict[int, str]:
+    """By position, why ComBat keeps a patient out of a subgroup, for the first such subgroup."""
+    reasons: dict[int, str] = {}
     for n in settings.min_lesions:
-        for index in np.flatnonzero((data.patients.counts >= n) & ~data.subgroup(n)):
+        for index in np.flatnonzero((data.patients.counts >= n) & ~data.subgroup(n)).tolist():
             assert data.patients.batches is not None
-            patient, batch = data.patients.ids[index], data.patients.batches[index] or "unknown"
+            batch = data.patients.batches[index] or "unknown"
             reason = (
                 f"ComBat cannot harmonise the {settings.combat} {batch!r}: under {SMALLEST_BATCH} training patients "
                 f"with {n} or more lesions share it"
             )
-            exclusions.setdefault(patient, Exclusion(patient, "", "model", reason))
-    return list(exclusions.values())
+            reasons.setdefault(index, reason)
+    return reasons
 
 
-def _by_cohort(data: Data, exclusions: list[Exclusion]) -> dict[str, list[Exclusion]]:
-    cohort_of = dict(zip(data.patients.ids, data.cohorts, strict=True))
-    return group(exclusions, lambda exclusion: cohort_of[exclusion.patient_id])
+def _by_cohort(data: Data, reasons: list[tuple[int, str]]) -> dict[str, list[Exclusion]]:
+    exclusions: dict[str, list[Exclusion]] = {}
+    for index, reason in reasons:
+        exclusions.setdefault(data.cohorts[index], []).append(Exclusion(data.patients.ids[index], "", "model", reason))
+    return exclusions

@@ -7,7 +7,7 @@ import pandas as pd
 
 from lesionwise.aggregation.design import MAIN, Subgroup
 from lesionwise.checks.influence import lesion_influence
-from lesionwise.errors import Exclusion, FitError
+from lesionwise.errors import FitError
 from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.folds import FoldJob, fit_all
 from lesionwise.evaluation.runner import Runner
@@ -66,21 +66,24 @@ def freeze_all(data: Data, job: FoldJob) -> dict[str, LinearModel | str]:
     return frozen
 
 
-def risk_table(data: Data, models: dict[str, LinearModel]) -> tuple[pd.DataFrame, list[Exclusion]]:
-    """Each model's risks, and who has none. Evaluation fills a gap with the median, but a model file never guesses."""
+def risk_table(data: Data, models: dict[str, LinearModel]) -> tuple[pd.DataFrame, dict[int, str]]:
+    """Each model's risks, and by position why anyone has none.
+
+    Evaluation fills a gap with the median, but a model file never guesses.
+    """
     everyone = pd.DataFrame({"cohort": data.cohorts, "patient_id": data.patients.ids, "in_sample": data.training})
-    tables, exclusions = [], {}
+    tables, unscored = [], dict[int, str]()
     for name, model in models.items():
         risk, reasons = assess(model, data.patients)
         tables.append(everyone.assign(model=name, risk=risk).dropna(subset="risk"))
         has_gap = np.isnan(risk) & (out_of_scope(model, data.patients) == "")
         has_gap &= data.has_covariates | (not model.covariates)  # the whole cohort's row says so
-        for patient, reason in zip(data.patients.ids[has_gap], reasons[has_gap], strict=True):
-            if patient not in exclusions:
-                why = f"evaluated, but given no risk by a model file, such as {name}: {reason}"
-                exclusions[patient] = Exclusion(patient, "", "model", why)
+        for patient in np.flatnonzero(has_gap).tolist():
+            unscored.setdefault(
+                patient, f"evaluated, but given no risk by a model file, such as {name}: {reasons[patient]}"
+            )
     columns = ["cohort", "model", "patient_id", "risk", "in_sample"]
-    return pd.concat(tables)[columns] if tables else pd.DataFrame(columns=columns), list(exclusions.values())
+    return pd.concat(tables)[columns] if tables else pd.DataFrame(columns=columns), unscored
 
 
 def influence_table(data: Data, models: dict[str, LinearModel], min_lesions: int) -> pd.DataFrame:

@@ -176,7 +176,8 @@ def validate(
     -------
     pandas.DataFrame
         With the columns of validation.csv. The first row is the model, and the rest are the size baselines, where
-        larger is taken to be worse. `table.attrs["not_scored"]` has the reason for each patient who was left out.
+        larger is taken to be worse. `beats_volume` needs the model to beat volume either way round.
+        `table.attrs["not_scored"]` has the reason for each patient who was left out.
 
     Raises
     ------

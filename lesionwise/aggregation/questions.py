@@ -1,12 +1,19 @@
 """The study's five questions, put to the main model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lesionwise.aggregation.details import Sample
 from lesionwise.errors import FitError
 from lesionwise.evaluation import verdicts
 from lesionwise.evaluation.added_value import global_test
-from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME, SIZE_BASELINES, VOLUME
+from lesionwise.evaluation.baselines import (
+    CLINICAL_PLUS_RADIOMICS,
+    CLINICAL_PLUS_VOLUME,
+    COUNT,
+    PRIMARY_VOLUME,
+    SIZE_BASELINES,
+    VOLUME,
+)
 from lesionwise.evaluation.scores import Score, shuffled
 from lesionwise.evaluation.verdicts import HELD_OUT, NO_CONTROL, Contest, Question, Verdict, not_tested
 
@@ -73,7 +80,18 @@ class Questions:
         """Against the strongest measure of size, which is the one that leaves the model the least gain."""
         contests = [self._contest(sample, self.main, rival) for rival in SIZE_BASELINES]
         decided = [contest for contest in contests if contest.is_decided]
-        return min(decided, key=lambda contest: contest.gain, default=contests[0])
+        strongest = min(decided, key=lambda contest: contest.gain, default=contests[0])
+        # With one lesion each, total volume stands for the primary's; and an even count ranks nobody.
+        counts = sample.evaluation.data.patients.counts[sample.members]
+        needless = {COUNT, PRIMARY_VOLUME} if counts.max(initial=1) == 1 else {COUNT}
+        missing = [
+            contest.rival
+            for contest in contests
+            if not contest.is_decided
+            and contest.rival not in needless
+            and self._contest(self.cross_validated, self.main, contest.rival).is_decided
+        ]
+        return replace(strongest, missing_rivals=tuple(missing))
 
     def _contest(self, sample: Sample, model: str, rival: str) -> Contest:
         score = sample.evaluation.score(model, sample.members, {rival: rival})

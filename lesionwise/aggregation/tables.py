@@ -52,7 +52,7 @@ def _rivals(name: str) -> dict[str, str]:
 
 
 def _judge(family: list[tuple[dict[str, Any], Score]], rival: str, seed: int, endpoints: int) -> None:
-    verdicts = above_zero([score.differences[rival] for _, score in family], seed, endpoints)
+    verdicts = above_zero([score.margins[rival].gain for _, score in family], seed, endpoints)
     for (row, _), verdict in zip(family, verdicts, strict=True):
         row[f"beats_{rival}"] = verdict and bool(row["ci_low"] > 0.5)  # beating an unlucky rival is not enough
 

@@ -66,7 +66,10 @@ def endpoint_in(outcomes: pd.DataFrame, patient_ids: Array, covariates: Sequence
     columns = ["outcome"] if is_yes_or_no else ["time", "event", *(given & {"competing"})]
     if leaked := [name for name in covariates if name in (*columns, *_PARTS)]:
         raise InputError(f"{some(leaked)} is the outcome, so it cannot also be a predictor")
-    table = by_patient(outcomes, "outcomes", columns).reindex(patient_ids)[columns]
+    table = by_patient(outcomes, "outcomes", columns)
+    if len(absent := pd.Index(patient_ids).difference(table.index)):
+        raise InputError(f"the outcomes do not list {some(absent, 5)}; their IDs are like {some(table.index[:3])}")
+    table = table.loc[patient_ids, columns]
     table = table.apply(pd.to_numeric, errors="coerce").astype(float).rename(columns={"outcome": "event"})
     valid, needed = table["event"].isin([0, 1]), "an outcome of 0 or 1"
     if not is_yes_or_no:

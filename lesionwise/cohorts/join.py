@@ -21,6 +21,8 @@ from lesionwise.study import Cohort
 from lesionwise.support.arrays import Bools
 from lesionwise.tables.ids import match_ids
 
+LACKS_ENDPOINT = "the cohort does not have this endpoint"
+
 
 @dataclass(frozen=True)
 class CohortData:
@@ -79,9 +81,9 @@ class CohortData:
     def unfit_to_validate(self, training: "CohortData") -> str:
         """Why a model from `training` cannot be scored here, or nothing if it can."""
         if self.endpoint_name not in self.spec.outcomes:
-            return f"cohort {self.name!r} does not have this endpoint"
+            return LACKS_ENDPOINT
         if self.lesions.empty:
-            return f"cohort {self.name!r} has no lesion left"
+            return f"cohort {self.name!r} has no patient with a lesion and this outcome"
         trained, found = known_kinds(training.lesions), known_kinds(self.lesions)
         if trained and found and trained != found:
             return f"its scans are {found[0]}, and the model was trained on {trained[0]}"

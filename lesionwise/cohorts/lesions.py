@@ -79,6 +79,7 @@ class LesionTable:
         rois = frame["roi"].astype(str).to_numpy(object) if "roi" in frame else lesions
         # Equal volumes are common among small lesions, and row order must not be what settles them.
         order = np.lexsort((np.nansum(values, axis=1), lesions, -volumes, ids))
+        _refuse_repeats(ids, lesions, values, order)
         counts = zip(*np.unique(ids, return_counts=True), strict=True)
         return cls(
             columns,
@@ -159,7 +160,7 @@ def lesion_volumes(frame: pd.DataFrame) -> pd.Series:
 
 def _patient_ids(frame: pd.DataFrame) -> Array:
     if "patient_id" not in frame or frame["patient_id"].isna().any():
-        raise InputError("the lesion table needs a `patient_id` in every row")
+        raise InputError("the lesion table needs a `patient_id` column, not an index, with an ID in every row")
     ids = frame["patient_id"].astype(str)
     if "cohort" in frame:
         cohorts = frame["cohort"].groupby(ids.to_numpy()).nunique()
@@ -169,6 +170,17 @@ def _patient_ids(frame: pd.DataFrame) -> Array:
                 f"Give the rows of one cohort at a time: {some(frame['cohort'].unique())}"
             )
     return np.asarray(ids.to_numpy(object))
+
+
+def _refuse_repeats(ids: Array, names: Array, values: Floats, order: Ints) -> None:
+    """As a careless merge leaves them. They would double the patient's volume. In `order`, they are neighbours."""
+    first, second = order[:-1], order[1:]
+    alike = (ids[first] == ids[second]) & (names[first] == names[second])
+    first, second = first[alike], second[alike]
+    # Volume alone can be equal by chance.
+    equal = (values[first] == values[second]).sum(axis=1)
+    if (repeated := (equal > 1) & (equal == np.isfinite(values[first]).sum(axis=1))).any():
+        raise InputError(f"the lesion table has the same row twice for {some(np.unique(ids[first][repeated]), 5)}")
 
 
 def _volumes(frame: pd.DataFrame, feature: str) -> Floats:

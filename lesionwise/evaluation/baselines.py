@@ -8,10 +8,11 @@ VOLUME, PRIMARY_VOLUME, COUNT = "total_volume", "primary_volume", "lesion_count"
 PET_BASELINES = {"total_tlg": "tlg", "suv_max": "suv_max"}  # each with the lesions' measure that it needs
 SIZE_BASELINES = (VOLUME, PRIMARY_VOLUME, COUNT, *PET_BASELINES)
 CLINICAL, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS = "clinical", "clinical_plus_volume", "clinical_plus_radiomics"
+LARGER_IS_WORSE = "larger_is_worse"
 
 
 def baseline(pooling: str, name: str = "") -> ModelSpec:
-    return ModelSpec(name or pooling, pooling, "larger_is_worse", fills_gaps=pooling not in ("stage", *PET_BASELINES))
+    return ModelSpec(name or pooling, pooling, LARGER_IS_WORSE, fills_gaps=pooling not in ("stage", *PET_BASELINES))
 
 
 def joined(model: ModelSpec, rival: ModelSpec) -> ModelSpec:

@@ -39,7 +39,10 @@ class Data:
         """The first cohort trains, less any patients that it holds out."""
         _refuse_shared_scans(cohorts)
         tables = [LesionTable.of(cohort.lesions, cohort.spec.labels, seed, features) for cohort in cohorts]
-        patients = Patients.all_in(LesionTable.stacked(tables))
+        parts, lesions = list(map(Patients.all_in, tables)), LesionTable.stacked(tables)
+        # Two validation cohorts may each number their patients from 1.
+        ids, counts = np.concatenate([own.ids for own in parts]), np.concatenate([own.counts for own in parts])
+        patients = Patients(lesions, ids, counts, np.arange(len(lesions)))
         names = np.concatenate([np.full(len(cohort.clinical), cohort.name, object) for cohort in cohorts])
         endpoint = pd.concat([cohort.endpoint.table.loc[cohort.clinical.index] for cohort in cohorts])
         patients = replace(patients, covariates=_covariates(cohorts), stages=_stages(cohorts))
@@ -48,7 +51,7 @@ class Data:
         return cls(patients, Outcomes.of(endpoint), names, training, _shuffled(cohorts, tables))
 
     def with_batches(self, cohorts: Sequence[CohortData], factor: str) -> "Data":
-        batches = np.concatenate([_batches(cohort, factor) for cohort in cohorts])
+        batches = np.concatenate([batches_of(cohort, factor) for cohort in cohorts])
         return replace(self, patients=replace(self.patients, batches=batches))
 
     def with_perturbations(self, cohort: CohortData) -> "Data":
@@ -154,7 +157,7 @@ def _shuffled(cohorts: Sequence[CohortData], tables: list[LesionTable]) -> Float
     return np.ascontiguousarray(np.concatenate(parts))
 
 
-def _batches(cohort: CohortData, factor: str) -> Array:
+def batches_of(cohort: CohortData, factor: str) -> Array:
     if factor == "site":
         column = cohort.clinical.reindex(columns=["site"])["site"]
     else:

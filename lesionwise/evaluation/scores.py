@@ -10,6 +10,7 @@ import numpy as np
 
 from lesionwise.errors import FitError
 from lesionwise.evaluation.accuracy import Predictions
+from lesionwise.evaluation.baselines import LARGER_IS_WORSE
 from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.folds import FoldJob, FoldScores, score_fold
 from lesionwise.evaluation.runner import Runner, one_by_one
@@ -25,6 +26,19 @@ def shuffled(name: str) -> str:
     return f"{name}_shuffled"
 
 
+@dataclass(frozen=True)
+class Margin:
+    """A model against a rival at its best, on the patients whom both score.
+
+    A baseline under 0.5 is as good the other way round, and a model is free to learn that.
+    """
+
+    gain: Estimate
+    rival_index: float
+    patients: int
+    is_reversed: bool = False
+
+
 @dataclass
 class Score:
     """One model among some patients. `reason` says why anything is missing."""
@@ -33,8 +47,7 @@ class Score:
     events: int
     c_index: Estimate | None = None
     differences: dict[str, Estimate] = field(default_factory=dict)  # by rival
-    rival_indices: dict[str, float] = field(default_factory=dict)  # on the patients of each difference
-    paired_patients: dict[str, int] = field(default_factory=dict)
+    margins: dict[str, Margin] = field(default_factory=dict)  # by rival too; what a verdict rests on
     reason: str = ""
 
     def row(self) -> dict[str, Any]:
@@ -135,7 +148,9 @@ class Evaluation:
                 own = self._estimate(name, both)
                 other = self._estimate(rival, both)
                 score.differences[kind] = own - other
-                score.rival_indices[kind], score.paired_patients[kind] = other.value, int(both.sum())
+                is_reversed = self.specs[rival].learner == LARGER_IS_WORSE and other.value < 0.5
+                best = Estimate(1 - other.value, -other.influence, other.events) if is_reversed else other
+                score.margins[kind] = Margin(own - best, best.value, int(both.sum()), is_reversed)
         except FitError as error:
             score.reason = str(error)
 

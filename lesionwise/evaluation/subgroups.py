@@ -18,6 +18,7 @@ def subgroup_table(
         risks = [predictions.risk[members] for members in levels.values()]
         p_value = stats.kruskal(*risks).pvalue if len(risks) > 1 and predictions.risk.std() else float("nan")
         for level, members in levels.items():
-            score = evaluation.score(name, everyone.isin(predictions.patient_ids[members]), {"volume": volume})
+            among = everyone.isin(predictions.patient_ids[members]) & (evaluation.data.cohorts == cohort.name)
+            score = evaluation.score(name, among, {"volume": volume})
             rows.append({"variable": variable, "level": level, "model": name, **score.row(), "risk_differs_p": p_value})
     return pd.DataFrame(rows)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from lesionwise.cohorts.join import LACKS_ENDPOINT
 from lesionwise.evaluation.added_value import AddedValue
-from lesionwise.evaluation.scores import Score
+from lesionwise.evaluation.scores import Margin, Score
 
 Question = Literal["adds_to_size", "beats_volume", "adds_to_clinical", "beats_shuffled", "holds_elsewhere"]
 QUESTIONS: tuple[Question, ...] = get_args(Question)
@@ -24,18 +25,23 @@ class Contest:
     rival: str
     score: Score  # in which the difference goes by the rival's name
     endpoints: int = 1  # how many share the 5%
+    missing_rivals: tuple[str, ...] = ()  # baselines of the training cohort that might have done better here
+
+    @property
+    def margin(self) -> Margin:
+        return self.score.margins[self.rival]
 
     @property
     def is_decided(self) -> bool:
-        return self.rival in self.score.differences
+        return self.rival in self.score.margins
 
     @property
     def gain(self) -> float:
-        return self.score.differences[self.rival].value
+        return self.margin.gain.value
 
     @property
     def p_value(self) -> float:
-        return min(self.endpoints * self.score.differences[self.rival].p_value, 1)
+        return min(self.endpoints * self.margin.gain.p_value, 1)
 
     @property
     def beats_chance(self) -> bool:
@@ -45,6 +51,8 @@ class Contest:
     @property
     def is_won(self) -> bool:
         """Beating an unlucky rival is not enough."""
+        if self.missing_rivals:
+            return False
         return self.is_decided and self.gain > 0 and self.p_value < LEVEL and self.beats_chance
 
     @property
@@ -83,10 +91,11 @@ def by_cross_validation(question: Question, contest: Contest, held_out: Contest 
 
 
 def in_every_cohort(question: Question, contests: Sequence[Contest]) -> Verdict:
-    """Yes needs every cohort, so that adding cohorts cannot buy one. The p-value is the largest."""
+    """Yes needs every cohort that has the endpoint, so that adding cohorts cannot buy one. The largest p counts."""
     if not any(contest.is_decided for contest in contests):
         reasons = [f"in {own.where}, {own.score.reason or f'there is no {own.rival}'}" for own in contests]
         return not_tested(question, "; ".join(reasons))
+    contests = [contest for contest in contests if contest.score.reason != LACKS_ENDPOINT]
     wins = [contest.is_won for contest in contests]
     answer: Answer = "Yes" if all(wins) else "In part" if any(wins) else "No"
     return Verdict(question, answer, max(own.p_value for own in contests if own.is_decided), list(contests))

@@ -51,8 +51,12 @@ def read_covariates(
         raise InputError("--clinical is for a model with covariates, and this one has none")
     columns = list(filter(None, (patient, trained.patient, file.patient_column, "patient_id")))
     table, patient = _read(location, columns, table_format, trained.missing_values)
-    table = gather_rows(table, patient, list(levels))
-    frame = pd.DataFrame({name: table.values(name) if levels[name] else measurements(table, name) for name in levels})
+    former = {new: old for old, new in trained.rename.items() if not table.has(new)}
+    titles = {name: former.get(name, name) for name in levels}
+    table = gather_rows(table, patient, list(titles.values()))
+    frame = pd.DataFrame(
+        {name: table.values(title) if levels[name] else measurements(table, title) for name, title in titles.items()}
+    )
     keys = table.text(patient).map(patient_key)
     frame = frame.assign(patient_id=keys)[keys != ""].drop_duplicates()
     repeated = keys.isin(frame["patient_id"][frame["patient_id"].duplicated()])
@@ -64,7 +68,9 @@ def read_covariates(
 def with_joined(file: ModelFile, extracted: Extracted, location: str) -> Extracted:
     if not file.join:
         raise InputError("--join is for a model that was trained with a joined table of features")
-    own, _ = read_joined(parse_section(JoinedFeatures, file.join.model_dump(exclude_none=True) | {"table": location}))
+    own, _ = read_joined(
+        parse_section(JoinedFeatures, file.join.model_dump(exclude_none=True, exclude={"rename"}) | {"table": location})
+    )
     return replace(extracted, lesions=own.added_to(extracted.lesions))
 
 

@@ -84,13 +84,15 @@ def _figure(verdict: Verdict, analysis: Analysis) -> str:
         return p_equals(verdict.p_value)
     decided = [contest for contest in verdict.contests if contest.is_decided]
     shown = min(decided, key=lambda contest: contest.gain)  # of several samples, the least flattering
-    rival = shown.score.rival_indices[shown.rival]
+    rival = shown.margin.rival_index
     both = f"{rival + shown.gain:.3f} against {rival:.3f} for {_rival_name(shown)}"
     return f"{index_name(analysis)} {both}, {p_equals(shown.p_value)}"
 
 
 def _rival_name(contest: Contest) -> str:
-    return "shuffled voxels" if contest.rival.endswith("_shuffled") else model_name(contest.rival)
+    if contest.rival.endswith("_shuffled"):
+        return "shuffled voxels"
+    return model_name(contest.rival) + (" in reverse" if contest.margin.is_reversed else "")
 
 
 def _text(verdict: Verdict, analysis: Analysis) -> str:
@@ -118,15 +120,19 @@ def _meaning(verdict: Verdict) -> str:
     decided = [contest for contest in verdict.contests if contest.is_decided]
     if verdict.answer == "Yes":
         return ""
+    if lost := [contest.where for contest in decided if contest.is_lost]:
+        return "It does worse." if len(decided) == 1 else f"It does worse in {listed(lost)}."
     if any(contest.is_won for contest in decided):
         return "The gain is not shown in every sample."
-    if any(contest.is_lost for contest in decided):
-        return "It does worse."
+    for contest in decided:
+        if contest.missing_rivals:
+            missing = listed([model_name(rival) for rival in contest.missing_rivals])
+            return f"It could not be set against {missing}, which too few have in {contest.where}; check `labels`."
     if verdict.question == "holds_elsewhere" and verdict.answer == "In part":
         return "It ranks better than chance, but is not shown to rank better than size."
     if verdict.question == "holds_elsewhere" or all(own.gain > 0 and own.p_value < 0.05 for own in decided):
         return "It is not shown to rank better than chance."
-    most = max(contest.score.differences[contest.rival].interval()[1] for contest in decided)
+    most = max(contest.margin.gain.interval()[1] for contest in decided)
     return (
         f"No gain is shown, though one of up to {most:.2f} is not ruled out." if most >= 0.005 else "There is no gain."
     )
@@ -135,10 +141,10 @@ def _meaning(verdict: Verdict) -> str:
 def _contest(contest: Contest, analysis: Analysis) -> str:
     if not contest.is_decided:
         return f"In {contest.where} there is no estimate: {contest.score.reason or 'too few patients'}."
-    rival, gain = contest.score.rival_indices[contest.rival], contest.score.differences[contest.rival]
+    rival, gain = contest.margin.rival_index, contest.margin.gain
     is_main = analysis.comparison and analysis.comparison.main and contest.model == analysis.comparison.main.name
     model = "the main model" if is_main else model_name(contest.model)
-    paired = contest.score.paired_patients[contest.rival]
+    paired = contest.margin.patients
     who = f", among the {paired:,} patients who have both" if paired < contest.score.patients else ""
     return (
         f"In {contest.where}{who}, the {index_name(analysis)} is {rival + gain.value:.3f} for {model} and "

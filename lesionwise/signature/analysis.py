@@ -87,7 +87,7 @@ def _train_and_validate(
     """The first of the `scored` cohorts trains."""
     training = scored[0]
     if training.lesions.empty:
-        raise FitError(f"cohort {training.name!r} has no lesion left")
+        raise FitError(f"cohort {training.name!r} has no patient with a lesion and this outcome")
     pooled = {cohort.name: pooled_features(cohort, settings.method, seed) for cohort in scored}
     features = pooled[training.name]
     outcomes = training.endpoint.outcomes(features.index)

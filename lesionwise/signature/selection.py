@@ -60,6 +60,8 @@ def rank_stability(
 def choose_features(features: pd.DataFrame, outcomes: Outcomes, rankings: pd.DataFrame, settings: Signature) -> Choice:
     if settings.features:
         return Choice(settings.features)
+    if not feature_columns(features.columns):
+        raise FitError("it chooses among PyRadiomics' features alone; list any others under `signature.features`")
     sources: tuple[str, ...] = ()
     if len(rankings):
         features = features[stability.most_stable(rankings, list(features), settings.stability.keep)]

@@ -50,15 +50,16 @@ def _p_value(features: Floats, adjusted_for: Floats, outcomes: Outcomes, seed: i
 def _variances(risk: Floats, residuals: Floats, outcomes: Outcomes) -> Floats:
     """Of each residual, given size alone. For a time to an event it is the chance that the event is seen."""
     if outcomes.is_yes_or_no:
-        chance = outcomes.event - residuals
-        variances = chance * (1 - chance)
-    elif outcomes.event.all():
-        variances = np.ones(len(risk))
-    else:
-        seen = Outcomes.of(pd.DataFrame({"event": outcomes.event}))
-        standard = (risk - risk.mean())[:, np.newaxis] / (risk.std() or 1)
-        variances = outcomes.event - fit_ridge(standard, standard[:, :0], seen, 1).residuals
-    return np.asarray(np.maximum(variances, _NARROWEST * variances.mean()))
+        chances = outcomes.event - residuals
+        variances = chances * (1 - chances)
+        # A small study's surest chances are overfitted, so the narrow residuals are left as they are.
+        return np.asarray(np.maximum(variances, variances.mean()))
+    if outcomes.event.all():
+        return np.ones(len(risk))
+    seen = Outcomes.of(pd.DataFrame({"event": outcomes.event}))
+    standard = (risk - risk.mean())[:, np.newaxis] / (risk.std() or 1)
+    chances = outcomes.event - fit_ridge(standard, standard[:, :0], seen, 1).residuals
+    return np.asarray(np.maximum(chances, _NARROWEST * chances.mean()))
 
 
 def _statistics(residuals: Floats, scores: Floats, basis: Floats) -> Floats:

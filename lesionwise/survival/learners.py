@@ -14,11 +14,12 @@ from lesionwise.stats.cox import SEARCH_FOLDS, linear_risk
 from lesionwise.stats.intervals import Estimate
 from lesionwise.stats.outcomes import Outcomes, stratified_folds
 from lesionwise.stats.regression import fit_linear, penalty_by_cross_validation
-from lesionwise.stats.ridge import fit_ridge
+from lesionwise.stats.ridge import SLIGHT_PENALTY, fit_ridge
 from lesionwise.support.arrays import Array, Floats
 from lesionwise.survival.steps import Step
 
-_SLIGHT_PENALTY = 0.001  # so that one patient with a rare stage cannot send a weight to infinity
+_CATEGORY_SD = 1.5  # so a ratio of up to about 20 is plausible
+_STAGE_PENALTY = 0.001  # so that one patient with a rare stage cannot send a weight to infinity
 
 
 class Learner(Step):
@@ -44,7 +45,7 @@ class LargerIsWorse(Learner):
         directions = np.array([direction_of_risk(column, outcomes) for column in rows.values.T], float)
         self.weights_ = directions
         if len(directions) > 1:
-            weights = fit_linear(rows.values, outcomes, _SLIGHT_PENALTY)
+            weights = fit_linear(rows.values, outcomes, _STAGE_PENALTY)
             if (agreeing := weights * directions > 0).any():
                 self.weights_ = np.where(agreeing, weights, 0)
         return self
@@ -58,7 +59,7 @@ class JointCox(LinearLearner):
 
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
         directions = np.array([0, *(direction_of_risk(column, outcomes) for column in rows.values.T[1:])])
-        kept, self.penalty_ = np.ones(len(directions), bool), _SLIGHT_PENALTY
+        kept, self.penalty_ = np.ones(len(directions), bool), _STAGE_PENALTY
         while True:
             self.weights_ = np.zeros(len(directions))
             self.weights_[kept] = fit_linear(rows.values[:, kept], outcomes, self.penalty_)
@@ -80,15 +81,24 @@ class UnpenalisedCox(LinearLearner):
 
 
 class RankRidge(LinearLearner):
-    """The steps before it make normal scores of the features. Size and covariates are not penalised."""
+    """The steps before it make normal scores of the features. Size and covariates are all but unpenalised."""
 
     def __init__(self, penalty: float | None = None) -> None:
         self.penalty = penalty
 
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
-        fit = fit_ridge(rows.free, rows.values[:, rows.free.shape[1] :], outcomes, self.penalty)
-        self.weights_, self.penalty_ = fit.weights, fit.penalty
+        forced = rows.values[:, rows.free.shape[1] :]
+        # Shrinking a column raises its penalty. Three censored patients in a rare category would otherwise be immortal.
+        shrinkage = np.array([_shrinkage(column) for column in forced.T])
+        fit = fit_ridge(rows.free, forced * shrinkage, outcomes, self.penalty)
+        self.weights_, self.penalty_ = fit.weights * np.append(np.ones(rows.free.shape[1]), shrinkage), fit.penalty
         return self
+
+
+def _shrinkage(column: Floats) -> float:
+    """What gives a term of two values the prior N(0, _CATEGORY_SD^2) on its log ratio."""
+    levels = np.unique(column)
+    return float(np.sqrt(SLIGHT_PENALTY) * _CATEGORY_SD / np.ptp(levels)) if len(levels) == 2 else 1.0
 
 
 class RidgeCox(LinearLearner):

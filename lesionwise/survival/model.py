@@ -31,6 +31,7 @@ class SideTable(Stored):
     patient: str
     lesion: str | None = None
     own_features: str | None = None
+    rename: dict[str, str] = Field(default_factory=dict)
     missing_values: list[str] = Field(default_factory=list)
 
 

@@ -185,3 +185,19 @@ def test_predicted_incidence_allows_for_the_competing_event():
         assert scores[f"incidence_{years}y"].mean() == pytest.approx(observed.asof(365.25 * years), abs=0.015)
     assert 1 - ignoring["survival_3y"].mean() > observed.asof(365.25 * 3) + 0.2
     np.testing.assert_array_equal(scores["risk"], ignoring["risk"])
+
+
+def test_a_rare_category_with_no_event_is_not_made_immortal():
+    lesions, outcomes = make_tables(150)
+    rare = outcomes[~outcomes["event"]].nlargest(3, "time").index
+    outcomes["histology"] = np.where(outcomes.index.isin(rare), "rare", "usual")
+    scores, _ = lesionwise.predict(
+        lesionwise.fit(lesions, outcomes, covariates="histology"), lesions, clinical=outcomes
+    )
+    assert scores["survival_3y"].median() < scores["survival_3y"][rare].max() < 0.9
+
+
+def test_rows_that_a_merge_has_doubled_are_refused():
+    lesions, outcomes = make_tables(40)
+    with pytest.raises(InputError, match="the same row twice for 'SYN-00000'"):
+        lesionwise.fit(pd.concat([lesions, lesions[:1]]), outcomes)

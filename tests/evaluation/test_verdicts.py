@@ -6,14 +6,14 @@ import pytest
 from benchmarks import added_value as benchmark
 from lesionwise.evaluation import verdicts
 from lesionwise.evaluation.added_value import AddedValue
-from lesionwise.evaluation.scores import Score
+from lesionwise.evaluation.scores import Margin, Score
 from lesionwise.stats.intervals import Estimate
 
 
 def contest(c_index, gain, endpoints=1):
     """Both have a standard error of 0.02, so a gain is shown from about 0.04."""
     own, difference = (Estimate(value, np.array([0.02]), 1000) for value in (c_index, gain))
-    score = Score(200, 100, own, {"size": difference}, {"size": c_index - gain}, {"size": 200})
+    score = Score(200, 100, own, {"size": difference}, {"size": Margin(difference, c_index - gain, 200)})
     return verdicts.Contest("somewhere", "main", "size", score, endpoints)
 
 

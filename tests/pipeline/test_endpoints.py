@@ -243,3 +243,53 @@ def test_own_features_give_the_same_from_their_own_table_as_joined_to_another(tm
     deep[1:].to_csv(tmp_path / "deep.csv", index=False)
     gap = analyse(tmp_path, cohorts={"a": joined}).exclusions
     assert gap[["patient_id", "lesion", "stage"]].to_numpy().tolist() == [["PSYN-00000", "T1", "model"]]
+
+
+def validated(folder, training, *others, **settings):
+    cohorts = {"a": training} | {f"v{number}": other for number, other in enumerate(others)}
+    return analyse(folder, cohorts=cohorts, aggregation=QUICK | {"validate": list(cohorts)[1:]} | settings)
+
+
+def test_size_the_other_way_round_earns_radiomics_no_credit(tmp_path):
+    """Training is too small to show clearly that larger is better, so the baseline stays the wrong way round."""
+    training, other = tables(60, "a", volume_effect=-0.35, seed=0), tables(400, "b", volume_effect=-1.5, seed=2)
+    results = validated(tmp_path, cohort(tmp_path, "a", *training), cohort(tmp_path, "b", *other))
+    rows = results.tables["validation"].set_index("method")
+    assert rows.loc["weighted_mean", "delta_low"] > 0.1
+    assert not rows.loc["weighted_mean", "beats_volume"]
+    assert verdicts(results)["holds_elsewhere"].answer != "Yes"
+    assert "for total volume in reverse" in verdict_table(results)["text"].iloc[-1]
+    table = lesionwise.validate(lesionwise.fit(*training), *other)
+    assert (table.loc[0, "delta_low"] > 0.1, table.loc[0, "beats_volume"]) == (True, False)
+
+
+def test_leaving_out_a_validation_cohorts_label_cannot_buy_a_yes(tmp_path):
+    labelled = {"labels": {"primary": "T1"}}
+    training = cohort(tmp_path, "a", *tables(150, "a", texture_effect=1.5), labelled)
+    other = cohort(tmp_path, "b", *tables(150, "b", texture_effect=1.5, seed=1))
+    assert verdicts(validated(tmp_path, training, other | labelled))["holds_elsewhere"].answer == "Yes"
+    row = verdict_table(validated(tmp_path, training, other)).iloc[-1]
+    assert (row["verdict"], row["text"].startswith("It could not be set against primary tumour volume")) == (
+        "In part",
+        True,
+    )
+
+
+def test_two_validation_cohorts_may_number_their_patients_alike(tmp_path):
+    def hospital(name, prefix, seed):
+        lesions, outcomes = tables(70, prefix, texture_effect=1, seed=seed)
+        return cohort(tmp_path, name, lesions, outcomes.assign(sex=["f", "m"] * 35), subgroups="sex")
+
+    training, first, second = hospital("a", "a", 0), hospital("b", "", 1), hospital("c", "", 2)
+    both, alone = validated(tmp_path, training, first, second), validated(tmp_path, training, first)
+    for table in ("validation", "model_subgroups"):
+        pd.testing.assert_frame_equal(*(own.tables[table].query("cohort == 'v0'") for own in (both, alone)))
+
+
+def test_combat_is_named_when_it_never_saw_a_validation_site(tmp_path):
+    def at(name, sites):
+        lesions, outcomes = tables(60, name)
+        return cohort(tmp_path, name, lesions, outcomes.assign(site=np.resize(sites, 60)), site="site")
+
+    results = validated(tmp_path, at("a", ["x", "y"]), at("b", ["z"]), combat="site")
+    assert "ComBat cannot harmonise a site that it never saw" in verdicts(results)["holds_elsewhere"].reason
