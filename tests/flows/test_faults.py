@@ -63,7 +63,8 @@ def test_a_killed_worker_costs_nothing_and_a_lesion_that_crashes_or_hangs_leaves
     assert (tmp_path / "killed").exists()
     assert run.exclusions[["patient_id", "lesion"]].to_numpy().tolist() == [["P0", ""], ["P1", ""]]
     assert run.exclusions["reason"].str.contains("marked were lost: it crashed its worker, or ran past").all()
-    pd.testing.assert_frame_equal(run.lesions, clean[4:].reset_index(drop=True), check_exact=True)
+    others = clean[4:].reset_index(drop=True).drop(columns="notes")  # some notes compare a lesion with its cohort
+    pd.testing.assert_frame_equal(run.lesions.drop(columns="notes"), others, check_exact=True)
     running = {"task_runs": {"state": {"type": {"any_": ["RUNNING"]}}}}
     services.eventually(
         lambda: httpx.post(f"{lesionwise.env['PREFECT_API_URL']}/task_runs/count", json=running).json() == 0, 30

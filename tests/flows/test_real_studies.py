@@ -34,7 +34,7 @@ def test_sarcoma(shared, unpack, tmp_path):
     assert run.table("aggregation").dropna(subset="c_index")["min_lesions"].unique().tolist() == [1]
 
 
-def test_every_imaging_case_gives_its_expected_values(lesionwise, unpack, tmp_path):
+def test_every_imaging_case_gives_its_expected_values(lesionwise, shared, unpack, tmp_path):
     cohorts, expected = {}, {}
     for case in CASES:
         for number, mask in enumerate(json.loads((unpack(case) / "expected.json").read_text())["masks"]):
@@ -50,7 +50,13 @@ def test_every_imaging_case_gives_its_expected_values(lesionwise, unpack, tmp_pa
                 (folder / "mask").symlink_to(unpack(case) / mask["file"])
                 cohorts[name] = {"source": {"dicom": folder}, "rois": ".*"}
             expected |= {(name, roi): answer for roi, answer in mask["rois"].items() if "gapped" not in case}
-    run = lesionwise.run(write_study(tmp_path / "cases.yaml", extraction="aerts", cohorts=cohorts), tmp_path / "out")
+    # This PET's answers are in Bq/ml, and it is read as SUV.
+    suv = json.loads((shared / "data" / "imaging" / "sts_raw_STS_001_PET.suv.json").read_text())
+    for (name, _), answer in expected.items():
+        if name.startswith("sts_raw_STS_001_PET"):
+            answer["mean_intensity"] *= suv["suvbw_per_bq_ml"]
+    (tmp_path / "any.yaml").write_text("featureClass: {shape: [], firstorder: []}")  # no bin width suits them all
+    run = lesionwise.run(write_study(tmp_path / "cases.yaml", extraction="any.yaml", cohorts=cohorts), tmp_path / "out")
     found = run.lesions.set_index(["cohort", "lesion"])
     assert set(found.index) == set(expected)
     for key, answer in expected.items():
