@@ -13,7 +13,7 @@ from lesionwise.aggregation.tables import method_table
 from lesionwise.cohorts.endpoints import endpoint_in
 from lesionwise.errors import FitError, InputError
 from lesionwise.evaluation.added_value import AddedValue, global_test
-from lesionwise.evaluation.baselines import clinical_models
+from lesionwise.evaluation.baselines import clinical_models, measured
 from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.scores import Evaluation
 from lesionwise.features.kinds import known_kinds
@@ -204,10 +204,7 @@ def validate(
     if data.outcomes.is_yes_or_no != (model.model.predicts == "probability"):
         raise InputError("of the model and these outcomes, one is a yes or no and the other a time to an event")
     risks = {ModelSpec(model.model.method, model.model.pooling, ""): scores["risk"].to_numpy(float)}
-    for baseline in size_baselines(patients):
-        covered = baseline.covers(patients)
-        risks[baseline] = np.full(len(patients), np.nan)
-        risks[baseline][covered] = baseline.method.combine(patients[covered], 1).values[:, 0]
+    risks |= {baseline: measured(baseline, patients) for baseline in size_baselines(patients)}
     table = method_table({1: Evaluation.of_risks(data, risks)}, data.training, model.model.seed)
     table.attrs["not_scored"] = other_kinds | refused
     return table

@@ -2,17 +2,27 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from lesionwise.pooling.patients import Patients
+from lesionwise.support.arrays import Floats
 from lesionwise.survival.specs import ModelSpec
 
 VOLUME, PRIMARY_VOLUME, COUNT = "total_volume", "primary_volume", "lesion_count"
 PET_BASELINES = {"total_tlg": "tlg", "suv_max": "suv_max"}  # each with the lesions' measure that it needs
 SIZE_BASELINES = (VOLUME, PRIMARY_VOLUME, COUNT, *PET_BASELINES)
 CLINICAL, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS = "clinical", "clinical_plus_volume", "clinical_plus_radiomics"
-LARGER_IS_WORSE = "larger_is_worse"
 
 
 def baseline(pooling: str, name: str = "") -> ModelSpec:
-    return ModelSpec(name or pooling, pooling, LARGER_IS_WORSE, fills_gaps=pooling not in ("stage", *PET_BASELINES))
+    return ModelSpec(name or pooling, pooling, "larger_is_worse", fills_gaps=pooling not in ("stage", *PET_BASELINES))
+
+
+def measured(size: ModelSpec, patients: Patients) -> Floats:
+    """A size baseline's number for each patient, or NaN. Nothing is fitted."""
+    covered, values = size.covers(patients), np.full(len(patients), np.nan)
+    values[covered] = size.method.combine(patients[covered], 1).values[:, 0]
+    return values
 
 
 def joined(model: ModelSpec, rival: ModelSpec) -> ModelSpec:

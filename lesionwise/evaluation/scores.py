@@ -10,7 +10,7 @@ import numpy as np
 
 from lesionwise.errors import FitError
 from lesionwise.evaluation.accuracy import Predictions
-from lesionwise.evaluation.baselines import LARGER_IS_WORSE
+from lesionwise.evaluation.baselines import measured
 from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.folds import FoldJob, FoldScores, score_fold
 from lesionwise.evaluation.runner import Runner, one_by_one
@@ -67,7 +67,7 @@ class Evaluation:
     split: Split
     specs: dict[str, ModelSpec]
     results: dict[str, list[FoldScores]]  # by model, and then by fold
-    _estimates: dict[tuple[str, bytes], Estimate] = field(default_factory=dict)  # a rival is met again and again
+    _estimates: dict[tuple[str, bytes, bool], Estimate] = field(default_factory=dict)  # a rival is met many times
     _risks: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
@@ -107,7 +107,7 @@ class Evaluation:
         covered = self.specs[name].covers(self.data.patients)
         score = self._counted(among & covered)
         if among.any() and not score.patients:
-            score.reason = f"no lesion has the label `{self.specs[name].method.label}`"
+            score.reason = f"no lesion is labelled {self.specs[name].method.label}"
         among = among & covered
         if not score.reason and self.data.outcomes[self.split.training & covered].shortfall:
             score.reason = "too few training patients or events"
@@ -148,9 +148,12 @@ class Evaluation:
                 own = self._estimate(name, both)
                 other = self._estimate(rival, both)
                 score.differences[kind] = own - other
-                is_reversed = self.specs[rival].learner == LARGER_IS_WORSE and other.value < 0.5
-                best = Estimate(1 - other.value, -other.influence, other.events) if is_reversed else other
-                score.margins[kind] = Margin(own - best, best.value, int(both.sum()), is_reversed)
+                is_reversed = False
+                if self.specs[rival].family == "baseline":
+                    other = self._estimate(rival, both, as_measured=True)
+                    if is_reversed := other.value < 0.5:
+                        other = Estimate(1 - other.value, -other.influence, other.events)
+                score.margins[kind] = Margin(own - other, other.value, int(both.sum()), is_reversed)
         except FitError as error:
             score.reason = str(error)
 
@@ -158,14 +161,20 @@ class Evaluation:
         outcomes = self.data.outcomes[among]
         return Score(len(outcomes), outcomes.events, reason=outcomes.shortfall)
 
-    def _estimate(self, name: str, among: Bools) -> Estimate:
-        """From pairs within each fold, since the risks of different folds' models are not on one scale."""
-        key, outcomes = (name, among.tobytes()), self.data.outcomes
+    def _estimate(self, name: str, among: Bools, *, as_measured: bool = False) -> Estimate:
+        """From pairs within each fold, since the risks of different folds' models are not on one scale.
+
+        `as_measured` takes a size baseline's own number, whichever way each training fold turned it.
+        """
+        key, outcomes = (name, among.tobytes(), as_measured), self.data.outcomes
         if key in self._estimates:
             return self._estimates[key]
-        if np.nanmin(self.risks(name)[:, among]) == np.nanmax(self.risks(name)[:, among]):
-            raise FitError(f"{name} gives every patient the same risk")
-        pairs = reduce(add, (count_pairs(outcomes, np.where(among, risk, np.nan)) for risk in self.risks(name)))
+        risks = self.risks(name)
+        if as_measured:
+            risks = np.where(np.isnan(risks), np.nan, measured(self.specs[name], self.data.patients))
+        if np.nanmin(risks[:, among]) == np.nanmax(risks[:, among]):
+            raise FitError(f"{self.specs[name].method.title} gives every patient the same risk")
+        pairs = reduce(add, (count_pairs(outcomes, np.where(among, risk, np.nan)) for risk in risks))
         if np.isnan(pairs.c_index):
             raise FitError("no pair of held-out patients can be put in order")
         self._estimates[key] = Estimate.of(pairs, outcomes[among].information, self.split.widening)

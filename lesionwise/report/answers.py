@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from lesionwise.errors import counted
+from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS
 from lesionwise.evaluation.verdicts import Contest, Question, Verdict
 from lesionwise.report.listings import capital
 from lesionwise.report.wording import (
@@ -73,7 +74,7 @@ def summary_lines(results: Results) -> list[str]:
 
 def secondary_note(analysis: Analysis) -> str:
     if analysis.secondaries > 1:
-        return f"A secondary endpoint: p-values and verdicts are corrected for all {analysis.secondaries}."
+        return f"A secondary endpoint: p-values and verdicts are corrected for there being {analysis.secondaries}."
     return "A secondary endpoint." if analysis.secondaries else ""
 
 
@@ -142,6 +143,9 @@ def _contest(contest: Contest, analysis: Analysis) -> str:
     if not contest.is_decided:
         return f"In {contest.where} there is no estimate: {contest.score.reason or 'too few patients'}."
     rival, gain = contest.margin.rival_index, contest.margin.gain
+    if contest.model == CLINICAL_PLUS_RADIOMICS:
+        change = with_interval(gain.value, *gain.interval(), "+.3f")
+        return f"In {contest.where}, adding them moves the {index_name(analysis)} from {rival:.3f} by {change}."
     is_main = analysis.comparison and analysis.comparison.main and contest.model == analysis.comparison.main.name
     model = "the main model" if is_main else model_name(contest.model)
     paired = contest.margin.patients

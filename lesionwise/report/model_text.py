@@ -112,11 +112,12 @@ def _models(
     table = comparison.tables["aggregation"].dropna(subset="c_index").query("same_as == ''")
     others = [name for name in tested_methods() if name in set(table["method"]) - {main.name, BEST}]
     if others:
-        subgroups = listed([str(count) for count in table["min_lesions"].unique()])
+        least = [str(count) for count in table["min_lesions"].unique()]
+        among = "" if least == ["1"] else f", among patients with at least {listed(least)} lesions"
         yield (
             f"As a secondary analysis, {counted(len(others), 'other way')} of pooling lesions (Geady 2024, with "
-            f"additions) went through the same steps, by least number of lesions ({subgroups}). Their superiority to "
-            "total volume was corrected for all methods and subgroups by the maximum statistic."
+            f"additions) went through the same steps{among}. Superiority to total volume was corrected for all these "
+            "comparisons by the maximum statistic."
         )
     if BEST in set(table["method"]):
         yield "To score the choice among them, an inner three-fold cross-validation also chose one in each fold."
