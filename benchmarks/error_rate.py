@@ -1,4 +1,4 @@
-"""How often `beats_volume` is wrong, how often it finds a real effect, and how often intervals cover the truth.
+"""How often a method is said to beat volume, rightly or wrongly, and how often intervals cover the truth.
 
 python -m benchmarks.error_rate [SCENARIO ...]
 """
@@ -22,6 +22,7 @@ from lesionwise.evaluation.data import Data
 from lesionwise.evaluation.folds import fit_all
 from lesionwise.evaluation.runner import one_by_one
 from lesionwise.evaluation.splits import FOLDS
+from lesionwise.pooling.methods import radiomic_methods
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.concordance import concordance_index
 from lesionwise.stats.outcomes import Outcomes
@@ -34,7 +35,6 @@ SCENARIOS = {
     "only volume predicts": {"volume_effect": 0.5},
     "texture planted": {"volume_effect": 0.3, "texture_effect": 1.0},
     "strong texture planted": {"texture_effect": 1.5},
-    "nothing predicts, 1,218 features": {"features": 1217},
 }
 LABELS = {"primary": "T1"}
 
@@ -85,12 +85,12 @@ def main(names):
     with ProcessPoolExecutor() as pool:
         for name in names:
             effects = SCENARIOS[name]
-            count = 30 if effects else 200
-            rows = pd.concat(pool.map(partial(simulate, effects), range(count)))
-            found = rows.groupby(["size", "study"])["beats_volume"].any()
+            count = 30 if effects else 120
+            rows = pd.concat(pool.map(partial(simulate, effects, methods=radiomic_methods(), repeats=2), range(count)))
+            tested = rows[rows["method"].isin(tested_methods())]
+            found = tested.groupby(["size", "study"])["beats_volume"].any()
             low, high = binomtest(int(found.sum()), count).proportion_ci()
             by_size = ", ".join(f"{share:.0%}" for share in found.groupby("size").mean())
-            tested = rows[rows["method"].isin(tested_methods())]
             print(
                 f"| {name} | {count} | {found.sum() / count:.1%} ({low:.1%} to {high:.1%}) | {by_size} "
                 f"| {tested['c_covered'].mean():.1%} | {tested['delta_covered'].mean():.1%} |",

@@ -10,9 +10,10 @@ import sys
 import jsonschema
 import pandas as pd
 import pytest
+from lifelines import AalenJohansenFitter
 from ruamel.yaml import YAML
 
-from lesionwise import study
+from lesionwise import run, study
 from lesionwise.features.parameters import feature_names, load_parameters
 from lesionwise.synthetic.cohort import write_cohort
 from tests.paths import ROOT
@@ -37,6 +38,28 @@ def test_the_first_study_and_the_python_examples(lesionwise, tmp_path):
         assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "scores.csv")["patient_id"].tolist() == ["SYN-007"]
     assert list(tmp_path.glob("table-results/runs/*/models/signature.json"))
+
+
+@pytest.mark.slow
+def test_the_worked_example(shared, tmp_path):
+    (block,) = blocks("worked-example.md", "yaml")
+    for name in re.findall(r"\w+\.csv(?:\.gz)?", block):
+        (tmp_path / name).symlink_to(shared / "data" / "tables" / name)
+    (tmp_path / "hnscc.yaml").write_text(block + "  methods: weighted_mean\n")  # no verdict rests on the others
+    tables = run(tmp_path / "hnscc.yaml", tmp_path / "out").tables
+    assert tables["verdicts"].groupby("endpoint", sort=False)["verdict"].agg(list).tolist() == [
+        ["Yes", "No", "Yes", "Not tested", "In part"],
+        ["Yes", "No", "Yes", "Not tested", "No"],
+        ["Yes", "No", "Yes", "Not tested", "No"],
+    ]
+    chosen = "endpoint == 'locoregional_failure' and cohort == 'hnscc'"
+    read = tables["patients"].query(chosen).dropna(subset="event")
+    causes = (read["event"] + 2 * read["competing"]).astype(int)
+    observed = (
+        AalenJohansenFitter(calculate_variance=False, seed=0).fit(read["time_days"], causes, 1).predict(3 * 365.25)
+    )
+    predicted = tables["out_of_fold"].query(f"{chosen} and model == 'main'")["incidence_3y"].mean()
+    assert predicted == pytest.approx(observed, abs=0.01)
 
 
 def test_the_api_reference_is_current():
