@@ -10,37 +10,27 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from lesionwise.imaging.exam import Exam
-from lesionwise.imaging.geometry import Mask
 from lesionwise.sources.folder import list_folder
 from lesionwise.study import RoiRules
-from lesionwise.synthetic.cohort import ellipsoid
 
 ARCHIVES = Path(__file__).parents[2] / "shared" / "data" / "imaging"
 
 
-def real_scans(case, inside="dicom"):
-    rules = RoiRules(select={"mask_sets": "all"})
+@contextlib.contextmanager
+def unpacked(case):
     with tempfile.TemporaryDirectory() as folder, tarfile.open(ARCHIVES / f"{case}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
-        patients = list_folder(f"{folder}/{case}/{inside}", rules).patients
+        yield Path(folder, case)
+
+
+def real_scans(case):
+    rules = RoiRules(select={"mask_sets": "all"})
+    with unpacked(case) as folder:
+        patients = list_folder(str(folder / "dicom"), rules).patients
         return [found for patient in patients for found in patient.read(rules, set()) if isinstance(found, Exam)]
-
-
-def balls(image, diameter, count, seed=0):
-    """Synthetic round lesions in the soft tissue of a real scan."""
-    tissue = np.argwhere((image.voxels[12:-12] > 0) & (image.voxels[12:-12] < 100)) + np.array([12, 0, 0])
-    centres = image.grid.to_points(np.random.default_rng(seed).choice(tissue, count, replace=False)[:, ::-1])
-    return [Mask.trimmed(ellipsoid(image.grid, centre, np.full(3, diameter / 2))) for centre in centres]
-
-
-def whole(mask, image):
-    voxels = np.zeros(image.voxels.shape, bool)
-    voxels[mask.box] = mask.voxels
-    return voxels
 
 
 @dataclass

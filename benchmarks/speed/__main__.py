@@ -1,0 +1,39 @@
+"""python -m benchmarks.speed [lesions] [cohort] [start] [demo] [interfaces] [memory] [--peer-python PATH]
+
+pictologics needs Python 3.12. Unless this Python has it, name one that has it and SimpleITK.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed import interfaces, lesions, whole_command
+
+PARTS = {
+    "lesions": lambda folder, options: lesions.main(),
+    "cohort": lambda folder, options: whole_command.cohort(
+        folder, options.peer_python, options.patients, options.rounds
+    ),
+    "start": lambda folder, options: whole_command.start(folder, options.rounds),
+    "demo": lambda folder, options: whole_command.demo(folder),
+    "interfaces": lambda folder, options: interfaces.main(folder),
+    "memory": lambda folder, options: whole_command.memory(folder),
+}
+
+parser = argparse.ArgumentParser(usage=__doc__)
+parser.add_argument("parts", nargs="*", help="all of them by default")
+parser.add_argument("--peer-python", default=sys.executable)
+parser.add_argument("--patients", type=int, default=100, help="in the largest cohort; each takes 105 MB of disk")
+parser.add_argument("--rounds", type=int, default=3, help="of `cohort` and `start`, whose medians are shown")
+options = parser.parse_args()
+if unknown := set(options.parts) - PARTS.keys():
+    parser.error(f"there is no part called {unknown.pop()}")
+for part in options.parts or PARTS:
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+            del os.environ[name]
+        os.environ["PREFECT_HOME"] = f"{scratch}/prefect"  # a long history slows its server
+        print(f"\n{part}\n")
+        PARTS[part](Path(scratch), options)
