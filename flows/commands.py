@@ -38,14 +38,13 @@ def run(study: Study, out: str, workers: int | None, scheduler: str | None, *, f
             return results
 
         plan = make_plan(study, store, spread=spread)
-        patients = sum(len(cohort.listing.patients) for cohort in plan.cohorts.values())
-        if few_here and not cluster.are_wanted(patients):
+        if few_here and not cluster.are_wanted(plan.imaged_patients):
             from lesionwise.pipeline.executor import InProcess
             from lesionwise.pipeline.stages import Run, Stages, run_stages
 
             summary = run_stages(Run(plan, store, InProcess(), monitor), Stages()).summary
         else:
-            if patients and not store.latest_run():  # later runs may find all their work in the cache
+            if plan.imaged_patients and not store.latest_run():  # later runs may find all their work in the cache
                 cluster.workers.start_soon()
             monitor.say(f"The study is sound. Watch the run at {prefect()}")
             from lesionwise.flows.study import run_planned

@@ -57,11 +57,10 @@ def score_input(model: str, request: Request, out: str) -> None:
         raise InputError(f"the model needs the covariates {some(file.model.covariates)}: give --clinical TABLE")
     if images and file.join and not request.join:
         raise InputError("the model needs features of your own as well: give --join TABLE")
-    extracted = (
-        _extract(file, source, request)
-        if images
-        else read_lesions(file, source, request.patient, request.lesion, request.table_format)
-    )
+    if images:
+        extracted = _extract(file, source, request)
+    else:
+        extracted = read_lesions(file, source, request.patient, request.lesion, request.table_format)
     if request.join:
         extracted = with_joined(file, extracted, request.join)
     clinical = None
@@ -78,10 +77,8 @@ def score_input(model: str, request: Request, out: str) -> None:
         to_csv(pd.DataFrame(rows, columns=["patient_id", "lesion", "stage", "reason"], dtype="str")),
     )
     for patient, lesion, _, reason in rows:
-        print(
-            printable(f"{f'Left out {lesion} of' if lesion else 'Not scored:'} {patient or 'a file'}: {reason}"),
-            file=sys.stderr,
-        )
+        what = f"Left out {lesion} of" if lesion else "Not scored:"
+        print(printable(f"{what} {patient or 'a file'}: {reason}"), file=sys.stderr)
     if scores.empty:
         raise RunError("no patient could be scored")
     if file.synthetic:

@@ -39,7 +39,9 @@ def preview(study: str, out: str, *, as_json: bool) -> str:
             )
         if facts["only_in_clinical_table"]:
             lines.append(f"  {facts['only_in_clinical_table']:,} more are only in the clinical table")
-        lines += [f"  doi:{own['doi']}, {own['licence']}. {own['citation']}".rstrip() for own in facts["credits"]]
+        lines += [
+            f"  doi:{credit['doi']}, {credit['licence']}. {credit['citation']}".rstrip() for credit in facts["credits"]
+        ]
         lines += [f"  {notice}" for notice in facts["notices"]]
     return "\n".join(map(printable, [*lines, f"Analyses: {', '.join(steps) or 'none'}."]))
 
@@ -50,9 +52,11 @@ def _facts(cohort: CohortPlan, endpoint: str, store: Store) -> dict[str, Any]:
     cached = {
         p.patient_id for p in listing.patients if extraction and store.has_cached("patients", extraction.patient_key(p))
     }
-    outcomes = None
+    outcomes = median_years = None
     if cohort.clinical is not None:
         outcomes = outcome_columns(cohort.clinical.loc[list(cohort.listed_as.values())], endpoint).dropna()
+        if len(outcomes) and "time" in outcomes:
+            median_years = outcomes["time"].median() / 365.25
     return {
         "patients": len(cohort.patient_ids),
         "series": listing.series,
@@ -61,9 +65,7 @@ def _facts(cohort: CohortPlan, endpoint: str, store: Store) -> dict[str, Any]:
         "features": len(cohort.features),
         "patients_with_outcome": None if outcomes is None else len(outcomes),
         "events": None if outcomes is None else int(outcomes["event"].sum()),
-        "median_years": None
-        if outcomes is None or outcomes.empty or "time" not in outcomes
-        else outcomes["time"].median() / 365.25,
+        "median_years": median_years,
         "only_in_clinical_table": 0 if cohort.clinical is None else len(cohort.clinical) - len(cohort.listed_as),
         "credits": listing.credits,
         "notices": [*listing.notices, *cohort.readings],

@@ -17,7 +17,6 @@ def review(study_file: str, out: str, results: str, choice: Choice, workers: int
     store.check_writable()
     with OnDemand(workers, None, study.timeout_minutes, monitor.say) as cluster:
         plan = make_plan(scans_only, store, spread=cluster.map_here)
-        patients = sum(len(cohort.listing.patients) for cohort in plan.cohorts.values())
-        executor = cluster.workers if cluster.are_wanted(patients) else InProcess()
+        executor = cluster.workers if cluster.are_wanted(plan.imaged_patients) else InProcess()
         summary = write_review(study, Run(plan, store, executor, monitor), folder, choice)
     print("\n".join(map(printable, summary)))

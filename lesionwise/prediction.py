@@ -98,7 +98,8 @@ def _covariate_columns(lesions: pd.DataFrame, clinical: pd.DataFrame | None, nam
     if absent := [name for name in names if name not in lesions]:
         raise InputError(f"the model needs the covariates {some(absent)}: give a table of them as `clinical`")
     grouped = lesions[list(names)].groupby(lesions["patient_id"].astype(str))
-    if len(mixed := (counts := grouped.nunique().max(axis=1))[counts > 1]):
+    counts = grouped.nunique().max(axis=1)
+    if len(mixed := counts[counts > 1]):
         raise InputError(f"the lesions of {some(mixed.index)} differ in a covariate")
     return grouped.first()
 
@@ -115,8 +116,8 @@ def _as_trained(column: pd.Series, levels: list[str] | None) -> Array:
     spelt = {code.removesuffix("."): level for code, level in zip(as_codes(levels), levels, strict=True)}
     written = column.astype("str").fillna("").tolist()
     codes = [code.removesuffix(".") for code in as_codes(written)]
-    found = [text if text in levels else spelt.get(code, text) for text, code in zip(written, codes, strict=True)]
-    return np.array([level or None for level in found], object)
+    as_trained = [text if text in levels else spelt.get(code, text) for text, code in zip(written, codes, strict=True)]
+    return np.array([level or None for level in as_trained], object)
 
 
 def _batches(file: ModelFile, lesions: pd.DataFrame, patients: Patients, batch: str | None) -> Array:
@@ -134,7 +135,8 @@ def predict_extracted(
     file: ModelFile, extracted: Extracted, clinical: pd.DataFrame | None, batch: str | None
 ) -> tuple[pd.DataFrame, list[Exclusion]]:
     """Also accounts for what extraction left out."""
-    scores, refused = no_scores(file.model.predicts), dict[str, str]()
+    scores = no_scores(file.model.predicts)
+    refused: dict[str, str] = {}
     if len(extracted.lesions):
         scores, refused = predict(file, extracted.lesions, clinical=clinical, batch=batch)
     left_out = pd.Series([e.patient_id for e in extracted.exclusions if e.lesion], dtype="str").value_counts()

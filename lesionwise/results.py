@@ -79,11 +79,14 @@ class Results:
             if patient in cohort.clinical.index
         ]
         notices += outline_warnings(in_results)
-        failures = [own.signature.gene_failure for own in self.analyses if own.signature and own.signature.gene_failure]
+        failures = [
+            analysis.signature.gene_failure
+            for analysis in self.analyses
+            if analysis.signature and analysis.signature.gene_failure
+        ]
         notices += [f"Gene sets were not tested: {failure}." for failure in dict.fromkeys(failures)]
-        if unfinished := sum(
-            exclusion.transient for cohort in self.cohorts.values() for exclusion in cohort.exclusions
-        ):
+        exclusions = [exclusion for cohort in self.cohorts.values() for exclusion in cohort.exclusions]
+        if unfinished := sum(exclusion.transient for exclusion in exclusions):
             notices.append(f"{unfinished} exclusions come from failures that may pass. The next run tries them again.")
         if failed := sum(cohort.extracted.failed_controls for cohort in self.cohorts.values()):
             notices.append(f"{failed} shuffled or perturbed copies failed. The next run tries them again.")
@@ -91,11 +94,11 @@ class Results:
 
     @cached_property
     def exclusions(self) -> pd.DataFrame:
-        found = [(name, exclusion) for name, cohort in self.cohorts.items() for exclusion in cohort.exclusions]
+        in_cohorts = [(name, exclusion) for name, cohort in self.cohorts.items() for exclusion in cohort.exclusions]
         for analysis in self.analyses:
             for by_cohort in (part.exclusions for part in (analysis.comparison, analysis.signature) if part):
-                found += [(name, exclusion) for name, own in by_cohort.items() for exclusion in own]
-        rows = [(name, e.patient_id, e.lesion, e.stage, e.reason) for name, e in dict.fromkeys(found)]
+                in_cohorts += [(name, exclusion) for name, listed in by_cohort.items() for exclusion in listed]
+        rows = [(name, e.patient_id, e.lesion, e.stage, e.reason) for name, e in dict.fromkeys(in_cohorts)]
         return pd.DataFrame(rows, columns=EXCLUSION_COLUMNS, dtype="str")
 
     @cached_property
@@ -106,20 +109,20 @@ class Results:
             for analysis in self.analyses
         ]
         for cohort, checks in self.checks.items():
-            own = {
+            of_checks = {
                 "scanners": checks.scanners,
                 "scanner_effects": checks.scanner_effects,
                 "perturbation": checks.perturbation,
                 "patients": self.cohorts[cohort].patient_table(),
             }
-            parts.append({name: _in_cohort(cohort, table) for name, table in own.items()})
+            parts.append({name: _in_cohort(cohort, table) for name, table in of_checks.items()})
         return {"exclusions": self.exclusions} | {name: _cohort_first(table) for name, table in _stacked(parts).items()}
 
     def lesion_table(self) -> pd.DataFrame:
         tables = [_in_cohort(name, cohort.lesions) for name, cohort in self.cohorts.items()]
         table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
-        own = [name for cohort in self.cohorts.values() for name in cohort.own_features if name != MASK_VOLUME]
-        features = with_own(table.columns, filter(table.columns.__contains__, own))
+        own_features = [name for cohort in self.cohorts.values() for name in cohort.own_features if name != MASK_VOLUME]
+        features = with_own(table.columns, filter(table.columns.__contains__, own_features))
         described = table.drop(columns=features)
         described = described.reindex(
             columns=[*LESION_COLUMNS, *described.columns.drop(LESION_COLUMNS, errors="ignore")]
@@ -165,10 +168,8 @@ class Results:
             lesion_column=source.lesion if isinstance(source, FeatureSource) else "lesion",
             missing_values=source.missing_values if isinstance(source, FeatureSource) else [],
             volume=source.volume if isinstance(source, FeatureSource) else None,
-            clinical=SideTable(**clinical.model_dump(include=set(SideTable.model_fields)))
-            if model.covariates
-            else None,
-            join=SideTable(**join.model_dump(include=set(SideTable.model_fields))) if join and needs_own else None,
+            clinical=SideTable.of(clinical) if model.covariates else None,
+            join=SideTable.of(join) if join and needs_own else None,
             batch=batch if model.combat else None,
             model=model,
         ).to_json()
@@ -181,7 +182,7 @@ def _in_cohort(name: str, table: pd.DataFrame) -> pd.DataFrame:
 def _stacked(parts: list[dict[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
     """Tables of one name, one under another. A table with no row is left out."""
     named = group([item for part in parts for item in part.items() if len(item[1])], lambda item: item[0])
-    return {name: pd.concat([table for _, table in own], ignore_index=True) for name, own in named.items()}
+    return {name: pd.concat([table for _, table in pairs], ignore_index=True) for name, pairs in named.items()}
 
 
 def _cohort_first(table: pd.DataFrame) -> pd.DataFrame:

@@ -269,13 +269,13 @@ class Study(Section):
     @model_validator(mode="after")
     def _validation_has_the_same_endpoints(self) -> Self:
         for training, other in self.validated_pairs:
-            trained, found = (self.cohorts[name].outcomes for name in (training, other))
-            if not trained.keys() & found.keys():
+            trained, offered = (self.cohorts[name].outcomes for name in (training, other))
+            if not trained.keys() & offered.keys():
                 raise ValueError(
                     f"cohort {other!r} has no endpoint of {training!r}'s. Give the same names under "
-                    f"`clinical.endpoints` in both; they have {some(found)} and {some(trained)}"
+                    f"`clinical.endpoints` in both; they have {some(offered)} and {some(trained)}"
                 )
-            if unlike := [name for name in trained if name in found and trained[name].kind != found[name].kind]:
+            if unlike := [name for name in trained if name in offered and trained[name].kind != offered[name].kind]:
                 raise ValueError(
                     f"the endpoint {unlike[0]!r} is of another kind in {other!r} than in {training!r}: both must be "
                     "a yes or no, a time to an event, or one with a competing event"
@@ -285,14 +285,19 @@ class Study(Section):
     @property
     def validated_pairs(self) -> list[tuple[str, str]]:
         """Each training cohort with each cohort that its models are scored in."""
-        pairs = [(self.aggregation.cohort, name) for name in self.aggregation.validation] if self.aggregation else []
-        return pairs + ([(self.signature.train, name) for name in self.signature.validation] if self.signature else [])
+        pairs = []
+        if self.aggregation:
+            pairs += [(self.aggregation.cohort, name) for name in self.aggregation.validation]
+        if self.signature:
+            pairs += [(self.signature.train, name) for name in self.signature.validation]
+        return pairs
 
     @property
     def endpoints(self) -> list[str]:
         """Those that are modelled, the primary first."""
-        training = [name for key, name, _ in self._roles() if key in ("aggregation.cohort", "signature.train")]
-        return list(dict.fromkeys(endpoint for name in training for endpoint in self.cohorts[name].outcomes))
+        return list(
+            dict.fromkeys(endpoint for name in self._training_in_order() for endpoint in self.cohorts[name].outcomes)
+        )
 
     @property
     def names_endpoints(self) -> bool:
@@ -300,7 +305,7 @@ class Study(Section):
 
     @property
     def training_cohorts(self) -> set[str]:
-        return {name for key, name, _ in self._roles() if key in ("aggregation.cohort", "signature.train")}
+        return set(self._training_in_order())
 
     @property
     def modelled_cohorts(self) -> set[str]:
@@ -309,10 +314,14 @@ class Study(Section):
     def with_engine(self, engine: Engine | None) -> Self:
         return self.model_copy(update={"engine": engine or self.engine})
 
+    def _training_in_order(self) -> list[str]:
+        return [name for key, name, _ in self._roles() if key in ("aggregation.cohort", "signature.train")]
+
     def _roles(self) -> list[tuple[str, str, str]]:
         """(key, cohort, the cohort key that this role needs) for every mention of a cohort."""
-        roles = [("aggregation.cohort", self.aggregation.cohort, "clinical")] if self.aggregation else []
+        roles = []
         if self.aggregation:
+            roles.append(("aggregation.cohort", self.aggregation.cohort, "clinical"))
             roles += [("aggregation.validate", name, "clinical") for name in self.aggregation.validation]
         if signature := self.signature:
             roles.append(("signature.train", signature.train, "clinical"))

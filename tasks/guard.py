@@ -79,7 +79,10 @@ def _time_limit(job: str, seconds: float) -> Iterator[None]:
 
     def set_deadline(deadline: float | None) -> None:
         with _TIMER:
-            _DEADLINES.pop(job) if deadline is None else _DEADLINES.update({job: deadline})
+            if deadline is None:
+                del _DEADLINES[job]
+            else:
+                _DEADLINES[job] = deadline
             faulthandler.cancel_dump_traceback_later()
             if _DEADLINES:
                 left = max(min(_DEADLINES.values()) - time.monotonic(), 0.01)

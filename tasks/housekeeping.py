@@ -98,13 +98,13 @@ def _in_state(*types: str) -> dict[str, Any]:
 
 
 def _list(client: SyncPrefectClient, kind: str, **filters: Any) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = []
+    runs: list[dict[str, Any]] = []
     for offset in count(step=_PAGE):
         body = filters | {"limit": _PAGE, "offset": offset}
-        found += client.request("POST", f"/{kind}/filter", json=body).json()  # type: ignore[arg-type]
-        if len(found) < offset + _PAGE:
+        runs += client.request("POST", f"/{kind}/filter", json=body).json()  # type: ignore[arg-type]
+        if len(runs) < offset + _PAGE:
             break
-    return found
+    return runs
 
 
 def _set_state(client: SyncPrefectClient, run: str, state: dict[str, str]) -> None:

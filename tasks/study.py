@@ -118,9 +118,9 @@ def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Pro
         uri = data_uri(figure, "image/png")
         artifacts.create_image_artifact(uri, key="main-figure", description="C-index with 95% intervals")
     # A path can name a patient. Only a deployment has told Prefect where its results go.
-    lines = (
-        published.summary if deployment.id else [line.replace(f"{run.store.url}/", "") for line in published.summary]
-    )
+    lines = published.summary
+    if not deployment.id:
+        lines = [line.replace(f"{run.store.url}/", "") for line in lines]
     run.monitor.log("\n".join(lines))
     text = "\n\n".join(map(as_markdown_text, lines))
     artifacts.create_markdown_artifact(text, key="report", description="The verdict, and where the report is")

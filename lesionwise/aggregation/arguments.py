@@ -33,17 +33,19 @@ def patients_in(
 ) -> Patients:
     if not isinstance(lesions, pd.DataFrame):
         raise InputError(f"the lesions must be a DataFrame, not {type(lesions).__name__}")
-    own = []
+    own_features = []
     if features is not None:
         pattern = parse_rules({"rois": features}).rois
-        own = named_by(pattern, lesions.columns.drop(volume, errors="ignore") if volume else lesions, "the lesions")
+        own_features = named_by(
+            pattern, lesions.columns.drop(volume, errors="ignore") if volume else lesions, "the lesions"
+        )
     if column := volume_in(volume):
         lesions = with_volume(lesions, column)
     if volume or (MASK_VOLUME in lesions and not has_volume(lesions.columns)):
-        own.append(MASK_VOLUME)
+        own_features.append(MASK_VOLUME)
     elif not has_volume(lesions.columns):
         raise InputError("the lesion table has neither VoxelVolume nor MeshVolume; name a column with `volume=`")
-    return Patients.of(lesions, labels, seed, with_own(lesions.columns, own))
+    return Patients.of(lesions, labels, seed, with_own(lesions.columns, own_features))
 
 
 def data_of(patients: Patients, outcomes: pd.DataFrame, covariates: Sequence[str]) -> Data:

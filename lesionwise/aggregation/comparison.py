@@ -109,7 +109,9 @@ def _score_others(data: Data, subgroups: list[Subgroup], run: Runner) -> BySubgr
         members = data.subgroup(subgroup.min_lesions)
         others = members & ~data.training
         # Where no sample could give an estimate, as with three lesions in a single-lesion cohort, fitting is wasted.
-        split = fit_once(data, members & data.training, others & (not data.outcomes[others].shortfall))
+        if data.outcomes[others].shortfall:
+            others = np.zeros_like(others)
+        split = fit_once(data, members & data.training, others)
         evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, run, _in_detail(subgroup))
     return evaluations
 

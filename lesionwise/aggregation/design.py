@@ -113,7 +113,10 @@ class Design:
     def _subgroup(self, min_lesions: int, data: Data) -> Subgroup:
         members = data.subgroup(min_lesions)
         training = data.patients[members & data.training]
-        listed = [self.spec(name, min_lesions) for name in dict.fromkeys([*self.methods, *filter(None, [self.main])])]
+        names = list(self.methods)
+        if self.main and self.main not in names:
+            names.append(self.main)
+        listed = [self.spec(name, min_lesions) for name in names]
         reasons = {spec.name: inapplicable(spec.method, min_lesions, training) for spec in listed}
         specs = [spec for spec in listed if not reasons[spec.name]]
         # Everyone who will be scored counts here, since a method that is the same in training may differ on them.

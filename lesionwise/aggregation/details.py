@@ -16,7 +16,7 @@ from lesionwise.evaluation.scores import Evaluation
 from lesionwise.evaluation.subgroups import subgroup_table
 from lesionwise.stats.regression import effects
 from lesionwise.support.arrays import Bools
-from lesionwise.survival.scoring import HORIZON_YEARS, chance_columns
+from lesionwise.survival.scoring import HORIZON_DAYS, chance_columns
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def describe_models(samples: list[Sample], names: dict[str, str]) -> Details:
                 if len(table):
                     parts.append((file, table.assign(**keys)[[*keys, *table.columns.drop("model", errors="ignore")]]))
     for file in dict.fromkeys(file for file, _ in parts):
-        details.tables[file] = pd.concat([table for own, table in parts if own == file], ignore_index=True)
+        details.tables[file] = pd.concat([table for name, table in parts if name == file], ignore_index=True)
     return details
 
 
@@ -69,7 +69,7 @@ def _tables(sample: Sample, model: str, predictions: Predictions) -> dict[str, p
 def _patient_rows(predictions: Predictions) -> pd.DataFrame:
     table = pd.DataFrame({"patient_id": predictions.patient_ids, "risk_in_sd": predictions.risk})
     table["risk_group"] = np.where(predictions.is_high_risk, "high", "low")
-    chances = predictions.chances(365.25 * np.array(HORIZON_YEARS))
+    chances = predictions.chances(HORIZON_DAYS)
     return table.assign(**chance_columns(predictions.outcomes.kind, chances)).sort_values("patient_id")
 
 

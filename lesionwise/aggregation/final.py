@@ -33,7 +33,7 @@ def fit_final_models(data: Data, subgroups: list[Subgroup], run: Runner) -> Fina
             jobs += [FoldJob(specs, fold) for fold in fit_once(data, members, members).folds]
     final = FinalModels({}, [])
     for job, frozen in zip(jobs, run(freeze_all, data, jobs), strict=True):
-        (subgroup,) = [own for own in subgroups if own.min_lesions == job.specs[0].min_lesions]
+        (subgroup,) = [group for group in subgroups if group.min_lesions == job.specs[0].min_lesions]
         suffix = "" if subgroup.min_lesions == 1 else f"-min{subgroup.min_lesions}"
         for spec in subgroup.specs:
             model = frozen.get(spec.name)
@@ -56,11 +56,11 @@ def freeze_all(data: Data, job: FoldJob) -> dict[str, LinearModel | str]:
             frozen[name] = str(fitted)
         elif not isinstance(fitted.step("learn"), LinearLearner):
             frozen[name] = "only a linear model can be written as JSON"
+        elif shortfall := outcomes[fitted.learned_from].shortfall:
+            frozen[name] = shortfall
         else:
             try:
-                frozen[name] = outcomes[fitted.learned_from].shortfall or LinearModel.freeze(
-                    calibrate(fitted, patients, outcomes), patients
-                )
+                frozen[name] = LinearModel.freeze(calibrate(fitted, patients, outcomes), patients)
             except FitError as error:
                 frozen[name] = str(error)
     return frozen
@@ -72,7 +72,8 @@ def risk_table(data: Data, models: dict[str, LinearModel]) -> tuple[pd.DataFrame
     Evaluation fills a gap with the median, but a model file never guesses.
     """
     everyone = pd.DataFrame({"cohort": data.cohorts, "patient_id": data.patients.ids, "in_sample": data.training})
-    tables, unscored = [], dict[int, str]()
+    tables = []
+    unscored: dict[int, str] = {}
     for name, model in models.items():
         risk, reasons = assess(model, data.patients)
         tables.append(everyone.assign(model=name, risk=risk).dropna(subset="risk"))

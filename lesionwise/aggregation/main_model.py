@@ -190,9 +190,10 @@ def validate(
     """
     if labels is not None and isinstance(model, Model):
         rules = parse_rules(model.rules.model_dump() | {"labels": model.rules.labels | dict(labels)})
-        model = (
-            model.model_copy(update={"rules": rules}) if isinstance(model, ModelFile) else replace(model, rules=rules)
-        )
+        if isinstance(model, ModelFile):
+            model = model.model_copy(update={"rules": rules})
+        else:
+            model = replace(model, rules=rules)
     patients, other_kinds = patients_for(model, lesions, outcomes, batch)
     scores, refused = score(model, patients)
     patients = patients[np.isin(patients.ids, scores["patient_id"].tolist())]

@@ -52,6 +52,7 @@ def published_protocol(data: Data, subgroups: Sequence[Subgroup], settings: Aggr
     for trial, result in zip(trials, run(run_trial, data, trials), strict=True):
         key, scores = (trial.spec.name, trial.shuffled_outcomes), result.bootstraps
         median, low, high = np.percentile(scores, [50, 2.5, 97.5]) if scores else [np.nan] * 3
+        ks_p = ks_2samp(previous[key], scores).pvalue if scores and previous.get(key) else np.nan
         rows.append(
             {
                 "min_lesions": trial.spec.min_lesions,
@@ -63,9 +64,7 @@ def published_protocol(data: Data, subgroups: Sequence[Subgroup], settings: Aggr
                 "bootstrap_low": low,
                 "bootstrap_high": high,
                 "test_refit": np.nan if result.test_refit is None else result.test_refit,
-                "ks_p_previous_subgroup": ks_2samp(previous[key], scores).pvalue
-                if scores and previous.get(key)
-                else np.nan,
+                "ks_p_previous_subgroup": ks_p,
                 "reason": result.failure,
             }
         )

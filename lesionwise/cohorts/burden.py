@@ -11,8 +11,8 @@ def burden(lesions: pd.DataFrame) -> pd.DataFrame:
     patients = lesions.groupby("patient_id")
     table = pd.DataFrame(index=patients.size().index)
     if set(CENTROID_COLUMNS) <= set(lesions):
-        centroids = (own.to_numpy(float) for _, own in patients[list(CENTROID_COLUMNS)])
-        table["dmax_mm"] = [scipy.spatial.distance.pdist(own).max(initial=0) for own in centroids]
+        centroids = (rows.to_numpy(float) for _, rows in patients[list(CENTROID_COLUMNS)])
+        table["dmax_mm"] = [scipy.spatial.distance.pdist(points).max(initial=0) for points in centroids]
     for column in ("suv_max", "suv_peak"):
         if column in lesions:
             table[column] = patients[column].max(skipna=False)

@@ -28,7 +28,7 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None, source: object
     The table's `notices` say which codes were taken as censored. The cohort's `source` may say where IDC is.
     """
     endpoints = spec.outcomes
-    follow_up = [column for own in endpoints.values() for column in filter(None, [own.start, *own.columns])]
+    follow_up = [column for outcome in endpoints.values() for column in filter(None, [outcome.start, *outcome.columns])]
     others = [
         *spec.covariates,
         *spec.stage,
@@ -108,8 +108,8 @@ def columns_of(clinical: pd.DataFrame, role: str) -> pd.DataFrame:
 
 def _held_out(table: Table, holdout: Holdout, has_outcome: pd.Series) -> pd.Series:
     """A misspelt site, or a gap among named sites, would put held-out patients into training."""
-    found = pd.concat([among(table, holdout.column, [value], "holdout.values") for value in holdout.values], axis=1)
-    held_out, blank = found.any(axis=1), table.values(holdout.column).isna()
+    by_value = pd.concat([among(table, holdout.column, [value], "holdout.values") for value in holdout.values], axis=1)
+    held_out, blank = by_value.any(axis=1), table.values(holdout.column).isna()
     if not (held_out | blank).all():  # otherwise the column marks the held-out patients alone
         table.refuse(holdout.column, blank & has_outcome, "no value says whether the patient is held out")
     return held_out
@@ -132,7 +132,8 @@ def _stage(table: Table, name: str) -> pd.Series:
     parts = codes.str.extract(r"^(?:stage ?|[cpy]*[tnm])?(iv|i{1,3}|[0-5]) ?(?:([a-d])\d?)?$")
     major = parts[0].map(lambda code: _ROMAN.get(code) or int(code), na_action="ignore").astype(float)
     minor = parts[1].fillna("a").map({"a": 0, "b": 0.25, "c": 0.5, "d": 0.75}).astype(float)
-    major = major.mask(in_situ := codes.str.fullmatch("[cpy]*tis").fillna(False), 0)
+    in_situ = codes.str.fullmatch("[cpy]*tis").fillna(False)
+    major = major.mask(in_situ, 0)
     unassessed = codes.str.fullmatch("[cpy]*[tnm]?x").fillna(False)
     table.refuse(
         name,

@@ -77,9 +77,8 @@ def endpoint_in(outcomes: pd.DataFrame, patient_ids: Array, covariates: Sequence
         needed = "a time of 0 or more and an event of 0 or 1"
     if not valid.all():
         raise InputError(f"{some(table.index[~valid])} need {needed}")
-    if (
-        "competing" in table
-        and (odd := ~table["competing"].isin([0, 1]) | (table["competing"] + table["event"] > 1)).any()
-    ):
-        raise InputError(f"{some(table.index[odd])} need a `competing` of 0 or 1, and of 0 if they had the event")
+    if "competing" in table:
+        odd = ~table["competing"].isin([0, 1]) | (table["competing"] + table["event"] > 1)
+        if odd.any():
+            raise InputError(f"{some(table.index[odd])} need a `competing` of 0 or 1, and of 0 if they had the event")
     return Endpoint(SURVIVAL, table)

@@ -31,12 +31,14 @@ def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame,
     table = read_table(source.features, used, source)
     standard = _feature_names(table, source.patient, source.lesion)
     titles = _other_titles(table, *used)
-    own = named_by(source.own_features, titles.values(), table.location) if source.own_features else []
-    own = [title for title in own if table.position(title) not in standard]
-    lesions, exclusions = lesions_in(table, source.patient, source.lesion, rules, own, source.volume)
+    own_features = named_by(source.own_features, titles.values(), table.location) if source.own_features else []
+    own_features = [title for title in own_features if table.position(title) not in standard]
+    lesions, exclusions = lesions_in(table, source.patient, source.lesion, rules, own_features, source.volume)
     notices = []
     unused = [
-        position for position, title in titles.items() if position not in standard and title not in {*own, *lesions}
+        position
+        for position, title in titles.items()
+        if position not in standard and title not in {*own_features, *lesions}
     ]
     if ignored := _numeric_titles(table, unused):
         notices.append(
@@ -44,10 +46,10 @@ def read_features(source: FeatureSource, rules: RoiRules) -> tuple[pd.DataFrame,
             "`own_features` can name them."
         )
     if source.volume or not has_volume(lesions.columns):
-        own.append(MASK_VOLUME)
+        own_features.append(MASK_VOLUME)
     elif image_of(volume := volume_column(lesions.columns, table.location)):
         notices.append(f"lesions are sized by {volume}.")
-    return lesions, exclusions, replace(table, notices=tuple(notices)), OwnFeatures(tuple(own))
+    return lesions, exclusions, replace(table, notices=tuple(notices)), OwnFeatures(tuple(own_features))
 
 
 def _other_titles(table: Table, *key_columns: str | None) -> dict[int, str]:
@@ -116,9 +118,9 @@ def lesions_in(
         "a lesion is listed twice" if lesion_column else "a patient has several rows; name the `lesion` column",
     )
     exclusions = [
-        Exclusion(patient, "", "selection", f"no ROI matches '{rules.rois}', of the {len(own)} in the table")
-        for patient, own in lesions["roi"].groupby(lesions["patient_id"])
-        if not wanted[own.index].any()
+        Exclusion(patient, "", "selection", f"no ROI matches '{rules.rois}', of the {len(names)} in the table")
+        for patient, names in lesions["roi"].groupby(lesions["patient_id"])
+        if not wanted[names.index].any()
     ]
     lesions, unusable = _sized(lesions[wanted], empty)
     if lesions[features.columns].isna().all(axis=None):
@@ -126,14 +128,16 @@ def lesions_in(
     return lesions.reset_index(drop=True), exclusions + unusable
 
 
-def _feature_values(table: Table, standard: dict[int, str], own: list[str]) -> pd.DataFrame:
-    if not standard and not own:
+def _feature_values(table: Table, standard: dict[int, str], own_features: list[str]) -> pd.DataFrame:
+    if not standard and not own_features:
         raise InputError(
             f"{table.location} has no column with a PyRadiomics name: {some(table.header, 12)}. "
             "`own_features` can name others"
         )
-    values = numbers(table, [*standard, *map(table.position, own)])
-    return pd.DataFrame(np.where(np.isfinite(values), values, np.nan), table.cells.index, [*standard.values(), *own])
+    values = numbers(table, [*standard, *map(table.position, own_features)])
+    return pd.DataFrame(
+        np.where(np.isfinite(values), values, np.nan), table.cells.index, [*standard.values(), *own_features]
+    )
 
 
 def _sizes(table: Table, features: pd.DataFrame, volume: VolumeColumn | None) -> pd.Series:

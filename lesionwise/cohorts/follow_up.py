@@ -26,25 +26,25 @@ _YES = {"1", "y", "yes", "t", "true"}
 
 def read_outcomes(table: Table, specs: Mapping[str, Outcome]) -> dict[str, pd.DataFrame]:
     """For each endpoint `event`, with `time` in days and `competing` where it has them. A gap is NaN."""
-    found = {}
+    outcomes = {}
     for name, spec in specs.items():
         if spec.outcome:
-            found[name] = pd.DataFrame({"event": _read_yes_or_no(table, spec.outcome, spec)})
+            outcomes[name] = pd.DataFrame({"event": _read_yes_or_no(table, spec.outcome, spec)})
         else:
-            found[name] = pd.DataFrame({"time": _read_days(table, spec)}).join(_read_events(table, spec))
+            outcomes[name] = pd.DataFrame({"time": _read_days(table, spec)}).join(_read_events(table, spec))
     for name, spec in specs.items():
         if spec.competing_endpoint:
-            found[name] = _with_competing(found[name], found[spec.competing_endpoint])
-    return found
+            outcomes[name] = _with_competing(outcomes[name], outcomes[spec.competing_endpoint])
+    return outcomes
 
 
-def _with_competing(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+def _with_competing(outcomes: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
     """A patient without the event who had the other endpoint's event had the competing one, on that day."""
-    competed = (own["event"] == 0) & own["time"].notna() & (other["event"] == 1) & other["time"].notna()
-    if "competing" in own:
-        competed &= own["competing"] == 0
-    competing = own["competing"] if "competing" in own else own["event"] * 0
-    return own.assign(time=own["time"].mask(competed, other["time"]), competing=competing.mask(competed, 1))
+    competed = (outcomes["event"] == 0) & outcomes["time"].notna() & (other["event"] == 1) & other["time"].notna()
+    if "competing" in outcomes:
+        competed &= outcomes["competing"] == 0
+    competing = outcomes["competing"] if "competing" in outcomes else outcomes["event"] * 0
+    return outcomes.assign(time=outcomes["time"].mask(competed, other["time"]), competing=competing.mask(competed, 1))
 
 
 def _read_days(table: Table, spec: Outcome) -> pd.Series:
@@ -214,7 +214,7 @@ def _differ_plainly(first: pd.Series, second: pd.Series) -> bool:
 
 def require_events(table: Table, specs: Mapping[str, Outcome], outcomes: Mapping[str, pd.DataFrame], who: str) -> None:
     """One endpoint with an event is enough, since a thin one does not stop the others."""
-    if any((own.dropna()["event"] == 1).any() for own in outcomes.values()):
+    if any((frame.dropna()["event"] == 1).any() for frame in outcomes.values()):
         return
     name, spec = next(iter(specs.items()))
     refuse_one_sided(table, spec, outcomes[name])  # the likelier cause, if it applies

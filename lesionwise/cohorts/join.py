@@ -55,7 +55,9 @@ class CohortData:
         cohort = replace(self, endpoint_name=name)
         if not self.spec.clinical:
             return cohort
-        return cohort._only(self.clinical.index.isin(cohort.endpoint.patient_ids) & (name in self.spec.outcomes))
+        if name not in self.spec.outcomes:
+            return cohort._only(np.zeros(len(self.clinical), bool))
+        return cohort._only(self.clinical.index.isin(cohort.endpoint.patient_ids))
 
     @property
     def held_out(self) -> Bools:
@@ -84,9 +86,9 @@ class CohortData:
             return LACKS_ENDPOINT
         if self.lesions.empty:
             return f"cohort {self.name!r} has no patient with a lesion and this outcome"
-        trained, found = known_kinds(training.lesions), known_kinds(self.lesions)
-        if trained and found and trained != found:
-            return f"its scans are {found[0]}, and the model was trained on {trained[0]}"
+        trained, here = known_kinds(training.lesions), known_kinds(self.lesions)
+        if trained and here and trained != here:
+            return f"its scans are {here[0]}, and the model was trained on {trained[0]}"
         return ""
 
     def patient_table(self) -> pd.DataFrame:
@@ -116,10 +118,10 @@ def join_cohort(
     extracted: Extracted,
     clinical: pd.DataFrame | None,
     listing: Listing,
-    own: OwnFeatures = NO_OWN_FEATURES,
+    own_features: OwnFeatures = NO_OWN_FEATURES,
 ) -> CohortData:
-    lesions, exclusions = own.added_to(extracted.lesions), [*listing.exclusions, *extracted.exclusions]
-    exclusions += own.gaps_in(lesions)
+    lesions, exclusions = own_features.added_to(extracted.lesions), [*listing.exclusions, *extracted.exclusions]
+    exclusions += own_features.gaps_in(lesions)
     if spec.clinical and len(lesions):
         lesions, odd = _of_one_modality(lesions)
         exclusions += odd
@@ -130,7 +132,9 @@ def join_cohort(
     imaged = sorted(set(lesions["patient_id"]))
     if clinical is None or spec.clinical is None:
         nothing = pd.DataFrame(index=imaged)
-        return CohortData(name, spec, extracted, lesions, nothing, _tidied(exclusions, lesions), listing, own.names)
+        return CohortData(
+            name, spec, extracted, lesions, nothing, _tidied(exclusions, lesions), listing, own_features.names
+        )
     everyone = sorted({*imaged, *(exclusion.patient_id for exclusion in exclusions)} - {""})
     listed_as = match_ids(everyone, clinical.index.tolist(), spec.clinical.table)
     outcomes = clinical.reindex([listed_as.get(patient) for patient in imaged]).set_axis(imaged)
@@ -144,9 +148,12 @@ def join_cohort(
         ]
     outcomes = outcomes[has_any_outcome(outcomes, spec.outcomes)]
     copies = _copies(lesions[lesions["patient_id"].isin(outcomes.index)])
-    outcomes, exclusions = outcomes.drop(index=[copy.patient_id for copy in copies]), exclusions + copies
+    outcomes = outcomes.drop(index=[copy.patient_id for copy in copies])
+    exclusions += copies
     lesions = lesions[lesions["patient_id"].isin(outcomes.index)]
-    return CohortData(name, spec, extracted, lesions, outcomes, _tidied(exclusions, lesions), listing, own.names)
+    return CohortData(
+        name, spec, extracted, lesions, outcomes, _tidied(exclusions, lesions), listing, own_features.names
+    )
 
 
 def _without_outcome(clinical: pd.DataFrame, spec: Cohort, listed: set[str]) -> list[Exclusion]:
@@ -158,8 +165,8 @@ def _without_outcome(clinical: pd.DataFrame, spec: Cohort, listed: set[str]) -> 
     for name, outcome in spec.outcomes.items():
         which = f" for {name!r}" if len(spec.outcomes) > 1 else ""
         gaps = outcome_columns(clinical, name).filter(["time", "event"]).isna()
-        for patient, own in gaps[gaps.any(axis=1) & gaps.index.isin(listed)].iterrows():
-            lacks = "value" if outcome.outcome else " or ".join(own.index[own])
+        for patient, is_absent in gaps[gaps.any(axis=1) & gaps.index.isin(listed)].iterrows():
+            lacks = "value" if outcome.outcome else " or ".join(is_absent.index[is_absent])
             exclusions.append(
                 Exclusion(patient, "", "clinical", f"no outcome{which}: the clinical table has no {lacks}")
             )

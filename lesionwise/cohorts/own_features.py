@@ -66,9 +66,9 @@ NO_OWN_FEATURES = OwnFeatures()
 def named_by(pattern: str, titles: Iterable[object], where: str) -> list[str]:
     """The titles that the pattern matches. There must be some."""
     offered = [title for title in titles if isinstance(title, str) and title and title not in RESERVED]
-    if not (found := [title for title in offered if matches(pattern, title)]):
+    if not (matching := [title for title in offered if matches(pattern, title)]):
         raise InputError(f"no column of {where} matches '{pattern}' as a whole. It has {some(offered, 12)}")
-    return found
+    return matching
 
 
 def refuse_clinical(features: Iterable[str], clinical_columns: Iterable[str]) -> None:

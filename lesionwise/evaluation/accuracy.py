@@ -18,7 +18,7 @@ from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.regression import effects
 from lesionwise.support.arrays import Array, Bools, Floats
 from lesionwise.survival.calibration import Chances, Forecast
-from lesionwise.survival.scoring import HORIZON_YEARS
+from lesionwise.survival.scoring import HORIZON_DAYS, HORIZON_YEARS
 
 _FEWEST = 5  # events before a time, and patients followed past it
 _CALIBRATION_GROUPS = 4
@@ -56,11 +56,10 @@ class Predictions:
         if self.outcomes.is_yes_or_no:
             return {None: _AFTER_EVERY_YES}
         time, event = self.outcomes.time, self.outcomes.event
-        days = 365.25 * np.array(HORIZON_YEARS)
-        known = np.asarray(~np.isnan(self.chances(days)).any(axis=0))
+        known = np.asarray(~np.isnan(self.chances(HORIZON_DAYS)).any(axis=0))
         return {
             years: day
-            for years, day, is_known in zip(HORIZON_YEARS, days, known, strict=True)
+            for years, day, is_known in zip(HORIZON_YEARS, HORIZON_DAYS, known, strict=True)
             if is_known and min(np.sum(event & (time <= day)), np.sum(time > day)) >= _FEWEST
         }
 
@@ -156,7 +155,8 @@ def log_rank_p(predictions: Predictions) -> float:
 
 def _separation(predictions: Predictions) -> dict[str, float]:
     """The high-risk half against the low, and the ratio for each standard deviation of the score."""
-    outcomes, high, scores = predictions.outcomes, predictions.is_high_risk, {}
+    outcomes, high = predictions.outcomes, predictions.is_high_risk
+    scores = {}
     if not outcomes.is_yes_or_no:
         scores["log_rank_p"] = log_rank_p(predictions)
     for name, term in (("high_risk", high), ("per_sd", predictions.risk)):

@@ -41,7 +41,7 @@ class Data:
         tables = [LesionTable.of(cohort.lesions, cohort.spec.labels, seed, features) for cohort in cohorts]
         parts, lesions = list(map(Patients.all_in, tables)), LesionTable.stacked(tables)
         # Two validation cohorts may each number their patients from 1.
-        ids, counts = np.concatenate([own.ids for own in parts]), np.concatenate([own.counts for own in parts])
+        ids, counts = np.concatenate([part.ids for part in parts]), np.concatenate([part.counts for part in parts])
         patients = Patients(lesions, ids, counts, np.arange(len(lesions)))
         names = np.concatenate([np.full(len(cohort.clinical), cohort.name, object) for cohort in cohorts])
         endpoint = pd.concat([cohort.endpoint.table.loc[cohort.clinical.index] for cohort in cohorts])
@@ -80,10 +80,9 @@ class Data:
         """False throughout a cohort that has no usable values of some covariate."""
         usable = np.ones(len(self.patients), bool)
         for column in self.patients.covariates.values():
-            given = pd.notna(column)
-            known = (
-                given & pd.Series(column).isin(column[self.training]).to_numpy() if column.dtype == object else given
-            )
+            given = known = pd.notna(column)
+            if column.dtype == object:
+                known = given & pd.Series(column).isin(column[self.training]).to_numpy()
             for members in (self.cohorts == name for name in set(self.cohorts) - {self.cohorts[0]}):
                 if known[members].sum() <= given[members].sum() / 2:
                     usable[members] = False
@@ -127,9 +126,13 @@ def _covariates(cohorts: Sequence[CohortData]) -> dict[str, Array]:
     first = cohorts[0].columns("covariate")
     parts = [first]
     for cohort in cohorts[1:]:
-        own = cohort.columns("covariate").rename(columns=str.casefold)
-        alike = [name for name in first if name.casefold() in own and own[name.casefold()].dtype == first[name].dtype]
-        parts.append(pd.DataFrame({name: own[name.casefold()] for name in alike}, own.index))
+        covariates = cohort.columns("covariate").rename(columns=str.casefold)
+        alike = [
+            name
+            for name in first
+            if name.casefold() in covariates and covariates[name.casefold()].dtype == first[name].dtype
+        ]
+        parts.append(pd.DataFrame({name: covariates[name.casefold()] for name in alike}, covariates.index))
     return covariate_arrays(pd.concat(parts))
 
 

@@ -47,8 +47,10 @@ def fit_all(specs: list[ModelSpec], patients: Patients, outcomes: Outcomes) -> d
 
 def score_fold(data: Data, job: FoldJob) -> dict[str, FoldScores]:
     """The test patients are only ever scored."""
-    patients, train = data.control if job.shuffled else data.patients, np.array(job.fold.train)
-    training, outcomes, held_out = patients[train], data.outcomes[train], patients[np.array(job.fold.test)]
+    patients = data.control if job.shuffled else data.patients
+    train = np.array(job.fold.train)
+    training, outcomes = patients[train], data.outcomes[train]
+    held_out = patients[np.array(job.fold.test)]
     scores = {}
     for spec, fitted in zip(job.specs, fit_all(job.specs, training, outcomes).values(), strict=True):
         try:

@@ -145,15 +145,15 @@ class Evaluation:
         try:
             both = among & self.scored(rival)
             if not self.data.outcomes[both].shortfall:
-                own = self._estimate(name, both)
+                index = self._estimate(name, both)
                 other = self._estimate(rival, both)
-                score.differences[kind] = own - other
+                score.differences[kind] = index - other
                 is_reversed = False
                 if self.specs[rival].family == "baseline":
                     other = self._estimate(rival, both, as_measured=True)
                     if is_reversed := other.value < 0.5:
                         other = Estimate(1 - other.value, -other.influence, other.events)
-                score.margins[kind] = Margin(own - other, other.value, int(both.sum()), is_reversed)
+                score.margins[kind] = Margin(index - other, other.value, int(both.sum()), is_reversed)
         except FitError as error:
             score.reason = str(error)
 
@@ -189,14 +189,16 @@ def evaluate(
     The models named in `forecasts` also predict each patient's chances, from the first fold that scores them.
     """
     has_control = [spec for spec in specs if spec.is_radiomic and data.shuffled is not None]
-    distinct, controls = ([spec for spec in own if not spec.same_as] for own in (specs, has_control))
+    distinct = [spec for spec in specs if not spec.same_as]
+    controls = [spec for spec in has_control if not spec.same_as]
     jobs = [
         FoldJob(distinct, fold, forecasts=tuple(forecasts) if k < FOLDS else ()) for k, fold in enumerate(split.folds)
     ]
     jobs += [FoldJob(controls, fold, shuffled=True) for fold in split.folds if controls]
     by_name = {spec.name: spec for spec in specs} | {shuffled(spec.name): spec for spec in has_control}
     results: dict[str, list[FoldScores]] = {name: [] for name in by_name}
-    for job, found in zip(jobs, run(score_fold, data, jobs), strict=True):
+    for job, by_model in zip(jobs, run(score_fold, data, jobs), strict=True):
         for spec in has_control if job.shuffled else specs:
-            results[shuffled(spec.name) if job.shuffled else spec.name].append(found[spec.same_as or spec.name])
+            name = shuffled(spec.name) if job.shuffled else spec.name
+            results[name].append(by_model[spec.same_as or spec.name])
     return Evaluation(data, split, by_name, results)

@@ -45,8 +45,8 @@ class Contest:
 
     @property
     def beats_chance(self) -> bool:
-        own = self.score.c_index
-        return bool(own and own.value - own.margin(LEVEL / 2 / self.endpoints) > 0.5)
+        c_index = self.score.c_index
+        return bool(c_index and c_index.value - c_index.margin(LEVEL / 2 / self.endpoints) > 0.5)
 
     @property
     def is_won(self) -> bool:
@@ -93,17 +93,21 @@ def by_cross_validation(question: Question, contest: Contest, held_out: Contest 
 def in_every_cohort(question: Question, contests: Sequence[Contest]) -> Verdict:
     """Yes needs every cohort that has the endpoint, so that adding cohorts cannot buy one. The largest p counts."""
     if not any(contest.is_decided for contest in contests):
-        reasons = [f"in {own.where}, {own.score.reason or f'there is no {own.rival}'}" for own in contests]
+        reasons = [
+            f"in {contest.where}, {contest.score.reason or f'there is no {contest.rival}'}" for contest in contests
+        ]
         return not_tested(question, "; ".join(reasons))
     contests = [contest for contest in contests if contest.score.reason != LACKS_ENDPOINT]
     wins = [contest.is_won for contest in contests]
     answer: Answer = "Yes" if all(wins) else "In part" if any(wins) else "No"
-    return Verdict(question, answer, max(own.p_value for own in contests if own.is_decided), list(contests))
+    return Verdict(question, answer, max(contest.p_value for contest in contests if contest.is_decided), list(contests))
 
 
 def holds_elsewhere(against_size: Sequence[Contest]) -> Verdict:
     """A model that holds size itself beats chance wherever size does, so that alone earns only "in part"."""
     verdict = in_every_cohort("holds_elsewhere", against_size)
-    if verdict.answer == "No" and all(own.beats_chance and not own.is_lost for own in against_size if own.is_decided):
+    if verdict.answer == "No" and all(
+        contest.beats_chance and not contest.is_lost for contest in against_size if contest.is_decided
+    ):
         return Verdict(verdict.question, "In part", verdict.p_value, verdict.contests)
     return verdict

@@ -31,12 +31,12 @@ def audit_lesion(patient_id: str, lesion: Lesion, image: Image, parameters: Para
         expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters)
     except Unusable:
         return []
-    found: dict[str, float] = {}
+    computed: dict[str, float] = {}
     with suppress(Exception):  # failing where PyRadiomics does not is disagreeing
         (fast,) = cropper.crop_each([mask])
         assert isinstance(fast, Crop)
-        found = kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters, fast.filtered)
-    differences = relative_differences(found, expected)
+        computed = kernels.extract(fast.voxels, fast.mask, fast.spacing, parameters, fast.filtered)
+    differences = relative_differences(computed, expected)
     wrong = [name for name, difference in differences.items() if difference > RELATIVE_TOLERANCE]
     return [
         Audit(
@@ -50,15 +50,13 @@ def audit_lesion(patient_id: str, lesion: Lesion, image: Image, parameters: Para
     ]
 
 
-def relative_differences(found: dict[str, float], expected: dict[str, float]) -> dict[str, float]:
+def relative_differences(computed: dict[str, float], expected: dict[str, float]) -> dict[str, float]:
     """Near zero they are relative to the size at which the tolerance is the floor. A missing feature gives 1."""
     smallest = ABSOLUTE_FLOOR / RELATIVE_TOLERANCE
-    return {
-        name: abs(found[name] - expected[name]) / max(abs(expected[name]), smallest)
-        if name in found and name in expected
-        else 1.0
-        for name in expected | found
-    }
+    differences = dict.fromkeys(expected | computed, 1.0)
+    for name in expected.keys() & computed.keys():
+        differences[name] = abs(computed[name] - expected[name]) / max(abs(expected[name]), smallest)
+    return differences
 
 
 def _with_few_levels(parameters: Parameters, voxels: Array) -> Parameters:

@@ -65,12 +65,12 @@ class LesionFeatures:
 
     def _named_images(self) -> dict[str, Any]:
         images = sorted(self.record.images.items())
-        kinds = [f"{name}: {kind_of(own.acquisition.modality, own.acquisition.units)}" for name, own in images]
+        kinds = [f"{name}: {kind_of(image.acquisition.modality, image.acquisition.units)}" for name, image in images]
         return {
             "images": ", ".join(kinds),
             "outlined_on": self.record.outlined_on,
-            **{f"{name}_series_uid": own.series_uid for name, own in images},
-            **{f"{name}_mean_intensity": own.mean_intensity for name, own in images},
+            **{f"{name}_series_uid": image.series_uid for name, image in images},
+            **{f"{name}_mean_intensity": image.mean_intensity for name, image in images},
         }
 
 
@@ -169,10 +169,10 @@ class Extracted:
     def refuse_flattened(self) -> None:
         """Raises InputError if the settings leave most lesions no texture to measure."""
         refuse_flattened(
-            (name, own.acquisition.modality, own.flattened)
+            (name, image.acquisition.modality, image.flattened)
             for images in self.images.values()
-            for name, own in images.items()
-            if own.flattened is not None
+            for name, image in images.items()
+            if image.flattened is not None
         )
 
 

@@ -101,7 +101,7 @@ class Cropper:
         if not masks:
             return []
         voxels, spacing = self._image.voxels, self._image.grid.spacing
-        found: list[dict[str, Array]] = [{} for _ in masks]
+        by_lesion: list[dict[str, Array]] = [{} for _ in masks]
         union = np.zeros(voxels.shape, bool)
         for mask in masks:
             union[mask.box] |= mask.voxels
@@ -109,16 +109,18 @@ class Cropper:
             settings = self._parameters.settings_for(image_type)
             if image_type == "LoG" and not itk_only:
                 sigmas = laplacian.sigmas(voxels.shape, spacing, settings)
-                for (name, sigma), (mask, filtered) in product(sigmas.items(), zip(masks, found, strict=True)):
+                for (name, sigma), (mask, filtered) in product(sigmas.items(), zip(masks, by_lesion, strict=True)):
                     if (values := laplacian.like_itk(voxels, mask.box, mask.voxels, spacing, sigma)) is not None:
                         filtered[name] = values
-                settings["sigma"] = [sigma for name, sigma in sigmas.items() if any(name not in own for own in found)]
+                settings["sigma"] = [
+                    sigma for name, sigma in sigmas.items() if any(name not in values for values in by_lesion)
+                ]
                 if not settings["sigma"]:
                     continue
             for name, image in reference.filtered(image_type, voxels, union, spacing, settings):
-                for mask, filtered in zip(masks, found, strict=True):
+                for mask, filtered in zip(masks, by_lesion, strict=True):
                     filtered.setdefault(name, image[mask.box][mask.voxels])
-        return found
+        return by_lesion
 
     def _take(self, indices: list[Any], mask: Mask) -> Crop:
         voxels = self._image.part(np.ix_(*indices))

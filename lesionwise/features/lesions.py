@@ -73,12 +73,12 @@ def read_patient(
     """A patient's record, and each lesion's crops by its place in that record. Each scan is read once."""
     record = PatientRecord(patient.patient_id)
     views: dict[int, Views] = {}
-    for found in patient.read(extraction.rules, set() if names_seen is None else names_seen):
-        if isinstance(found, Exclusion):
-            record.exclusions.append(found)
+    for item in patient.read(extraction.rules, set() if names_seen is None else names_seen):
+        if isinstance(item, Exclusion):
+            record.exclusions.append(item)
             continue
         try:
-            exam = Exam.of(with_known_modality(found.outlined), found.lesions) if extraction.needs_modality else found
+            exam = Exam.of(with_known_modality(item.outlined), item.lesions) if extraction.needs_modality else item
         except Unusable as error:
             refusal = Exclusion(patient.patient_id, "", "image", str(error))
             return PatientRecord(patient.patient_id, exclusions=[refusal]), {}
@@ -133,7 +133,7 @@ def compute(job: Job, extraction: Extraction) -> Vector:
                 features[image] = engine.extract(crop.voxels, crop.mask, crop.spacing, view.parameters, crop.filtered)
     except Unusable as error:
         return Vector.of({}, str(error), _library_versions())
-    joined = {name_on(image, name): value for image, own in features.items() for name, value in own.items()}
+    joined = {name_on(image, name): value for image, values in features.items() for name, value in values.items()}
     return Vector.of(joined, computed_by=_library_versions())
 
 

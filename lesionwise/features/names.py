@@ -51,8 +51,8 @@ def group_of(name: str) -> Group:
 
 @cache
 def _part(name: str, part: str) -> str:
-    found = _CANONICAL.match(name)
-    return (found[part] or "") if found else ""
+    match = _CANONICAL.match(name)
+    return (match[part] or "") if match else ""
 
 
 def has_volume(columns: Iterable[object]) -> bool:
@@ -72,21 +72,21 @@ def canonical(spelling: str) -> str | None:
 
     Filter and class are optional, and R's dots are understood. Other text, before or after, names the image.
     """
-    found = _SPELT.fullmatch(spelling.strip())
-    if not found:
+    match = _SPELT.fullmatch(spelling.strip())
+    if not match:
         return None
-    owners = _owners().get(found["feature"].casefold(), [])
-    if found["kind"] and found["kind"].casefold() != "texture":
-        owners = [(kind, name) for kind, name in owners if kind.casefold() == found["kind"].casefold()]
+    owners = _owners().get(match["feature"].casefold(), [])
+    if match["kind"] and match["kind"].casefold() != "texture":
+        owners = [(kind, name) for kind, name in owners if kind.casefold() == match["kind"].casefold()]
     elif len(owners) > 1:
         owners = [owner for owner in owners if owner[0] != "shape2D"]
     if not owners:
         return None
-    image = re.sub(r"\W+", "-", "_".join(filter(None, found.group("prefix", "suffix")))).strip("-_")
-    filtered = re.sub("[._]", "-", (found["filter"] or "original").lower())
+    image = re.sub(r"\W+", "-", "_".join(filter(None, match.group("prefix", "suffix")))).strip("-_")
+    filtered = re.sub("[._]", "-", (match["filter"] or "original").lower())
     filtered = re.sub(r"-([lh]{1,3}|[23]d)\b", lambda part: part[0].upper(), filtered)
     kind, name = owners[0] if len(owners) == 1 else ("texture", owners[0][1])
-    repeat = (found["repeat"] or "").lstrip("._")
+    repeat = (match["repeat"] or "").lstrip("._")
     return "_".join(filter(None, (image, filtered, kind, name, repeat)))
 
 

@@ -47,7 +47,7 @@ class Parameters:
         return replace(self, setting={key: value for key, value in self.setting.items() if key != _MASK_LABEL})
 
     def without_shape(self) -> "Parameters":
-        return replace(self, features={kind: own for kind, own in self.features.items() if "shape" not in kind})
+        return replace(self, features={kind: names for kind, names in self.features.items() if "shape" not in kind})
 
 
 @cache
@@ -94,7 +94,9 @@ def feature_names(parameters: Parameters, origin: str) -> list[str]:
     lenient = {"resegmentRange": None, "minimumROISize": None, "minimumROIDimensions": 1, "binCount": 4}
     trial = replace(parameters, setting=parameters.setting | lenient)
     every = [parameters.setting, *parameters.image_types.values()]
-    voxels, mask, spacing = _made_up_lesion(2 + max(far for own in every for far in own.get("distances") or [1]))
+    voxels, mask, spacing = _made_up_lesion(
+        2 + max(far for setting in every for far in setting.get("distances") or [1])
+    )
     if parameters.setting["force2D"] and "shape2D" in parameters.features:
         np.moveaxis(mask, parameters.setting["force2Ddimension"], 0)[_MARGIN + 1 :] = False
     try:

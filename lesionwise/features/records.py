@@ -106,7 +106,7 @@ class Extraction:
                     "`pet_values: stored` needs `extraction` (in `extract`, `params`), since the default for PET "
                     "is made for SUV"
                 )
-        images = {name: by_image.get(name) or given or preset_for(own.modality) for name, own in rules.images.items()}
+        images = {name: by_image.get(name) or given or preset_for(rule.modality) for name, rule in rules.images.items()}
         return cls(rules, None if images else given, images=images)
 
     @property
@@ -122,7 +122,7 @@ class Extraction:
         """For each of an exam's scans, given the name and modality of the outlined one. It alone gives shape."""
         if not self.images:
             return {"": self.parameters or preset_for(modality if modality in PRESET_FOR else "CT")}
-        others = {name: own.without_shape() for name, own in self.images.items() if name != outlined_on}
+        others = {name: parameters.without_shape() for name, parameters in self.images.items() if name != outlined_on}
         return {outlined_on: self.images[outlined_on]} | others
 
     def feature_names(self, modality: str, origin: str) -> list[str]:
@@ -130,9 +130,9 @@ class Extraction:
         settings = self.settings(next(iter(self.rules.outlined_images), ""), modality)
         return [
             name_on(image, name)
-            for image, own in settings.items()
-            if own.features or not image
-            for name in feature_names(own, f"the settings for the image {image}" if image else origin)
+            for image, parameters in settings.items()
+            if parameters.features or not image
+            for name in feature_names(parameters, f"the settings for the image {image}" if image else origin)
         ]
 
     def patient_key(self, patient: Patient) -> str:
@@ -161,7 +161,7 @@ class Extraction:
         return wanted + [(largest, number) for number in range(self.perturbations) if largest is not None]
 
     def _digest(self, settings: Iterable[Parameters]) -> str:
-        return digest(*self._computed_by, *(own.without_label() for own in settings))
+        return digest(*self._computed_by, *(parameters.without_label() for parameters in settings))
 
     @cached_property
     def _every_setting(self) -> str:

@@ -123,7 +123,7 @@ def extract(
     compute = extractor.computeFeatures
     if "shape2D" in parameters.features and not _is_flat(voxels, mask, parameters.setting):
         # PyRadiomics means to pass over the class here, but looks along the wrong axis and stops.
-        extractor.enabledFeatures = {name: own for name, own in parameters.features.items() if name != "shape2D"}
+        extractor.enabledFeatures = {name: names for name, names in parameters.features.items() if name != "shape2D"}
 
     def within_limits(image: Any, roi: Any, name: str, **settings: Any) -> Any:
         if filtered and name in filtered:

@@ -36,7 +36,9 @@ def could_be_ct(voxels: Array) -> bool:
     """In Hounsfield units fat and air lie well below zero, and a crop that has neither is soft tissue throughout."""
     sample = voxels.ravel()[:: voxels.size // _SAMPLE | 1]
     lowest, low, high = np.percentile(sample, [1, 10, 99])
-    return bool(high < 4000 if lowest < -30 else low >= 10 and high <= 300)
+    if lowest < -30:
+        return bool(high < 4000)
+    return bool(low >= 10 and high <= 300)
 
 
 def is_flattened(values: Array, parameters: Parameters) -> bool | None:

@@ -75,7 +75,7 @@ def upright(voxels: Array, grid: Grid) -> Image:
     if not is_sheared(grid):
         return Image(voxels, _squared(grid))
     slices = square_slices(grid)
-    return Stack.at(np.array([own.origin for own in slices]), replace(slices[0], size=grid.size)).resample(voxels)
+    return Stack.at(np.array([plane.origin for plane in slices]), replace(slices[0], size=grid.size)).resample(voxels)
 
 
 def coincide(first: Grid, second: Grid) -> bool:

@@ -9,7 +9,7 @@ from lesionwise.errors import Exclusion, Unusable
 from lesionwise.imaging.exam import Check, Exam, Lesion, Scan
 from lesionwise.imaging.geometry import Grid, Mask
 from lesionwise.imaging.notes import Note
-from lesionwise.imaging.seg import Slab, place
+from lesionwise.imaging.seg import CLIPPED, Slab, place
 
 _LEAST_COVERED = 0.95
 _KIND_IN_A_NAME = r"ct|pet|pt|mri?(?: (?:t1|t2|stir|flair|dwi|adc)\w*)?"
@@ -24,7 +24,7 @@ def carry(mask: Mask, source: Grid, target: Grid) -> tuple[Mask, list[Note]]:
     covered = len(centres) / mask.count
     if covered < _LEAST_COVERED:
         raise Unusable(f"the scan covers only {int(100 * covered)}% of the lesion")
-    notes = [Note("clipped", "clipped by the edge of the image")] if covered < 1 else []
+    notes = [CLIPPED] if covered < 1 else []
     try:
         return place([Slab(mask.voxels, box)], target)[0], notes
     except Unusable:
@@ -50,22 +50,24 @@ def with_own_outlines(exam: Exam, name: str, other: Exam) -> Exam:
     """The exam with one more scan, on which each lesion was outlined again."""
     lesions = []
     for lesion in exam.lesions:
-        twins = [own for own in other.lesions if own.name.casefold() == lesion.name.casefold()]
-        twins = twins or [own for own in other.lesions if _key(own.name, name) == _key(lesion.name, exam.outlined_on)]
+        twins = [twin for twin in other.lesions if twin.name.casefold() == lesion.name.casefold()]
+        twins = twins or [
+            twin for twin in other.lesions if _key(twin.name, name) == _key(lesion.name, exam.outlined_on)
+        ]
         if len(twins) != 1 or _NUMBERED.fullmatch(lesion.name):
             raise Unusable(
                 f"it is not known to share a frame of reference with {exam.outlined_on}, and none of its own outlines "
                 f"is plainly {lesion.name}; give each lesion one name on both scans"
             )
-        own = Note("own_outline", f"measured in its own outline, {twins[0].name}")
-        lesions.append(_also_on(lesion, name, twins[0].mask, [own, *twins[0].notes]))
+        remark = Note("own_outline", f"measured in its own outline, {twins[0].name}")
+        lesions.append(_also_on(lesion, name, twins[0].mask, [remark, *twins[0].notes]))
     return Exam(exam.scans | {name: other.outlined}, lesions)
 
 
 def only_elsewhere(patient_id: str, exam: Exam, name: str, rois: list[str]) -> list[Exclusion]:
     """For each of the ROIs on the scan `name` that is none of the exam's lesions."""
-    names = {own.casefold() for lesion in exam.lesions for own in (lesion.name, lesion.roi)}
-    keys = {_key(own, exam.outlined_on) for own in names}
+    names = {title.casefold() for lesion in exam.lesions for title in (lesion.name, lesion.roi)}
+    keys = {_key(title, exam.outlined_on) for title in names}
     reason = f"no outline on {exam.outlined_on}, whose lesions are used, has this name"
     return [
         Exclusion(patient_id, f"{roi} on {name}", "selection", reason)

@@ -55,8 +55,8 @@ def _start(dataset: Dataset, frame: int, half_life: float) -> datetime:
 
 
 def _acquired(dataset: Dataset, frame: int) -> datetime:
-    if own := _moment(as_text(frame_value(dataset, frame, "FrameContentSequence", "FrameAcquisitionDateTime"))):
-        return own
+    if of_frame := _moment(as_text(frame_value(dataset, frame, "FrameContentSequence", "FrameAcquisitionDateTime"))):
+        return of_frame
     if clock := _time(text(dataset, "AcquisitionTime")):
         return datetime.combine(_day(dataset), clock)
     if whole := _moment(text(dataset, "AcquisitionDateTime")):

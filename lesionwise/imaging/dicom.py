@@ -115,8 +115,8 @@ def frame_items(dataset: Dataset, frame: int, sequence: str) -> list[Dataset]:
 
 
 def _groups(dataset: Dataset, frame: int) -> list[Dataset]:
-    own = (dataset.get("PerFrameFunctionalGroupsSequence") or ())[frame : frame + 1]
-    return [*own, *nested(dataset, "SharedFunctionalGroupsSequence")]
+    of_frame = (dataset.get("PerFrameFunctionalGroupsSequence") or ())[frame : frame + 1]
+    return [*of_frame, *nested(dataset, "SharedFunctionalGroupsSequence")]
 
 
 def planes_of(dataset: Dataset) -> list[Plane]:

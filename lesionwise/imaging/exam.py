@@ -114,14 +114,15 @@ def count_once(
     for index, (lesion, others) in enumerate(zip(lesions, overlapping(lesions), strict=True)):
         twins = [lesions[i] for i in others if i < index and _dice(lesion, lesions[i]) >= _COPY_DICE]
         if twins:
-            exclusions.append(
-                Exclusion(
-                    patient_id, lesion.name, "mask", f"a copy of {twins[0].name} (Dice {_dice(lesion, twins[0]):.2f})"
-                )
-            )
+            reason = f"a copy of {twins[0].name} (Dice {_dice(lesion, twins[0]):.2f})"
+            exclusions.append(Exclusion(patient_id, lesion.name, "mask", reason))
         else:
-            kept.append(lesion.noted(*(Note("overlaps", f"overlaps {lesions[i].name}") for i in others[:3])))
+            kept.append(lesion.noted(*overlap_notes([lesions[i] for i in others])))
     return kept, exclusions
+
+
+def overlap_notes(others: list[Lesion]) -> list[Note]:
+    return [Note("overlaps", f"overlaps {other.name}") for other in others[:3]]
 
 
 def check_lesion_count(count: int) -> None:

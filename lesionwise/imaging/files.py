@@ -80,14 +80,14 @@ def list_files(location: str) -> list[File]:
         fs.info(path)
         if not is_url(location):
             return sorted(_walk(Path(path)), key=lambda file: file.url)
-        found = sorted(fs.find(path, detail=True).items())
+        objects = sorted(fs.find(path, detail=True).items())
     except FileNotFoundError:
         raise InputError(f"folder not found: {location}") from None
     except Exception as error:  # each filesystem has errors of its own
         raise InputError(f"cannot list {location}: {cause(error)}") from error
     return [
         _remote_file(fs.unstrip_protocol(name), info)
-        for name, info in found
+        for name, info in objects
         if not (name.endswith("/") or _is_hidden(name.removeprefix(path)))
     ]
 

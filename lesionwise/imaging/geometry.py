@@ -16,7 +16,7 @@ SLICE_TOLERANCE = 0.1  # of the slice step: real scanners jitter by a few per ce
 SHEAR_TOLERANCE = 0.25  # of a pixel, over the whole stack
 SAME_POSITION_MM = 1e-3
 TIE = 1e-4  # settles a voxel centre that falls exactly between two others the same way everywhere
-
+NO_FILLED_VOXEL = "the ROI is empty: it has no filled voxel"
 Box = tuple[Any, ...]  # a slice for each axis, or what `np.ix_` gives
 
 
@@ -106,7 +106,7 @@ class Mask:
 def bounding_box(voxels: Array) -> tuple[slice, ...]:
     axes = range(voxels.ndim)
     filled = [np.flatnonzero(voxels.any(axis=tuple(a for a in axes if a != axis))) for axis in axes]
-    return tuple(slice(int(found[0]), int(found[-1]) + 1) for found in filled)
+    return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in filled)
 
 
 def check_voxel_count(size: Sequence[int]) -> None:

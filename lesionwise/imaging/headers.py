@@ -106,7 +106,8 @@ def _of_ordinary_slice(file: File, start: bytes) -> Header | None:
     skimmed = skim(start, file.size)
     if not (skimmed and (series := _of_series(skimmed.shared))):
         return None
-    (shared, shared_digest), own, offset = series, skimmed.own, skimmed.pixel_offset
+    shared, shared_digest = series
+    own, offset = skimmed.own, skimmed.pixel_offset
     coding = f"{shared_digest} {own.get('RescaleSlope')} {own.get('RescaleIntercept')}"
     return replace(
         shared,
@@ -273,7 +274,7 @@ def _structure_set(header: Header, dataset: Dataset) -> Header:
         for item in nested(dataset, "StructureSetROISequence")
     ]
     header = replace(header, listed_slices=_uids(whole_series, "ReferencedSOPInstanceUID"))
-    return _mask(header, rois, series, images + [image for found in slices.values() for image in found])
+    return _mask(header, rois, series, images + [image for referenced in slices.values() for image in referenced])
 
 
 def _segmentation(header: Header, dataset: Dataset) -> Header:
@@ -281,7 +282,9 @@ def _segmentation(header: Header, dataset: Dataset) -> Header:
     listed = [*nested(dataset, "ReferencedSeriesSequence", "ReferencedInstanceSequence")]
     sources = nested(dataset, "PerFrameFunctionalGroupsSequence", "DerivationImageSequence", "SourceImageSequence")
     images = [*sources] or listed
-    background = dataset.get("PixelPaddingValue") or 0 if dataset.get("SegmentationType") == "LABELMAP" else None
+    background = None
+    if dataset.get("SegmentationType") == "LABELMAP":
+        background = dataset.get("PixelPaddingValue") or 0
     slice_uids = _uids(images, "ReferencedSOPInstanceUID")
     rois = [
         Roi(

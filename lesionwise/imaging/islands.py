@@ -39,5 +39,5 @@ def far_islands(mask: Mask, grid: Grid) -> Note | None:
         return None
     volume_ml = np.isin(labels[mask.voxels], by_size[1:][is_far]).sum() * grid.spacing.prod() / 1000
     count = int(is_far.sum())
-    distance = f"{'up to ' * (count > 1)}{gaps.max():.0f} mm"
+    distance = f"up to {gaps.max():.0f} mm" if count > 1 else f"{gaps.max():.0f} mm"
     return Note("islands", f"{counted(count, 'island')} of {volume_ml:.2g} ml, {distance} from the rest", _WEIGHT)

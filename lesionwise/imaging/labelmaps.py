@@ -44,7 +44,7 @@ def find_segments(volume: Volume, scan: Volume, choice: LabelChoice = EVERY_LABE
         raise Unusable(f"label_channel is {choice.layer}, and the mask's last layer is {count - 1}")
     segments = []
     for layer in range(count) if choice == EVERY_LABEL else [choice.layer or 0]:
-        named = {label: name for (own, label), name in names.items() if own == layer}
+        named = {label: name for (in_layer, label), name in names.items() if in_layer == layer}
         labels = _whole_labels(volume.layers[..., layer], volume.value_step)
         masks = _split(labels)
         if not named:
@@ -64,9 +64,9 @@ def _slicer_names(volume: Volume) -> dict[tuple[int, int], str]:
     """By layer and label. Before Slicer 4.11 each segment had a layer of its own, and the label 1."""
     metadata, names = volume.metadata, {}
     for key, name in metadata.items():
-        if found := re.fullmatch(r"Segment(\d+)_Name", key):
-            layer = metadata.get(f"Segment{found[1]}_Layer", found[1])
-            label = metadata.get(f"Segment{found[1]}_LabelValue", "1")
+        if match := re.fullmatch(r"Segment(\d+)_Name", key):
+            layer = metadata.get(f"Segment{match[1]}_Layer", match[1])
+            label = metadata.get(f"Segment{match[1]}_LabelValue", "1")
             if not (layer.isdecimal() and label.isdecimal() and int(layer) < volume.layers.shape[3]):
                 raise Unusable("the mask's list of segments does not fit its layers; save it again from Slicer")
             names[int(layer), int(label)] = name.strip()
@@ -106,8 +106,8 @@ def _split(labels: Array) -> dict[int, Mask]:
     ranks = np.array([np.searchsorted(present, plane).astype(np.uint16) for plane in labels[box]])
     start = np.array([side.start for side in box])
     return {
-        int(present[rank]): Mask(ranks[own] == rank, start + [side.start for side in own])
-        for rank, own in enumerate(ndimage.find_objects(ranks), 1)
+        int(present[rank]): Mask(ranks[bounds] == rank, start + [side.start for side in bounds])
+        for rank, bounds in enumerate(ndimage.find_objects(ranks), 1)
     }
 
 
@@ -140,16 +140,16 @@ def _check_are_outlines(labels: Array, masks: dict[int, Mask], scan: Volume, cho
 
 def _touches_another(labels: Array, label: int, mask: Mask) -> bool:
     around = labels[tuple(map(slice, np.maximum(mask.start - 1, 0), mask.stop + 1))]
-    own = around == label
-    others = (around != 0) & ~own
-    planes = [(np.moveaxis(own, axis, 0), np.moveaxis(others, axis, 0)) for axis in range(3)]
+    inside = around == label
+    others = (around != 0) & ~inside
+    planes = [(np.moveaxis(inside, axis, 0), np.moveaxis(others, axis, 0)) for axis in range(3)]
     return any((mine[1:] & theirs[:-1]).any() or (mine[:-1] & theirs[1:]).any() for mine, theirs in planes)
 
 
 def _is_scattered(voxels: Bools) -> bool:
     """Even a lesion of 2 x 2 voxels has as many shared faces as voxels."""
     along = [np.moveaxis(voxels, axis, 0) for axis in range(3)]
-    return bool(sum(np.count_nonzero(own[1:] & own[:-1]) for own in along) < 0.75 * np.count_nonzero(voxels))
+    return bool(sum(np.count_nonzero(turned[1:] & turned[:-1]) for turned in along) < 0.75 * np.count_nonzero(voxels))
 
 
 def _is_thin(voxels: Bools, flat_axes: Bools) -> bool:

@@ -15,7 +15,7 @@ from lesionwise.imaging.affines import (
     square_slices,
 )
 from lesionwise.imaging.exam import Lesion
-from lesionwise.imaging.geometry import SLICE_TOLERANCE, Grid, Mask
+from lesionwise.imaging.geometry import NO_FILLED_VOXEL, SLICE_TOLERANCE, Grid, Mask
 from lesionwise.imaging.labelmaps import Segment
 from lesionwise.imaging.notes import Note
 from lesionwise.imaging.seg import Slab, place
@@ -30,12 +30,13 @@ _REMEDY = "if it was drawn on this image, give it the image's header; if not, re
 def place_segment(segment: Segment, volume: Volume, scan: Volume) -> Lesion:
     """A segment of the label map `volume`, as a lesion on `scan.image`. Raises Unusable with the cause."""
     if segment.mask is None:
-        raise Unusable("the ROI is empty: it has no filled voxel")
+        raise Unusable(NO_FILLED_VOXEL)
     to_image = _to_image(volume, scan)
-    mask, notes = segment.mask, list[Note]()
+    mask = segment.mask
+    notes: list[Note] = []
     if volume.grids[0].size != scan.grids[0].size or (to_image != np.eye(4)).any() or is_sheared(scan.grids[0]):
-        own = grid_of(volume.grids[0].size, affine_of(scan.grids[0]) @ to_image)
-        box = replace(own, size=mask.voxels.shape[::-1], origin=own.to_points(mask.start[::-1]))
+        label_grid = grid_of(volume.grids[0].size, affine_of(scan.grids[0]) @ to_image)
+        box = replace(label_grid, size=mask.voxels.shape[::-1], origin=label_grid.to_points(mask.start[::-1]))
         planes = zip(mask.voxels, square_slices(box), strict=True)
         mask, notes = place([Slab(plane[np.newaxis], grid) for plane, grid in planes if plane.any()], scan.image.grid)
     if is_sheared(scan.grids[0]):
@@ -51,27 +52,27 @@ def _to_image(volume: Volume, scan: Volume) -> Floats:
 
     A mask takes its header from whichever form of the image its editor believed, so each pair of forms is tried.
     """
-    own, image = volume.grids[0], scan.grids[0]
+    labels, image = volume.grids[0], scan.grids[0]
     options = [
         np.linalg.solve(affine_of(theirs), affine_of(mine)).astype(np.float64)
         for theirs in scan.grids
         for mine in volume.grids
     ]
-    if own.size == image.size and any(_apart(option, np.eye(4), own) < _SAME_VOXEL for option in options):
+    if labels.size == image.size and any(_apart(option, np.eye(4), labels) < _SAME_VOXEL for option in options):
         return np.eye(4)
-    aligned = [option for option in options if _apart(option, np.round(option), own) <= SLICE_TOLERANCE]
-    if sorted(own.size) == sorted(image.size):
+    aligned = [option for option in options if _apart(option, np.round(option), labels) <= SLICE_TOLERANCE]
+    if sorted(labels.size) == sorted(image.size):
         # With its axes in another order or direction, a mask still fills the image's box exactly.
-        turned = [np.round(option) for option in aligned if _fills(np.round(option), own, image)]
-        if has_stock_header(own) or not turned:
-            raise Unusable(f"the mask has the image's shape but another {_difference(own, image)}; {_REMEDY}")
+        turned = [np.round(option) for option in aligned if _fills(np.round(option), labels, image)]
+        if has_stock_header(labels) or not turned:
+            raise Unusable(f"the mask has the image's shape but another {_difference(labels, image)}; {_REMEDY}")
         return turned[0]
-    if not aligned and is_placeholder(own) and image.origin.any():
+    if not aligned and is_placeholder(labels) and image.origin.any():
         raise Unusable(f"the mask's header has lost its origin and spacing, so it has no place on the image; {_REMEDY}")
     first, *others = aligned or options
     # Where both files have two forms, like is set against like.
-    alike = len(options) == 4 and _apart(options[0], options[3], own) < _SAME_VOXEL
-    if not alike and any(_apart(first, other, own) >= _SAME_VOXEL for other in others):
+    alike = len(options) == 4 and _apart(options[0], options[3], labels) < _SAME_VOXEL
+    if not alike and any(_apart(first, other, labels) >= _SAME_VOXEL for other in others):
         raise Unusable("the qform and sform differ, and put the mask in different places; make each file's forms agree")
     return np.asarray(options[0] if alike else first)
 
@@ -85,8 +86,8 @@ def _apart(first: Floats, second: Floats, grid: Grid) -> float:
     return float(np.abs(_moved(first - second, grid)).max())
 
 
-def _fills(affine: Floats, own: Grid, image: Grid) -> bool:
-    return sorted(_moved(affine, own).tolist()) == sorted(corners(image.size).tolist())
+def _fills(affine: Floats, labels: Grid, image: Grid) -> bool:
+    return sorted(_moved(affine, labels).tolist()) == sorted(corners(image.size).tolist())
 
 
 def _difference(first: Grid, second: Grid) -> str:

@@ -61,7 +61,9 @@ def _one_phase(slices: list[Header], referred: set[str], listed: set[str]) -> li
             (a, b) for a, b in rivals if len(_distinct(np.r_[depths[a], depths[b]])) < len(depths[a]) + len(depths[b])
         ]
         meant = {index for index, volume in enumerate(volumes) if _holding([volume], referred)}
-        clashes = {*shuffled, *repeated, *(rivals if by_header and len(referred) > 2 and len(meant) == 1 else ())}
+        clashes = {*shuffled, *repeated}
+        if by_header and len(referred) > 2 and len(meant) == 1:
+            clashes.update(rivals)
         if meant and not any(meant.issuperset(pair) for pair in clashes):
             # A phase may be several blocks end to end, so only those that clash with another are dropped.
             others = {index for pair in clashes for index in pair} - meant

@@ -157,13 +157,13 @@ def _oblique(contours: list[Floats], grid: Grid, filler: Filler) -> tuple[Mask, 
     points = np.concatenate(local)
     start = np.array([*(points.min(axis=0)[:2] - pixel / 2), drawn[0] - pitch])
     size = np.ceil((points.max(axis=0) + np.array([pixel, pixel, pitch]) - start) / spacing).astype(np.int64) + 1
-    own = Grid(tuple(size.tolist()), spacing, axes @ start, axes)
+    fine = Grid(tuple(size.tolist()), spacing, axes @ start, axes)
     sections = {
         depth: filler(outlines, np.zeros(2, np.int64), size[:2])
-        for depth, outlines in _planes([own.to_index(points) for points in contours]).items()
+        for depth, outlines in _planes([fine.to_index(points) for points in contours]).items()
     }
-    solid = join_sections(sections, np.zeros(2, np.int64), Stack.regular(own), pitch / spacing[2])
-    block = Grid(solid.voxels.shape[::-1], spacing, own.to_points(solid.start[::-1]), axes)
+    solid = join_sections(sections, np.zeros(2, np.int64), Stack.regular(fine), pitch / spacing[2])
+    block = Grid(solid.voxels.shape[::-1], spacing, fine.to_points(solid.start[::-1]), axes)
     mask, notes = place([Slab(solid.voxels, block)], grid)
     return mask, [
         *(note for note in notes if note.code == "clipped"),

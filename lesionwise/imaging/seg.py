@@ -11,6 +11,7 @@ from pydicom import Dataset
 from lesionwise.errors import Unusable
 from lesionwise.imaging.dicom import frame_value, nested, planes_of
 from lesionwise.imaging.geometry import (
+    NO_FILLED_VOXEL,
     SLICE_TOLERANCE,
     TIE,
     EmptyRoi,
@@ -50,11 +51,10 @@ def read_segments(dataset: Dataset, numbers: Collection[int], stack: Stack) -> d
     for frame, (plane, pixels) in enumerate(zip(planes, decode(dataset), strict=True)):
         if kind == "LABELMAP":
             filled = {number: pixels == number for number in np.unique(pixels).tolist() if number in slabs}
-        elif (
-            number := frame_value(dataset, frame, "SegmentIdentificationSequence", "ReferencedSegmentNumber")
-        ) is None:
-            raise Unusable("a SEG frame does not say which segment it belongs to")
         else:
+            number = frame_value(dataset, frame, "SegmentIdentificationSequence", "ReferencedSegmentNumber")
+            if number is None:
+                raise Unusable("a SEG frame does not say which segment it belongs to")
             filled = {number: pixels >= threshold} if number in slabs else {}
         for number, inside in filled.items():
             if inside.any():
@@ -105,11 +105,11 @@ def place_frames(slabs: list[Slab], stack: Stack, *, saw_gaps: bool = False) -> 
     grid = stack.grid
     if stack.is_even or not slabs:
         return place(slabs, grid)
-    own = slabs[0].grid
+    frame_grid = slabs[0].grid
     origins = grid.to_index(np.array([slab.grid.origin for slab in slabs]))
     depths = [stack.depths[stack.nearest(z)] if stack.has_slice_at(z) else np.round(z) for z in origins[:, 2]]
     one_slice_thick = np.isclose(
-        abs(own.direction[:, 2] @ grid.direction[:, 2]) * own.spacing[2], grid.spacing[2], 1e-3
+        abs(frame_grid.direction[:, 2] @ grid.direction[:, 2]) * frame_grid.spacing[2], grid.spacing[2], 1e-3
     )
     if not (one_slice_thick and np.allclose(depths, origins[:, 2], atol=SLICE_TOLERANCE)):
         return place(slabs, grid)
@@ -128,7 +128,7 @@ def place_frames(slabs: list[Slab], stack: Stack, *, saw_gaps: bool = False) -> 
 def place(slabs: list[Slab], grid: Grid) -> tuple[Mask, list[Note]]:
     """The image voxels whose centres fall in a filled voxel of any slab."""
     if not slabs:
-        raise EmptyRoi("the ROI is empty: it has no filled voxel")
+        raise EmptyRoi(NO_FILLED_VOXEL)
     size = np.array(grid.size)
     reach = np.array([_reach(slab.grid, grid) for slab in slabs])
     low, high = (np.clip(bound, 0, size).astype(np.int64) for bound in (reach[:, 0], reach[:, 1]))
@@ -176,10 +176,10 @@ def unless_outside(clipped: list[Note]) -> Iterator[None]:
         raise
 
 
-def _reach(own: Grid, grid: Grid) -> Floats:
+def _reach(slab_grid: Grid, grid: Grid) -> Floats:
     """The first and one past the last image index that a slab can cover."""
-    corners = np.array(list(itertools.product(*[(-0.5, count - 0.5) for count in own.size])))
-    indices = grid.to_index(own.to_points(corners))
+    corners = np.array(list(itertools.product(*[(-0.5, count - 0.5) for count in slab_grid.size])))
+    indices = grid.to_index(slab_grid.to_points(corners))
     return np.array([np.ceil(indices.min(axis=0) - 0.01), np.floor(indices.max(axis=0) + 0.01) + 1])
 
 
@@ -187,7 +187,7 @@ def _centres(slab: Slab, grid: Grid) -> Floats:
     return grid.to_index(slab.grid.to_points(np.argwhere(slab.voxels)[:, ::-1]))
 
 
-def _same_lattice(own: Grid, grid: Grid) -> bool:
-    indices = grid.to_index(own.to_points(np.vstack([np.zeros(3), np.eye(3)])))
+def _same_lattice(slab_grid: Grid, grid: Grid) -> bool:
+    indices = grid.to_index(slab_grid.to_points(np.vstack([np.zeros(3), np.eye(3)])))
     one_voxel_apart = np.allclose(np.abs(indices[1:] - indices[0]).sum(axis=1), 1, atol=0.01)
     return bool(one_voxel_apart and np.allclose(indices, np.round(indices), atol=SLICE_TOLERANCE))

@@ -85,7 +85,7 @@ class _Sliced(Image):
 
     @cached_property
     def voxels(self) -> Array:
-        return self._stack.resample(own.values(self._dtype) for own in self._slices).voxels
+        return self._stack.resample(plane.values(self._dtype) for plane in self._slices).voxels
 
     def part(self, box: Box) -> Array:
         depths = np.arange(len(self._slices))[box[0]].ravel()

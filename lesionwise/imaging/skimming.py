@@ -19,12 +19,8 @@ PHASE_KEYWORDS = (
     *("AcquisitionNumber", "TemporalPositionIdentifier", "EchoNumbers", "DiffusionBValue"),
     *("NominalPercentageOfCardiacPhase", "ImageType", "ConvolutionKernel", "TriggerTime", "AcquisitionTime"),
 )
-MOMENTS = (
-    "StructureSet",
-    "Series",
-    "Acquisition",
-    "Study",
-)  # each has a date and a time; the first that is dated counts
+# Each has a date and a time; the first that is dated counts.
+MOMENTS = ("StructureSet", "Series", "Acquisition", "Study")
 # Every attribute that is read from a slice is in one of these three lists.
 OWN = (
     *("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient", "RescaleSlope", "RescaleIntercept", *PHASE_KEYWORDS),

@@ -65,9 +65,9 @@ class Outcome(Section):
                 return "`outcome` is for a yes or no, and `event` with its time for an event; give one of them"
             if self.competing_values or self.competing_endpoint:
                 return "nothing can compete with a yes-or-no `outcome`"
-            return (
-                "`negative_values` needs `positive_values`" if self.negative_values and not self.positive_values else ""
-            )
+            if self.negative_values and not self.positive_values:
+                return "`negative_values` needs `positive_values`"
+            return ""
         if not self.event:
             return "give the `event` column with its follow-up, or an `outcome` column for a yes or no"
         if self.positive_values or self.negative_values:
@@ -95,9 +95,11 @@ class Clinical(TableFormat, Outcome):
         if not self.endpoints:
             return {SURVIVAL: self}
         outcomes = {}
-        for name, own in self.endpoints.items():
-            shared = ("start", "date_order") if own.end else ("time_unit",)
-            outcomes[name] = own.model_copy(update={key: getattr(own, key) or getattr(self, key) for key in shared})
+        for name, outcome in self.endpoints.items():
+            shared = ("start", "date_order") if outcome.end else ("time_unit",)
+            outcomes[name] = outcome.model_copy(
+                update={key: getattr(outcome, key) or getattr(self, key) for key in shared}
+            )
         return outcomes
 
     def renamed(self, column: str) -> str:
@@ -113,7 +115,7 @@ class Clinical(TableFormat, Outcome):
             where = f"endpoint {name!r}: " if self.endpoints else ""
             if mistake := outcome.mistake():
                 raise ValueError(where + mistake)
-            others = [other for other, own in outcomes.items() if other != name and own.kind == "survival"]
+            others = [other for other, rival in outcomes.items() if other != name and rival.kind == "survival"]
             if outcome.competing_endpoint and outcome.competing_endpoint not in others:
                 raise ValueError(
                     f"{where}`competing_endpoint` must name another plain time to an event: {some(others)}"

@@ -15,10 +15,12 @@ from lesionwise.review.doubts import with_cohort_doubts
 def analyse(plan: Plan, extracted: Mapping[str, Extracted], run: Runner) -> Results:
     """`extracted` has every cohort of the plan. Without `has_lesions`, the results hold little but exclusions."""
     study = plan.study
-    extracted = {name: with_cohort_doubts(own) for name, own in extracted.items()}
+    extracted = {name: with_cohort_doubts(cohort) for name, cohort in extracted.items()}
     cohorts = {
-        name: join_cohort(name, study.cohorts[name], extracted[name], own.clinical, own.listing, own.own_features)
-        for name, own in plan.cohorts.items()
+        name: join_cohort(
+            name, study.cohorts[name], extracted[name], cohort.clinical, cohort.listing, cohort.own_features
+        )
+        for name, cohort in plan.cohorts.items()
     }
     results = Results(study, cohorts)
     results.readings = [reading for cohort in plan.cohorts.values() for reading in cohort.readings]
@@ -35,7 +37,8 @@ def _analyse_endpoint(endpoint: str, plan: Plan, everyone: dict[str, CohortData]
     from lesionwise.aggregation.comparison import compare
     from lesionwise.signature.analysis import build_signature
 
-    study, comparison, signature = plan.study, None, None
+    study = plan.study
+    comparison = signature = None
     # A cohort that only shows which features are stable or follow genes needs no outcome.
     modelled = {name: everyone[name].for_endpoint(endpoint) for name in study.modelled_cohorts}
     cohorts = everyone | modelled
@@ -45,8 +48,12 @@ def _analyse_endpoint(endpoint: str, plan: Plan, everyone: dict[str, CohortData]
         comparison = compare(cohorts[settings.cohort], validation, settings, study.seed, run, secondaries or 1)
     if study.signature and endpoint in study.cohorts[study.signature.train].outcomes:
         signature = build_signature(cohorts, study.signature, plan.genes, study.seed, secondaries or 1)
-    trained_in = settings.cohort if settings and comparison else study.signature and study.signature.train
-    kind = study.cohorts[str(trained_in)].outcomes[endpoint].kind
+    if settings and comparison:
+        trained_in = settings.cohort
+    else:
+        assert study.signature
+        trained_in = study.signature.train
+    kind = study.cohorts[trained_in].outcomes[endpoint].kind
     folder = f"{endpoint}/" if study.names_endpoints else ""
     return Analysis(endpoint, kind, secondaries, cohorts, comparison, signature, folder)
 

@@ -29,11 +29,10 @@ def once_settled(plan: Plan, plan_again: Callable[[], Plan], seconds: float, mon
         if plan.input_hashes == earlier.input_hashes:
             return plan
     cohorts = {name: _without_arriving(cohort, earlier.cohorts.get(name)) for name, cohort in plan.cohorts.items()}
-    left_out = sum(
-        len(plan.cohorts[name].listing.patients) - len(cohorts[name].listing.patients) for name in plan.cohorts
-    )
+    settled = replace(plan, cohorts=cohorts)
+    left_out = plan.imaged_patients - settled.imaged_patients
     monitor.say(f"Going on without {counted(left_out, 'patient')} whose files are still arriving")
-    return replace(plan, cohorts=cohorts)
+    return settled
 
 
 def _without_arriving(cohort: CohortPlan, earlier: CohortPlan | None) -> CohortPlan:

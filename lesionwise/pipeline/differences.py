@@ -26,12 +26,12 @@ _SETTINGS = {
 
 
 def differences(plan: Plan, cohorts: dict[str, CohortData]) -> list[str]:
-    found: list[str] = []
+    warnings: list[str] = []
     for training, name in dict.fromkeys(plan.study.validated_pairs):
         if len(cohorts[name].lesions):
-            found += _features(cohorts[training], cohorts[name])
-            found += _settings(training, plan.cohorts[training], name, plan.cohorts[name])
-    return found
+            warnings += _features(cohorts[training], cohorts[name])
+            warnings += _settings(training, plan.cohorts[training], name, plan.cohorts[name])
+    return warnings
 
 
 def _features(training: CohortData, other: CohortData) -> Iterator[str]:

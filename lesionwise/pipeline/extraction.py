@@ -29,7 +29,6 @@ AUDITED_PATIENTS = 3
 # this many voxels in all, and the rest travel in batches.
 READER_VOXELS = 2_000_000
 _BATCH_LESIONS, _BATCH_VOXELS = 16, 500_000
-_SLOW_BYTES_A_SECOND = 100_000
 
 
 class PatientFailed(Transient):
@@ -149,7 +148,7 @@ class CohortExtractor:
         return self._on_worker(patient, audit=False)
 
     def _on_worker(self, patient: Patient, audit: bool, voxels: int = 0, attempts: int = ATTEMPTS) -> ReadPatient:
-        download = self._listing.download_bytes.get(patient.patient_id, 0) / _SLOW_BYTES_A_SECOND
+        download = self._listing.download_seconds(patient.patient_id)
         submit = partial(self._executor.submit, read_and_compute, extra_seconds=download, attempts=attempts)
         settings = (self._extraction, audit, voxels, self._cached_keys)
         try:

@@ -113,11 +113,11 @@ def extract(
 def _extraction(
     params: object, rois: str | None, images: Mapping[str, Mapping[str, Any]], pet_values: str
 ) -> Extraction:
-    if not (isinstance(images, Mapping) and all(isinstance(own, Mapping) for own in images.values())):
+    if not (isinstance(images, Mapping) and all(isinstance(keys, Mapping) for keys in images.values())):
         raise InputError("`images` must be like {'ct': {'modality': 'CT'}, 'pet': {'modality': 'PT'}}")
-    kinds = {name: {key: own[key] for key in own if key != "extraction"} for name, own in images.items()}
+    kinds = {name: {key: keys[key] for key in keys if key != "extraction"} for name, keys in images.items()}
     rules = parse_rules({"rois": rois or ".*", "images": kinds, "pet_values": pet_values})
-    by_image = {name: _parameters(own["extraction"]) for name, own in images.items() if own.get("extraction")}
+    by_image = {name: _parameters(keys["extraction"]) for name, keys in images.items() if keys.get("extraction")}
     return Extraction.of(rules, None if params is None else _parameters(params), by_image)
 
 
@@ -199,5 +199,8 @@ def _features(lesion: Lesion, crop: Crop | Unusable, parameters: Parameters, ext
 
 
 def _in_words(exclusions: list[Exclusion]) -> str:
-    named = [f"{f'{e.patient_id} {e.lesion}'.strip() or 'a file'} ({e.reason})" for e in exclusions]
+    named = []
+    for exclusion in exclusions:
+        who = f"{exclusion.patient_id} {exclusion.lesion}".strip() or "a file"
+        named.append(f"{who} ({exclusion.reason})")
     return some(named, 3, quote=False)

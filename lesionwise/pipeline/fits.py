@@ -39,7 +39,7 @@ class CachingRunner:
         shape: TypeAdapter[Result] = TypeAdapter(get_type_hints(function)["return"])
         common = digest(_code_digest(), function.__name__, data.fingerprint)
         keys = [digest(common, job) for job in jobs]
-        results = {key: found for key in keys if (found := self._store.cached("fits", key, shape)) is not None}
+        results = {key: cached for key in keys if (cached := self._store.cached("fits", key, shape)) is not None}
         pending = {key: job for key, job in zip(keys, jobs, strict=True) if key not in results}
         shared = self._executor.share(data) if pending else None
         running = {

@@ -31,11 +31,11 @@ def read_lesions(
     patient_columns = [patient] if patient else [file.patient_column, "patient_id"]
     table, patient = _read(location, patient_columns, table_format or TableFormat(), file.missing_values)
     lesion = lesion or next(filter(table.has, filter(None, (file.lesion_column, "lesion"))), None)
-    own = [
+    own_features = [
         name for name in file.model.needed_features if name != MASK_VOLUME and table.has(name) and not canonical(name)
     ]
     volume = file.volume if file.volume and (table.has(file.volume.column) or not table.has(MASK_VOLUME)) else None
-    lesions, exclusions = lesions_in(table, patient, lesion, file.rules, own, volume)
+    lesions, exclusions = lesions_in(table, patient, lesion, file.rules, own_features, volume)
     if file.batch and table.has(file.batch):
         batches = table.values(file.batch).groupby(table.text(patient).map(patient_key)).first()
         lesions = lesions.join(lesions["patient_id"].map(patient_key).map(batches).rename(file.batch))
@@ -68,10 +68,10 @@ def read_covariates(
 def with_joined(file: ModelFile, extracted: Extracted, location: str) -> Extracted:
     if not file.join:
         raise InputError("--join is for a model that was trained with a joined table of features")
-    own, _ = read_joined(
+    joined, _ = read_joined(
         parse_section(JoinedFeatures, file.join.model_dump(exclude_none=True, exclude={"rename"}) | {"table": location})
     )
-    return replace(extracted, lesions=own.added_to(extracted.lesions))
+    return replace(extracted, lesions=joined.added_to(extracted.lesions))
 
 
 def _read(location: str, patient_columns: list[str], given: TableFormat, trained_marks: list[str]) -> tuple[Table, str]:

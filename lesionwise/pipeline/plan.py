@@ -68,12 +68,20 @@ class Plan:
     genes: "Genes | None" = None
 
     @property
+    def imaged_patients(self) -> int:
+        return sum(len(cohort.listing.patients) for cohort in self.cohorts.values())
+
+    @property
     def input_hashes(self) -> dict[str, str]:
         hashes = {
             f"{name}/{part}": value for name, cohort in self.cohorts.items() for part, value in cohort.hashes.items()
         }
         hashes |= {"expression": self.genes.sha256} if self.genes else {}
-        settings = [(own.parameters, own.images) for cohort in self.cohorts.values() if (own := cohort.extraction)]
+        settings = [
+            (extraction.parameters, extraction.images)
+            for cohort in self.cohorts.values()
+            if (extraction := cohort.extraction)
+        ]
         return hashes | {"settings": digest(__version__, READER_VERSION, EXTRACTOR_VERSION, self.study, settings)}
 
 
@@ -95,14 +103,8 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
         if isinstance(spec.source, FeatureSource):
             cohort = _from_table(name, spec, spec.source)
         else:
-            extraction = extractions[name]
-            listing = list_source(spec.source, extraction, id_map, store, remember=remember, spread=spread)
-            names = extraction.feature_names(spec.select.modality or listing.modality, study.extraction or "the preset")
-            ids = sorted(
-                {*(p.patient_id for p in listing.patients), *(e.patient_id for e in listing.exclusions)} - {""}
-            )
-            hashes = {"images": digest([(p.patient_id, p.fingerprint) for p in listing.patients], listing.exclusions)}
-            cohort = CohortPlan(listing, extraction, None, None, ids, names, hashes)
+            listing = list_source(spec.source, extractions[name], id_map, store, remember=remember, spread=spread)
+            cohort = _from_images(listing, extractions[name], spec, study.extraction or "the preset")
         if spec.id_map:
             cohort = replace(cohort, hashes=cohort.hashes | {"id_map": id_map.sha256})
         if spec.review:
@@ -129,16 +131,16 @@ def _with_review(cohort: CohortPlan, name: str, location: str, study: Study) -> 
 
 def _with_joined(cohort: CohortPlan, spec: Cohort, id_map: IdMap) -> CohortPlan:
     assert spec.join
-    own, table = read_joined(spec.join)
-    assert own.rows is not None
-    listed = own.rows["patient_id"].unique().tolist()
+    joined, table = read_joined(spec.join)
+    assert joined.rows is not None
+    listed = joined.rows["patient_id"].unique().tolist()
     respelt = dict(zip(listed, id_map.respell(listed, cohort.patient_ids), strict=True))
     match_ids(cohort.patient_ids, list(respelt.values()), table.location)
-    own = replace(own, rows=own.rows.assign(patient_id=own.rows["patient_id"].map(respelt)))
+    joined = replace(joined, rows=joined.rows.assign(patient_id=joined.rows["patient_id"].map(respelt)))
     return replace(
         cohort,
-        own_features=cohort.own_features.joining(own),
-        features=[*cohort.features, *own.names],
+        own_features=cohort.own_features.joining(joined),
+        features=[*cohort.features, *joined.names],
         hashes=cohort.hashes | {"joined": table.sha256},
     )
 
@@ -196,10 +198,21 @@ def _notices(cohort: str, table: Table) -> list[str]:
     return [f"Cohort {cohort!r}: {notice}" for notice in table.notices]
 
 
+def _from_images(listing: Listing, extraction: Extraction, spec: Cohort, settings_origin: str) -> CohortPlan:
+    features = extraction.feature_names(spec.select.modality or listing.modality, settings_origin)
+    fingerprints = [(patient.patient_id, patient.fingerprint) for patient in listing.patients]
+    ids = {patient.patient_id for patient in listing.patients}
+    ids |= {exclusion.patient_id for exclusion in listing.exclusions}
+    hashes = {"images": digest(fingerprints, listing.exclusions)}
+    return CohortPlan(listing, extraction, None, None, sorted(ids - {""}), features, hashes)
+
+
 def _from_table(name: str, spec: Cohort, source: FeatureSource) -> CohortPlan:
-    lesions, exclusions, table, own = read_features(source, spec.rules)
+    lesions, exclusions, table, own_features = read_features(source, spec.rules)
     rows = pd.util.hash_pandas_object(lesions, index=False).groupby(lesions["patient_id"])
-    extracted = Extracted(lesions, exclusions, contents={patient: digest(sorted(own))[:16] for patient, own in rows})
+    extracted = Extracted(
+        lesions, exclusions, contents={patient: digest(sorted(hashes))[:16] for patient, hashes in rows}
+    )
     ids = sorted({*lesions["patient_id"], *(exclusion.patient_id for exclusion in exclusions)})
     return CohortPlan(
         Listing([], 0),
@@ -207,10 +220,10 @@ def _from_table(name: str, spec: Cohort, source: FeatureSource) -> CohortPlan:
         extracted,
         None,
         ids,
-        with_own(lesions.columns, own.names),
+        with_own(lesions.columns, own_features.names),
         {"features": table.sha256},
         readings=_notices(name, table),
-        own_features=own,
+        own_features=own_features,
         recorded_settings=table.text(SETTINGS).mode()[0] if table.has(SETTINGS) else "",
     )
 
@@ -221,7 +234,9 @@ def _extractions(study: Study) -> dict[str, Extraction]:
     given = load_parameters(study.extraction) if study.extraction and imaged else None
     extractions = {}
     for name, cohort in imaged.items():
-        by_image = {image: load_parameters(own.extraction) for image, own in cohort.images.items() if own.extraction}
+        by_image = {
+            image: load_parameters(named.extraction) for image, named in cohort.images.items() if named.extraction
+        }
         extractions[name] = replace(
             Extraction.of(cohort.rules, given, by_image),
             engine=study.engine,
@@ -229,8 +244,12 @@ def _extractions(study: Study) -> dict[str, Extraction]:
             shuffles=study.checks.negative_control and name in study.modelled_cohorts,
             perturbations=study.checks.perturbations if name in study.training_cohorts else 0,
         )
-    for (name, own), (other_name, other) in combinations(extractions.items(), 2):
-        if unlike := [image for image in own.images if other.images.get(image, own.images[image]) != own.images[image]]:
+    for (name, extraction), (other_name, other) in combinations(extractions.items(), 2):
+        if unlike := [
+            image
+            for image in extraction.images
+            if other.images.get(image, extraction.images[image]) != extraction.images[image]
+        ]:
             raise InputError(
                 f"cohorts {name!r} and {other_name!r} extract the image {unlike[0]} with different settings, so one "
                 "feature's name would stand for two things. Give them the same `extraction`, or different names"
@@ -242,7 +261,10 @@ def _with_signature(plan: Plan) -> Plan:
     spec = plan.study.signature
     assert spec
     known = plan.cohorts[spec.train].features
-    features = spec.features and list(dict.fromkeys(n if n in known else canonical(n) or n for n in spec.features))
+    features = None
+    if spec.features:
+        standard = [name if name in known else canonical(name) or name for name in spec.features]
+        features = list(dict.fromkeys(standard))
     scored = [spec.train, *spec.validation, *([spec.expression.cohort] if spec.expression else [])]
     for name in scored:
         if absent := [feature for feature in features or () if feature not in plan.cohorts[name].features]:

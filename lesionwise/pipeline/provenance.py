@@ -31,14 +31,14 @@ def describe_inputs(plan: Plan, extracted: Mapping[str, Extracted]) -> Provenanc
     audits = [audit for cohort in cohorts for audit in cohort.audits]
     computed_by = sum((cohort.computed_by for cohort in cohorts), Counter[str]())
     settings = {
-        name: {image: asdict(own) for image, own in cohort.settings(cohort.lesions).items()}
+        name: {image: asdict(parameters) for image, parameters in cohort.settings(cohort.lesions).items()}
         for name, cohort in extracted.items()
     }
     return {
         "format_version": FORMAT_VERSION,
         "created": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         "study": _without_locations(plan.study.model_dump(mode="json", by_alias=True, exclude_none=True)),
-        "extraction": next((own for by_image in settings.values() for own in by_image.values()), None),
+        "extraction": next((parameters for by_image in settings.values() for parameters in by_image.values()), None),
         "extractions": settings,
         "versions": versions(),
         "features_computed_by": [{"versions": names, "lesions": count} for names, count in computed_by.most_common()],
@@ -78,17 +78,17 @@ def is_up_to_date(previous: Provenance, plan: Plan) -> bool:
 
 def changes(previous: Provenance, current: Provenance) -> list[str]:
     """Empty if the results would be the same. A file that was only touched or moved is no change."""
-    found = [change for cohort in current["patients"] for change in _patient_changes(cohort, previous, current)]
+    news = [change for cohort in current["patients"] for change in _patient_changes(cohort, previous, current)]
     for name, value in current["input_hashes"].items():
         if name.endswith(("/images", "/features")) or previous["input_hashes"].get(name) == value:
             continue
-        found.append(
+        news.append(
             "the settings or lesionwise's version changed" if name == "settings" else f"the {name} table changed"
         )
-    found += _upgrades(previous)
-    if not found and previous["exclusions_hash"] != current["exclusions_hash"]:
+    news += _upgrades(previous)
+    if not news and previous["exclusions_hash"] != current["exclusions_hash"]:
         return ["the exclusions changed"]
-    return found
+    return news
 
 
 def _patient_changes(cohort: str, previous: Provenance, current: Provenance) -> list[str]:

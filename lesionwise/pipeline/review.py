@@ -22,8 +22,6 @@ from lesionwise.support.grouping import group
 from lesionwise.support.locations import filesystem, is_url, resolve
 from lesionwise.tables.ids import same_patients
 
-_SLOW_BYTES_A_SECOND = 100_000
-
 
 @dataclass(frozen=True)
 class Choice:
@@ -36,7 +34,7 @@ class Choice:
 def blinded(study: Study) -> Study:
     """Its cohorts of images, with nothing but their scans and outlines."""
     hidden = {"clinical": None, "join": None, "review": None}
-    cohorts = {name: own.model_copy(update=hidden) for name, own in study.cohorts.items() if own.has_images}
+    cohorts = {name: cohort.model_copy(update=hidden) for name, cohort in study.cohorts.items() if cohort.has_images}
     if not cohorts:
         raise InputError("the study has only feature tables, so there is no outline to show")
     return study.model_copy(update={"cohorts": cohorts, "aggregation": None, "signature": None})
@@ -58,23 +56,27 @@ def write_review(study: Study, run: Run, folder: Path, choice: Choice) -> list[s
     chosen = _chosen_patients(choice, cohorts)
     _start_sheet(study, folder / "review.csv", list(cohorts))
     table = read_review_table(str(folder / "review.csv"))
-    reviews = {name: read_review(table, name, own.patient_ids, cohorts) for name, own in cohorts.items()}
-    listings = {name: reviewed_listing(own.listing, reviews[name]) for name, own in cohorts.items()}
-    imaged = {name: (listings[name], own.extraction) for name, own in cohorts.items() if own.extraction}
+    reviews = {name: read_review(table, name, cohort.patient_ids, cohorts) for name, cohort in cohorts.items()}
+    listings = {name: reviewed_listing(cohort.listing, reviews[name]) for name, cohort in cohorts.items()}
+    imaged = {name: (listings[name], cohort.extraction) for name, cohort in cohorts.items() if cohort.extraction}
     extracted = extract_cohorts(imaged, run.store, run.executor, run.monitor)
-    extracted = {name: with_cohort_doubts(own) for name, own in extracted.items()}
-    found: list[Exported | Exclusion] = []
+    extracted = {name: with_cohort_doubts(cohort) for name, cohort in extracted.items()}
+    written: list[Exported | Exclusion] = []
     for name, cohort in cohorts.items():
         requests = _requests(name, cohort, reviews[name], extracted[name], chosen[name] if chosen else None)
         each = run.monitor.track(_export(requests, cohort, run, folder), f"Writing {name}'s files", len(requests))
-        found += [item for items in each for item in items]
+        written += [item for items in each for item in items]
     if read_review_table(table.location).sha256 != table.sha256:
         raise RunError(f"{table.location} was saved while the files were being written. Run this again")
-    reviews = {name: with_later_mistakes(own, extracted[name]) for name, own in reviews.items()}
-    entries = _write_page(study, folder, [own for own in found if isinstance(own, Exported)], reviews, extracted)
+    reviews = {name: with_later_mistakes(review, extracted[name]) for name, review in reviews.items()}
+    entries = _write_page(study, folder, [item for item in written if isinstance(item, Exported)], reviews, extracted)
     lines = _summary(study, folder, entries, choice)
-    lines += [f"{own.patient_id} is not shown: {own.reason}" for own in found if isinstance(own, Exclusion)]
-    lines += [f"A run would stop at review.csv's {own.mistakes_in_words}." for own in reviews.values() if own.mistakes]
+    lines += [f"{item.patient_id} is not shown: {item.reason}" for item in written if isinstance(item, Exclusion)]
+    lines += [
+        f"A run would stop at review.csv's {review.mistakes_in_words}."
+        for review in reviews.values()
+        if review.mistakes
+    ]
     return [*lines, f"Page: {folder / 'review.html'}"]
 
 
@@ -83,14 +85,16 @@ def _chosen_patients(choice: Choice, cohorts: dict[str, CohortPlan]) -> dict[str
     if choice.everyone and choice.patients:
         raise InputError("give either --all or --patient")
     if choice.everyone:
-        return {name: set(own.patient_ids) for name, own in cohorts.items()}
+        return {name: set(cohort.patient_ids) for name, cohort in cohorts.items()}
     if not choice.patients:
         return {}
-    found = {name: same_patients(choice.patients, own.patient_ids) for name, own in cohorts.items()}
-    if unknown := [patient for patient in choice.patients if not any(patient in own for own in found.values())]:
-        known = (patient for own in cohorts.values() for patient in own.patient_ids)
+    by_cohort = {name: same_patients(choice.patients, cohort.patient_ids) for name, cohort in cohorts.items()}
+    if unknown := [
+        patient for patient in choice.patients if not any(patient in spellings for spellings in by_cohort.values())
+    ]:
+        known = (patient for cohort in cohorts.values() for patient in cohort.patient_ids)
         raise InputError(f"--patient: the study has no {some(unknown)}; it has {some(known, 4)}")
-    return {name: set(own.values()) for name, own in found.items()}
+    return {name: set(spellings.values()) for name, spellings in by_cohort.items()}
 
 
 def _start_sheet(study: Study, path: Path, cohorts: list[str]) -> None:
@@ -124,12 +128,12 @@ def _requests(
     featureless = {exclusion.patient_id for exclusion in extracted.exclusions if exclusion.stage == "extraction"}
     requests = []
     for patient in cohort.listing.patients:
-        own = rows.get(patient.patient_id, [])
+        decisions = rows.get(patient.patient_id, [])
         if patient.patient_id in (featureless if chosen is None else chosen):
-            requests.append(Request(name, patient, own))
-        elif chosen is None and (patient.patient_id in doubted or any(row.action for row in own)):
+            requests.append(Request(name, patient, decisions))
+        elif chosen is None and (patient.patient_id in doubted or any(row.action for row in decisions)):
             lesions = frozenset(lesion for _, lesion in doubted.get(patient.patient_id, []))
-            requests.append(Request(name, patient, own, lesions))
+            requests.append(Request(name, patient, decisions, lesions))
     return requests
 
 
@@ -139,7 +143,7 @@ def _export(
     assert cohort.extraction
     listing, rules = cohort.listing, cohort.extraction.rules
     for batch in chunked(requests, listing.most_at_once):
-        seconds = [listing.download_bytes.get(own.patient.patient_id, 0) / _SLOW_BYTES_A_SECOND for own in batch]
+        seconds = [listing.download_seconds(request.patient.patient_id) for request in batch]
         results = [
             run.executor.submit(export_patient, request, rules, folder, extra_seconds=download)
             for request, download in zip(batch, seconds, strict=True)
@@ -157,20 +161,28 @@ def _write_page(
     study: Study, folder: Path, lesions: list[Exported], reviews: dict[str, Review], extracted: dict[str, Extracted]
 ) -> list[Entry]:
     sheet = Sheet(folder / "review.csv", names_cohorts=len(reviews) > 1)
-    notes = {(name, *key): own for name, cohort in extracted.items() for key, own in cohort.notes.items()}
+    notes = {(name, *key): remarks for name, cohort in extracted.items() for key, remarks in cohort.notes.items()}
     failures = {
         (name, e.patient_id, e.lesion): [f"no features: {e.reason}"]
         for name, cohort in extracted.items()
         for e in cohort.exclusions
         if e.stage == "extraction"
     }
-    whole = {(name, row.patient_id): row for name, own in reviews.items() for row in own.decisions if not row.lesion}
-    lesions = sorted(lesions, key=lambda own: urgency(notes.get(own.key, [])), reverse=True)
+    whole = {
+        (name, row.patient_id): row for name, review in reviews.items() for row in review.decisions if not row.lesion
+    }
+    lesions = sorted(lesions, key=lambda lesion: urgency(notes.get(lesion.key, [])), reverse=True)
     entries = []
-    for own in lesions:
-        doubts = [note.text for note in doubts_in(notes[own.key])] if own.key in notes else failures.get(own.key)
-        mistake = reviews[own.cohort].mistakes.get(own.row.row, "") if own.row else ""
-        entries.append(Entry(own, sheet.place(own), doubts, mistake, whole.get((own.cohort, own.patient_id))))
+    for exported in lesions:
+        doubts = (
+            [note.text for note in doubts_in(notes[exported.key])]
+            if exported.key in notes
+            else failures.get(exported.key)
+        )
+        mistake = reviews[exported.cohort].mistakes.get(exported.row.row, "") if exported.row else ""
+        entries.append(
+            Entry(exported, sheet.place(exported), doubts, mistake, whole.get((exported.cohort, exported.patient_id)))
+        )
     _save(sheet)
     page = render_page(study.name, entries, sheet, synthetic=study.synthetic)
     (folder / "review.html").write_text(page, encoding="utf-8")
@@ -179,18 +191,16 @@ def _write_page(
 
 def _summary(study: Study, folder: Path, entries: list[Entry], choice: Choice) -> list[str]:
     if not entries:
-        return [
-            "No lesion is in doubt. --all shows every one." if choice == Choice() else "There is no lesion to show."
-        ]
-    decided = sum(bool(own.exported.row and own.exported.row.action and not own.mistake) for own in entries)
-    patients = {(own.exported.cohort, own.exported.patient_id) for own in entries}
+        if choice == Choice():
+            return ["No lesion is in doubt. --all shows every one."]
+        return ["There is no lesion to show."]
+    decided = sum(bool(entry.exported.row and entry.exported.row.action and not entry.mistake) for entry in entries)
+    patients = {(entry.exported.cohort, entry.exported.patient_id) for entry in entries}
     lines = [
         f"{counted(len(entries), 'lesion')} of {counted(len(patients), 'patient')}: "
-        f"{sum(bool(own.doubts) for own in entries):,} with doubts, {decided:,} decided."
+        f"{sum(bool(entry.doubts) for entry in entries):,} with doubts, {decided:,} decided."
     ]
     sheet = str(folder / "review.csv")
-    if unset := [
-        name for name in dict.fromkeys(cohort for cohort, _ in patients) if study.cohorts[name].review != sheet
-    ]:
+    if unset := {cohort for cohort, _ in patients if study.cohorts[cohort].review != sheet}:
         lines.append(f"To apply the decisions, give cohort {some(sorted(unset))} the key `review: {sheet}`.")
     return lines

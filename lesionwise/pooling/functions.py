@@ -34,9 +34,11 @@ class _OnePatientAtATime:
         patients = patients.with_known_features()
         features, values = pd.Index(patients.features.names.tolist()), []
         for patient, rows in zip(patients.ids, np.split(patients.rows, patients.starts[1:]), strict=True):
-            own, names = patients.lesions.values[rows], tuple(patients.lesions.names[rows])
-            if (key := (own.tobytes(), names)) not in self._pooled:
-                self._pooled[key] = self._pool(patient, pd.DataFrame(own, pd.Index(names, name="lesion"), features))
+            lesion_values, names = patients.lesions.values[rows], tuple(patients.lesions.names[rows])
+            if (key := (lesion_values.tobytes(), names)) not in self._pooled:
+                self._pooled[key] = self._pool(
+                    patient, pd.DataFrame(lesion_values, pd.Index(names, name="lesion"), features)
+                )
             values.append(self._pooled[key])
         assert self._first
         return Rows(patients, np.array(values), self._first[1].astype(str).to_numpy(object), patients.features.volume)

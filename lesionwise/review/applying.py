@@ -19,23 +19,31 @@ _ACCEPTED = Note("accepted", "accepted in review")
 def reviewed_listing(listing: Listing, review: Review) -> Listing:
     """A rejected patient is never read. Only those with a rejected or replaced lesion are read again."""
     rejected = rejected_patients(review)
-    changes = group((own for own in review.decisions if own.action != "accept"), lambda own: own.patient_id)
+    changes = group(
+        (decision for decision in review.decisions if decision.action != "accept"), lambda decision: decision.patient_id
+    )
     patients: list[Patient] = [
         ReviewedPatient(patient, changes[patient.patient_id]) if patient.patient_id in changes else patient
         for patient in listing.patients
         if patient.patient_id not in rejected
     ]
     exclusions = [exclusion for exclusion in listing.exclusions if exclusion.patient_id not in rejected]
-    exclusions += [Exclusion(patient, "", "review", own.rejection) for patient, own in rejected.items()]
+    exclusions += [Exclusion(patient, "", "review", decision.rejection) for patient, decision in rejected.items()]
     notices = list(listing.notices)
-    if edited := [own.row for own in review.rows if own.action in ("", "accept") and was_edited(own.mask)]:
+    if edited := [
+        decision.row for decision in review.rows if decision.action in ("", "accept") and was_edited(decision.mask)
+    ]:
         notices.append(f"An edited mask is not used, since its decision is not `replace`: review row {some(edited)}.")
     downloads = {patient: size for patient, size in listing.download_bytes.items() if patient not in rejected}
     return replace(listing, patients=patients, exclusions=exclusions, notices=notices, download_bytes=downloads)
 
 
 def rejected_patients(review: Review) -> dict[str, Decision]:
-    return {own.patient_id: own for own in review.decisions if own.action == "reject" and not own.lesion}
+    return {
+        decision.patient_id: decision
+        for decision in review.decisions
+        if decision.action == "reject" and not decision.lesion
+    }
 
 
 def with_later_mistakes(review: Review, extracted: Extracted) -> Review:
@@ -46,21 +54,25 @@ def with_later_mistakes(review: Review, extracted: Extracted) -> Review:
     measured = set(_keys(extracted))
     left_out -= {patient for patient, _ in (*measured, *unapplied)}
     left_out |= rejected_patients(review).keys()
-    for own in review.decisions:
-        if not own.lesion or own.patient_id in left_out or own.patient_id not in names:
+    for decision in review.decisions:
+        if not decision.lesion or decision.patient_id in left_out or decision.patient_id not in names:
             continue
-        key = own.patient_id, find_lesion(own.lesion, names[own.patient_id])
-        who = f"{own.patient_id}, {own.lesion}"
+        key = decision.patient_id, find_lesion(decision.lesion, names[decision.patient_id])
+        who = f"{decision.patient_id}, {decision.lesion}"
         if not key[1]:
-            mistakes[own.row] = f"{own.patient_id} has no lesion {own.lesion!r}, only {some(names[own.patient_id])}"
+            mistakes[decision.row] = (
+                f"{decision.patient_id} has no lesion {decision.lesion!r}, only {some(names[decision.patient_id])}"
+            )
         elif key in unapplied:
-            mistakes[own.row] = f"{who}: {unapplied[key]}"
-        elif own.action == "accept" and key in extracted.images and not own.is_about(_outline(extracted, key)):
-            mistakes[own.row] = f"{who}: {CHANGED}"
-        elif own.action == "replace" and not extracted.extraction:
-            mistakes[own.row] = f"{who}: a feature table has no mask to replace"
-        elif own.action == "replace" and key not in measured and (reason := _why_unread(extracted, key)):
-            mistakes[own.row] = f"{who}: it has no outline to replace ({reason})"
+            mistakes[decision.row] = f"{who}: {unapplied[key]}"
+        elif (
+            decision.action == "accept" and key in extracted.images and not decision.is_about(_outline(extracted, key))
+        ):
+            mistakes[decision.row] = f"{who}: {CHANGED}"
+        elif decision.action == "replace" and not extracted.extraction:
+            mistakes[decision.row] = f"{who}: a feature table has no mask to replace"
+        elif decision.action == "replace" and key not in measured and (reason := _why_unread(extracted, key)):
+            mistakes[decision.row] = f"{who}: it has no outline to replace ({reason})"
     return replace(review, mistakes=mistakes)
 
 
@@ -84,7 +96,7 @@ def _keys(extracted: Extracted) -> list[Key]:
 def _lesion_names(extracted: Extracted) -> dict[str, list[str]]:
     """By patient, excluded ones too."""
     keys = dict.fromkeys([*_keys(extracted), *((e.patient_id, e.lesion) for e in extracted.exclusions if e.lesion)])
-    return {patient: [lesion for _, lesion in own] for patient, own in group(keys, lambda key: key[0]).items()}
+    return {patient: [lesion for _, lesion in pairs] for patient, pairs in group(keys, lambda key: key[0]).items()}
 
 
 def _outline(extracted: Extracted, key: Key) -> str:
@@ -101,19 +113,27 @@ def _by_key(review: Review, extracted: Extracted) -> dict[Key, Decision]:
     """A lesion's own row overrules its patient's `accept`, but not their `reject`."""
     names = _lesion_names(extracted)
     decided = {}
-    for own in sorted(review.decisions, key=lambda own: 1 if own.lesion else 2 * (own.action == "reject")):
-        known = names.get(own.patient_id, [])
-        for lesion in [find_lesion(own.lesion, known)] if own.lesion else known:
-            decided[own.patient_id, lesion] = own
+    for decision in sorted(review.decisions, key=_precedence):
+        known = names.get(decision.patient_id, [])
+        for lesion in [find_lesion(decision.lesion, known)] if decision.lesion else known:
+            decided[decision.patient_id, lesion] = decision
     return decided
+
+
+def _precedence(decision: Decision) -> int:
+    if decision.lesion:
+        return 1
+    return 2 if decision.action == "reject" else 0
 
 
 def _without_rejected(extracted: Extracted, decided: dict[Key, Decision]) -> Extracted:
     """For a feature table, which has no scans to read again. The listing has the rows for whole patients."""
-    rejected = {key: own for key, own in decided.items() if own.action == "reject" and key[1]}
+    rejected = {key: decision for key, decision in decided.items() if decision.action == "reject" and key[1]}
     lesions = extracted.lesions[[key not in rejected for key in _keys(extracted)]].reset_index(drop=True)
     exclusions = [e for e in extracted.exclusions if (e.patient_id, e.lesion) not in rejected]
-    exclusions += [Exclusion(*key, "review", own.rejection) for key, own in rejected.items() if own.lesion]
+    exclusions += [
+        Exclusion(*key, "review", decision.rejection) for key, decision in rejected.items() if decision.lesion
+    ]
     return replace(extracted, lesions=lesions, exclusions=exclusions)
 
 
@@ -128,7 +148,7 @@ class Tally:
 
     @classmethod
     def of(cls, notes: Iterable[Sequence[Note]], exclusions: Iterable[Exclusion]) -> "Tally":
-        codes = Counter(note.code for own in notes for note in own)
+        codes = Counter(note.code for of_lesion in notes for note in of_lesion)
         is_lesion = Counter(bool(exclusion.lesion) for exclusion in exclusions if exclusion.stage == "review")
         return cls(codes["accepted"] + codes["unedited"], codes["corrected"], is_lesion[True], is_lesion[False])
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from lesionwise.errors import Exclusion, Unusable, on_image
 from lesionwise.imaging.carrying import carry
-from lesionwise.imaging.exam import Exam, Lesion, overlapping
+from lesionwise.imaging.exam import Exam, Lesion, overlap_notes, overlapping
 from lesionwise.imaging.files import File, with_content
 from lesionwise.imaging.geometry import Image, Mask
 from lesionwise.imaging.labelmaps import find_segments
@@ -52,17 +52,17 @@ class ReviewedPatient:
 
     def portable(self) -> Self:
         changes = [
-            replace(own, replacement=with_content([own.replacement])[0]) if own.replacement else own
-            for own in self.changes
+            replace(change, replacement=with_content([change.replacement])[0]) if change.replacement else change
+            for change in self.changes
         ]
         return replace(self, source=self.source.portable(), changes=changes)
 
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
-        for found in self.source.read(rules, names_seen):
-            if isinstance(found, Exclusion):
-                yield found
+        for item in self.source.read(rules, names_seen):
+            if isinstance(item, Exclusion):
+                yield item
             else:
-                yield from self._changed(found, rules)
+                yield from self._changed(item, rules)
 
     def _changed(self, exam: Exam, rules: RoiRules) -> Iterator[Exam | Exclusion]:
         changes = by_lesion(self.changes, [lesion.name for lesion in exam.lesions])
@@ -107,8 +107,8 @@ def _read_mask(file: File, image: Image) -> Mask:
     volume, scan = read_volume(file, "mask"), Volume.of(image)
     remedy = "edit the exported mask on the exported scan, and do not resample it"
     if sorted(size := volume.grids[0].size) != sorted(image.grid.size) and not volume.metadata:
-        found, wanted = (" x ".join(map(str, own)) for own in (size, image.grid.size))
-        raise Unusable(f"the mask is on another grid than its scan, of {found} voxels and not {wanted}; {remedy}")
+        given, wanted = (" x ".join(map(str, counts)) for counts in (size, image.grid.size))
+        raise Unusable(f"the mask is on another grid than its scan, of {given} voxels and not {wanted}; {remedy}")
     segments = [segment for segment in find_segments(volume, scan) if segment.mask]
     if len(segments) > 1:
         raise Unusable(f"the mask has {len(segments)} labels or segments; draw the lesion as one")
@@ -126,6 +126,6 @@ def _with_overlaps(lesions: list[Lesion]) -> list[Lesion]:
     renewed = []
     for lesion, others in zip(lesions, overlapping(lesions), strict=True):
         notes = [note for note in lesion.notes if note.code != "overlaps" or note.image]
-        notes += [Note("overlaps", f"overlaps {lesions[other].name}") for other in others[:3]]
+        notes += overlap_notes([lesions[other] for other in others])
         renewed.append(replace(lesion, notes=tuple(notes)))
     return renewed

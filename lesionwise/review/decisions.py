@@ -52,7 +52,7 @@ class Review:
     @property
     def decisions(self) -> list[Decision]:
         """The rows that decide something, and have no mistake."""
-        return [own for own in self.rows if own.action and own.row not in self.mistakes]
+        return [decision for decision in self.rows if decision.action and decision.row not in self.mistakes]
 
     @property
     def fingerprint(self) -> str:
@@ -74,7 +74,7 @@ NO_REVIEW = Review()
 
 
 def fingerprint(decisions: Iterable[Decision]) -> str:
-    return digest(sorted(digest(replace(own, row=0, mask="")) for own in decisions))
+    return digest(sorted(digest(replace(decision, row=0, mask="")) for decision in decisions))
 
 
 def read_review_table(location: str) -> Table:
@@ -135,7 +135,7 @@ def _checked(decision: Decision, written_id: str, cohort: str) -> Decision:
 
 def _contradictions(decisions: list[Decision]) -> dict[int, str]:
     mistakes = {}
-    for first, *others in group(decisions, lambda own: (own.patient_id, fold(own.lesion))).values():
+    for first, *others in group(decisions, lambda decision: (decision.patient_id, fold(decision.lesion))).values():
         for other in others:
             if (other.action, other.replacement) != (first.action, first.replacement):
                 mistakes[other.row] = f"row {first.row} decides otherwise about the same lesion or patient"
@@ -144,16 +144,16 @@ def _contradictions(decisions: list[Decision]) -> dict[int, str]:
 
 def by_lesion(rows: Iterable[Decision], names: Collection[str]) -> dict[str, Decision]:
     """For those of one patient's lesions that have a row. One that decides is preferred."""
-    ordered = sorted(rows, key=lambda own: (bool(own.action), -own.row))
-    return {name: own for own in ordered if (name := find_lesion(own.lesion, names))}
+    ordered = sorted(rows, key=lambda decision: (bool(decision.action), -decision.row))
+    return {name: decision for decision in ordered if (name := find_lesion(decision.lesion, names))}
 
 
 def find_lesion(written: str, names: Collection[str]) -> str:
     """The one name that a cell stands for, or nothing. A spreadsheet saves 01 as 1, and 1.10 as 1.1."""
     if written in names:
         return written
-    found = [name for name in names if written and _loosely(name) == _loosely(written)]
-    return found[0] if len(found) == 1 else ""
+    alike = [name for name in names if written and _loosely(name) == _loosely(written)]
+    return alike[0] if len(alike) == 1 else ""
 
 
 def _loosely(name: str) -> str | float:

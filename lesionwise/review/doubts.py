@@ -39,7 +39,7 @@ def with_cohort_doubts(extracted: Extracted) -> Extracted:
             notes[key].append(Note("few_voxels", f"only {counted(count, 'voxel')}"))
     for key, note in [*_odd_sizes(keys, lesions["volume_mm3"].to_numpy() / 1000), *_odd_images(extracted.images)]:
         notes[key].append(note)
-    notes = {key: _cleared_if_accepted(own) for key, own in notes.items()}
+    notes = {key: _cleared_if_accepted(of_lesion) for key, of_lesion in notes.items()}
     texts = ["; ".join(note.text for note in notes[key]) for key in keys]
     return replace(extracted, lesions=lesions.assign(notes=texts), notes=notes)
 
@@ -94,17 +94,17 @@ def _odd_sizes(keys: list[Key], volumes_ml: Floats) -> Iterator[tuple[Key, Note]
 
 def _odd_images(images: Mapping[Key, Mapping[str, OnImage]]) -> Iterator[tuple[Key, Note]]:
     """Each image is set only against others of its name, modality and units."""
-    seen = [(key, name, own) for key, by_name in images.items() for name, own in by_name.items()]
+    seen = [(key, name, image) for key, by_name in images.items() for name, image in by_name.items()]
     alike = group(seen, lambda item: (item[1], kind_of(item[2].acquisition.modality, item[2].acquisition.units)))
     for (name, kind), members in alike.items():
-        for place, note in _odd_intensities([own for _, _, own in members], is_ct=kind == "CT"):
+        for place, note in _odd_intensities([image for _, _, image in members], is_ct=kind == "CT"):
             yield members[place][0], note.on(name)
 
 
 def _odd_intensities(images: list[OnImage], *, is_ct: bool) -> Iterator[tuple[int, Note]]:
     """Uptake and MR signal differ by factors, and Hounsfield units by steps."""
-    means = np.array([own.mean_intensity for own in images])
-    spreads = np.array([own.intensity_sd for own in images])
+    means = np.array([image.mean_intensity for image in images])
+    spreads = np.array([image.intensity_sd for image in images])
     by_ratio = not is_ct and np.median(means) > 0
     mean_weights = _log_weights(means) if by_ratio else _weights(means, _FAR_HU, _LEAST_SD_HU)
     unit = " HU" if is_ct else ""

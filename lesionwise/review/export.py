@@ -23,7 +23,7 @@ class Request:
     lesions: frozenset[str] | None = None  # to show besides those decided on; None for all
 
     def wants(self, lesion: str, row: Decision | None) -> bool:
-        is_rejected_whole = any(own.action == "reject" and not own.lesion for own in self.rows)
+        is_rejected_whole = any(decision.action == "reject" and not decision.lesion for decision in self.rows)
         return self.lesions is None or lesion in self.lesions or bool(row and row.action) or is_rejected_whole
 
 
@@ -51,10 +51,11 @@ def export_patient(request: Request, rules: RoiRules, folder: Path) -> list[Expo
     """The lesions asked for, or why the patient has none."""
     patient_id = request.patient.patient_id
     home = folder / "patients" / f"{file_name(patient_id)}-{digest(request.cohort, patient_id)[:6]}"
-    found: list[Exported | Exclusion] = []
+    items: list[Exported | Exclusion] = []
     for number, exam in enumerate(request.patient.read(rules, set()), 1):
         if isinstance(exam, Exclusion):
-            found += [] if exam.lesion else [exam]
+            if not exam.lesion:
+                items.append(exam)
             continue
         rows = by_lesion(request.rows, [lesion.name for lesion in exam.lesions])
         lesions = [lesion for lesion in exam.lesions if request.wants(lesion.name, rows.get(lesion.name))]
@@ -65,8 +66,10 @@ def export_patient(request: Request, rules: RoiRules, folder: Path) -> list[Expo
         scans = {name: home / f"{name or 'scan'}{visit}.nrrd" for name in exam.scans}
         for name, path in scans.items():
             write_scan(exam.scans[name].image, path)
-        found += [_export(request, exam, own, rows.get(own.name), scans[exam.outlined_on], folder) for own in lesions]
-    return found
+        items += [
+            _export(request, exam, lesion, rows.get(lesion.name), scans[exam.outlined_on], folder) for lesion in lesions
+        ]
+    return items
 
 
 def _export(request: Request, exam: Exam, lesion: Lesion, row: Decision | None, scan: Path, folder: Path) -> Exported:
@@ -90,7 +93,7 @@ def _export(request: Request, exam: Exam, lesion: Lesion, row: Decision | None, 
     elif was_edited(mask):
         remark = "The mask file has been edited. This is the source's outline; choose Replace to use the edit."
     slices = folder / "slices" / f"{digest(request.cohort, patient_id, lesion.name, outline)[:16]}.js"
-    images = [slices_for_page(name, exam.scans[name], own) for name, own in exam.masks(shown).items()]
+    images = [slices_for_page(name, exam.scans[name], on_scan) for name, on_scan in exam.masks(shown).items()]
     # A page on disk may load a script, but may not fetch a file.
     slices.write_text(f"receiveSlices({json.dumps(slices.stem)}, {json.dumps(images)});\n")
     volume_ml = shown.mask.count * float(exam.image.grid.spacing.prod()) / 1000

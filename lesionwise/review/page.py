@@ -40,32 +40,36 @@ def render_page(study: str, entries: Sequence[Entry], sheet: Sheet, *, synthetic
     return environment.get_template("review.html").render(study=study, review=review, synthetic=synthetic)
 
 
+def _filed(row: Decision | None) -> dict[str, str]:
+    return {"decision": row.action, "reason": row.reason} if row else {"decision": "", "reason": ""}
+
+
 def _patient(entry: Entry, sheet: Sheet, places: dict[int, int]) -> dict[str, Any]:
-    own, row = entry.exported, entry.patient_row
+    exported, row = entry.exported, entry.patient_row
     return {
-        "id": f"{own.cohort}/{own.patient_id}",
-        "name": f"{own.patient_id} ({own.cohort})" if "cohort" in sheet.header else own.patient_id,
+        "id": f"{exported.cohort}/{exported.patient_id}",
+        "name": f"{exported.patient_id} ({exported.cohort})" if "cohort" in sheet.header else exported.patient_id,
         "row": places[row.row] if row else None,
-        "cells": sheet.guarded({"cohort": own.cohort, "patient_id": own.patient_id}),
-        "filed": {"decision": row.action, "reason": row.reason} if row else {"decision": "", "reason": ""},
+        "cells": sheet.guarded({"cohort": exported.cohort, "patient_id": exported.patient_id}),
+        "filed": _filed(row),
     }
 
 
 def _lesion(entry: Entry, sheet: Sheet, places: dict[int, int]) -> dict[str, Any]:
-    own = entry.exported
-    row = None if entry.mistake else own.row
+    exported = entry.exported
+    row = None if entry.mistake else exported.row
+    remarks = [f"Its row cannot be applied: {entry.mistake}."] if entry.mistake else []
+    if exported.remark:
+        remarks.append(exported.remark)
     return {
-        "id": own.slices.stem,
-        "name": own.lesion,
-        "volume": f"{own.volume_ml:,.1f} ml" if own.volume_ml >= 1 else f"{own.volume_ml:.2g} ml",
+        "id": exported.slices.stem,
+        "name": exported.lesion,
+        "volume": f"{exported.volume_ml:,.1f} ml" if exported.volume_ml >= 1 else f"{exported.volume_ml:.2g} ml",
         "doubts": entry.doubts,
-        "remarks": [
-            *[f"Its row cannot be applied: {entry.mistake}."] * bool(entry.mistake),
-            *filter(None, [own.remark]),
-        ],
-        "scan": sheet.relative(own.scan),
-        "mask": sheet.relative(own.mask),
+        "remarks": remarks,
+        "scan": sheet.relative(exported.scan),
+        "mask": sheet.relative(exported.mask),
         "row": places[entry.row],
-        "cells": sheet.guarded(sheet.cells_for(own)),
-        "filed": {"decision": row.action, "reason": row.reason} if row else {"decision": "", "reason": ""},
+        "cells": sheet.guarded(sheet.cells_for(exported)),
+        "filed": _filed(row),
     }

@@ -22,7 +22,7 @@ class Sheet:
 
     def __init__(self, path: Path, *, names_cohorts: bool) -> None:
         self.path = path
-        self.header = [*COLUMNS, *["cohort"] * names_cohorts]
+        self.header = [*COLUMNS, "cohort"] if names_cohorts else [*COLUMNS]
         self.rows: dict[int, dict[str, str]] = {}
         self.is_changed = not path.exists()
         if path.exists():
@@ -31,7 +31,7 @@ class Sheet:
     def start_from(self, reviews: Mapping[str, str]) -> None:
         """Take over the rows of each cohort's review, from another folder."""
         for location in dict.fromkeys(reviews.values()):
-            cohorts = [name for name, own in reviews.items() if own == location]
+            cohorts = [name for name, review in reviews.items() if review == location]
             for row in self._rows_of(read_review_table(location)).values():
                 if row.get("mask"):
                     row["mask"] = self.relative(resolve(row["mask"].replace("\\", "/"), parent(location)))
@@ -89,7 +89,7 @@ class Sheet:
             elif (cells := as_text(table.cells[position])).any():
                 columns[f"{title or 'column'} {position + 1}"] = cells
         self.header += [title for title in columns if title not in self.header]
-        return {number: {title: own[number] for title, own in columns.items()} for number in table.cells.index}
+        return {number: {title: cells[number] for title, cells in columns.items()} for number in table.cells.index}
 
 
 def _guarded(cell: str) -> str:

@@ -35,11 +35,18 @@ def slices_for_page(name: str, scan: Scan, mask: Mask) -> dict[str, Any]:
     is_exact = voxels.dtype.kind in "iu" and high - low <= _LEVELS
     step = 1.0 if is_exact else (high - low) / _LEVELS or 1.0
     levels = np.rint((voxels.astype(np.float32) - low) / step).clip(0, _LEVELS)
+    unit = ""
+    if modality == "CT":
+        unit = "HU"
+    elif scan.is_suv:
+        unit = "SUV"
     return {
         "name": name or modality or "Scan",
-        "unit": "HU" if modality == "CT" else "SUV" * scan.is_suv,
+        "unit": unit,
         "inverted": modality == "PT",  # dark on white, as PET is read
-        "windows": [{"name": title, "range": own} for title, own in _windows(scan, modality, voxels, inside).items()],
+        "windows": [
+            {"name": title, "range": bounds} for title, bounds in _windows(scan, modality, voxels, inside).items()
+        ],
         "size": voxels.shape[::-1],
         "spacing": spacing.tolist(),
         "centre": ndimage.center_of_mass(inside)[::-1],
@@ -64,9 +71,8 @@ def _upright(scan: Scan, mask: Mask) -> tuple[Array, Bools, Floats]:
         kept = np.argwhere(inside) // [1, stride, stride]  # so that no speck falls between the pixels shown
         inside = np.zeros(voxels.shape, bool)
         inside[tuple(kept.T)] = True
-    _, nearest = linear_sum_assignment(
-        np.abs(grid.direction), maximize=True
-    )  # the scan's axis for each of the patient's
+    # The scan's axis for each of the patient's.
+    _, nearest = linear_sum_assignment(np.abs(grid.direction), maximize=True)
     backwards = tuple(axis for axis in range(3) if grid.direction[axis, nearest[axis]] < 0)
     voxels, inside = (np.flip(array.T.transpose(nearest), backwards).T for array in (voxels, inside))
     return voxels, inside, (grid.spacing * [stride, stride, 1])[nearest]
@@ -75,17 +81,17 @@ def _upright(scan: Scan, mask: Mask) -> tuple[Array, Bools, Floats]:
 def _windows(scan: Scan, modality: str, voxels: Array, inside: Bools) -> dict[str, tuple[float, float]]:
     """The one to start with comes first."""
     values = voxels[inside]
-    own = {"Lesion's range": (float(values.min()), float(values.max()))}
+    of_lesion = {"Lesion's range": (float(values.min()), float(values.max()))}
     if modality == "CT":
         rim = voxels[ndimage.binary_dilation(inside, iterations=2) & ~inside]
         first = "Lung" if rim.size and -950 < np.median(rim) < -300 else "Soft tissue"
-        return {first: _CT_WINDOWS[first]} | _CT_WINDOWS | own
+        return {first: _CT_WINDOWS[first]} | _CT_WINDOWS | of_lesion
     if modality == "PT":
         fixed = {f"SUV 0 to {top}": (0.0, float(top)) for top in (2.5, 5, 10, 20) if scan.is_suv}
         peak = float(values.max())
         return {"To lesion's maximum": (0.0, peak), "To half of it": (0.0, peak / 2)} | fixed
     lowest, low, high, highest = np.percentile(voxels, [0, 1, 99, 100]).tolist()
-    return {"Surroundings": (low, high)} | own | {"Full range": (lowest, highest)}
+    return {"Surroundings": (low, high)} | of_lesion | {"Full range": (lowest, highest)}
 
 
 def _part_centres(inside: Bools) -> list[list[int]]:

@@ -42,17 +42,11 @@ def read_genes(spec: Expression, patients: Sequence[str]) -> Genes:
         )
     expression = expression.T.groupby(expression.columns.str.upper()).mean().drop(index="", errors="ignore").dropna().T
     text = decode(read_input(spec.gene_sets, "gene set file", limits.TABLE_BYTES, unpack=True))
-    listed = {
-        cells[0]: {gene.strip().upper() for gene in cells[2:]}
-        for line in text.splitlines()
-        if (cells := line.split("\t"))[2:]
-    }
+    rows = [line.split("\t") for line in text.splitlines()]
+    listed = {cells[0]: {gene.strip().upper() for gene in cells[2:]} for cells in rows if len(cells) > 2}
     measured = set(expression.columns)
-    sets = {
-        name: own
-        for name, genes in listed.items()
-        if SET_SIZES[0] <= len(own := sorted(genes & measured)) <= SET_SIZES[1]
-    }
+    sets = {name: sorted(genes & measured) for name, genes in listed.items()}
+    sets = {name: genes for name, genes in sets.items() if SET_SIZES[0] <= len(genes) <= SET_SIZES[1]}
     if not sets:
         raise InputError(
             f"no gene set in {spec.gene_sets} has {SET_SIZES[0]} to {SET_SIZES[1]} of the genes in {spec.table}. "
@@ -102,13 +96,13 @@ def enrichment(features: pd.DataFrame, genes: Genes, seed: int) -> pd.DataFrame:
             ).res2d
         finally:
             logging.disable(logging.NOTSET)
-        found = (
+        statistics = (
             result[["ES", "NES", "NOM p-val", "FDR q-val"]]
             .astype(float)
             .set_axis(["es", "nes", "p_value", "fdr"], axis=1)
         )
         tables.append(
-            pd.DataFrame({"feature": name, "gene_set": result["Term"], "n_patients": len(features)}).join(found)
+            pd.DataFrame({"feature": name, "gene_set": result["Term"], "n_patients": len(features)}).join(statistics)
         )
     table = pd.concat(tables, ignore_index=True)
     return table.assign(significant=np.asarray(table["fdr"] <= FALSE_DISCOVERY_RATE))

@@ -17,8 +17,8 @@ def replicate_array(cohort: CohortData) -> tuple[Floats, list[Exclusion]]:
     if lesions.empty:
         raise FitError(f"the stability cohort {cohort.name!r} has no lesion left")
     lesions = lesions[lesions[cohort.features].notna().any(axis=1)]
-    found = lesions["roi"].map(lambda name: matches(pattern, name))
-    named = found.map(lambda match: bool(match and match[1]))
+    name_matches = lesions["roi"].map(lambda name: matches(pattern, name))
+    named = name_matches.map(lambda match: bool(match and match[1]))
     # What is left of the name, without the scan or reader, says which of a patient's tumours it is.
     keys = pd.DataFrame(
         [
@@ -27,9 +27,9 @@ def replicate_array(cohort: CohortData) -> tuple[Floats, list[Exclusion]]:
                 (m.string[: m.start(1)] + m.string[m.end(1) :]).casefold(),
                 m[1].casefold(),
             )
-            for row, m in found[named].items()
+            for row, m in name_matches[named].items()
         ],
-        index=found.index[named],
+        index=name_matches.index[named],
         columns=["patient", "tumour", "replicate"],
     ).sort_values(["patient", "tumour", "replicate"])
     replicates = sorted(set(keys["replicate"]))

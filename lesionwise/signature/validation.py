@@ -56,12 +56,12 @@ def judge_signature(evaluation: Evaluation, validation: dict[str, str], endpoint
         return [not_tested(question, reason) for question in QUESTIONS]
 
     def contests(model: str, rival: str) -> list[Contest]:
-        found = []
+        by_cohort = []
         for name, reason in validation.items():
             members = (evaluation.data.cohorts == name) & evaluation.scored(SIGNATURE)
             score = Score(0, 0, reason=reason) if reason else evaluation.score(model, members, {rival: rival})
-            found.append(Contest(name, model, rival, score, endpoints))
-        return found
+            by_cohort.append(Contest(name, model, rival, score, endpoints))
+        return by_cohort
 
     clinical = not_tested("adds_to_clinical", "the training cohort has no `stage` column")
     if "stage" in evaluation.specs:

@@ -39,12 +39,12 @@ class Catalogue:
         if source.via == "auto" and not (listed or self.notices):
             self._note_index_alone("NBIA lists nothing under this name")
         # IDC alone holds many masks, and NBIA alone the newest series.
-        found = {series.uid: series for series in indexed}
+        by_uid = {series.uid: series for series in indexed}
         if source.via == "auto":
-            elsewhere = idc.look_up(source, [series.uid for series in listed if series.uid not in found])
-            found |= {series.uid: series for series in elsewhere}
-        found |= {series.uid: _better_copy(series, found.get(series.uid)) for series in listed}
-        return _asked_for(list(found.values()), source)
+            elsewhere = idc.look_up(source, [series.uid for series in listed if series.uid not in by_uid])
+            by_uid |= {series.uid: series for series in elsewhere}
+        by_uid |= {series.uid: _better_copy(series, by_uid.get(series.uid)) for series in listed}
+        return _asked_for(list(by_uid.values()), source)
 
     def look_up(self, uids: list[str]) -> list[Series]:
         source = self.source
@@ -84,11 +84,11 @@ def _better_copy(original: Series, mirror: Series | None) -> Series:
     return mirror if same else replace(original, third_party=mirror.third_party)
 
 
-def _asked_for(found: list[Series], source: TciaSource) -> list[Series]:
+def _asked_for(listed: list[Series], source: TciaSource) -> list[Series]:
     """IDC knows an analysis result by name, and NBIA only by its DOI. Either stands for the whole of it."""
     if isinstance(source.third_party, bool):
-        return [series for series in found if source.third_party or not series.third_party]
-    results = {(series.third_party, series.doi) for series in found if series.third_party}
+        return [series for series in listed if source.third_party or not series.third_party]
+    results = {(series.third_party, series.doi) for series in listed if series.third_party}
     dois = set()
     for asked in source.third_party:
         spelling = slug(asked.split("doi.org/")[-1].removeprefix("doi:"))
@@ -97,4 +97,4 @@ def _asked_for(found: list[Series], source: TciaSource) -> list[Series]:
             known = some(sorted({name for name, _ in results}), 30)
             raise InputError(f"third_party: {source.tcia} has no analysis result {asked!r}. It has: {known}")
         dois |= named
-    return [series for series in found if not series.third_party or series.doi in dois]
+    return [series for series in listed if not series.third_party or series.doi in dois]

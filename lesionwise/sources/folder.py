@@ -72,15 +72,15 @@ class DicomPatient:
         except Unusable as error:
             yield Exclusion(self.patient_id, "", "selection", str(error))
             return
-        found: list[Exam | Exclusion] = [*exclusions]
+        items: list[Exam | Exclusion] = [*exclusions]
         for on_series in group(outlines, lambda outline: outline.image.series_uid).values():
             reader = _ExamReader(self.patient_id, headers, rules, self.doubts)
             try:
-                found += reader.read(name, on_series)
+                items += reader.read(name, on_series)
             except Unusable as error:
                 yield Exclusion(self.patient_id, "", reader.stage, str(error))
                 return
-        yield from found
+        yield from items
 
 
 @dataclass
@@ -97,7 +97,7 @@ class _ExamReader:
             if name != outlined_on:
                 with on_image(name):
                     companions[name] = choose_companion(name, outlines[0].image, self.headers, self.rules)
-        series_uids = [outlines[0].image.series_uid, *(own.series_uid for own in companions.values())]
+        series_uids = [outlines[0].image.series_uid, *(companion.series_uid for companion in companions.values())]
         if len(set(series_uids)) < len(series_uids):
             raise Unusable(ONE_SCAN_TWICE)
         with on_image(outlined_on):
@@ -181,19 +181,19 @@ def _patients(holdings: dict[str, Holding], rules: RoiRules) -> Iterator[DicomPa
         named = any(wanted_name(roi, rules.rois) for roi in mask.rois)
         return named and rules.select.mask_type in (None, mask.modality)
 
-    mask_sets = {key: len({h.content for h in own.headers if is_wanted(h)}) for key, own in holdings.items()}
-    for key, own in holdings.items():
-        refusals = [crossed_ids(mask, scan_id) for mask, scan_id in own.crossed if is_wanted(mask)]
-        usual = max(map(mask_sets.__getitem__, own.neighbours), default=0)
+    mask_sets = {key: len({h.content for h in holding.headers if is_wanted(h)}) for key, holding in holdings.items()}
+    for key, holding in holdings.items():
+        refusals = [crossed_ids(mask, scan_id) for mask, scan_id in holding.crossed if is_wanted(mask)]
+        usual = max(map(mask_sets.__getitem__, holding.neighbours), default=0)
         takes_several = rules.select.mask_sets != "one" or rules.replicates
-        if own.neighbours and (takes_several or mask_sets[key] < usual):
+        if holding.neighbours and (takes_several or mask_sets[key] < usual):
             refusals.append(f"an unreadable file among several patients' may have been their mask; {_SEE_INSPECT}")
         yield DicomPatient(
-            own.headers[0].patient_id,
-            own.headers,
-            own.near_lost_file and bool(rules.select.date),  # or one stray file would have every patient read again
+            holding.headers[0].patient_id,
+            holding.headers,
+            holding.near_lost_file and bool(rules.select.date),  # or one stray file would have every patient read again
             next(iter(refusals), ""),
-            (_LOST_FILE,) if own.neighbours else (),
+            (_LOST_FILE,) if holding.neighbours else (),
         )
 
 

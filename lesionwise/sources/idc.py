@@ -78,14 +78,7 @@ def _index(source: TciaSource) -> Any:
 
 def _listed(source: TciaSource, condition: Any) -> list[Series]:
     columns = [
-        *(
-            "SeriesInstanceUID",
-            "PatientID",
-            "StudyInstanceUID",
-            "Modality",
-            "instanceCount",
-            "series_size_MB",
-        ),
+        *("SeriesInstanceUID", "PatientID", "StudyInstanceUID", "Modality", "instanceCount", "series_size_MB"),
         *("series_aws_url", "license_short_name", "source_DOI", "analysis_result_id"),
     ]
     return [

@@ -20,7 +20,7 @@ def inspect_folder(location: str, spread: Spread = map) -> str:
     """For the user's own terminal, so unlike results it shows descriptions, dates and paths."""
     headers = index_folder(location, spread=spread)
     holdings, strays = sort_files(headers)
-    patients = [DicomPatient(own.headers[0].patient_id, own.headers) for own in holdings.values()]
+    patients = [DicomPatient(holding.headers[0].patient_id, holding.headers) for holding in holdings.values()]
     if not (patients or strays):
         raise InputError(f"no CT, MR or PET series was found in {location}")
     lines = [line for patient in patients for line in _patient_lines(patient)]
@@ -29,7 +29,7 @@ def inspect_folder(location: str, spread: Spread = map) -> str:
     lines += ["", f"{'patients':>8}  {'ROIs':>6}  ROI name"]
     lines += [f"{owners[name]:8}  {rois[name]:6}  {name}" for name in sorted(rois, key=lambda n: (-owners[n], n))]
     problems = [f"{p.patient_id}: {problem}" for p in patients for problem in dict.fromkeys(_problems(p))]
-    problems += dict.fromkeys(crossed_ids(*pair) for own in holdings.values() for pair in own.crossed)
+    problems += dict.fromkeys(crossed_ids(*pair) for holding in holdings.values() for pair in holding.crossed)
     problems += [f"{header.file.name}: {header.problem}" for header in strays]
     lines += [
         "",
@@ -82,8 +82,8 @@ def _problems(patient: DicomPatient) -> Iterator[str]:
                 yield f"{mask.modality} {mask.series_uid}: {note.text}; if a lesion is lost, the patient is excluded"
     if len(outlined) > 1:
         yield f"{len(outlined)} scans have outlines; if `rois` matches on several, choose one with `select`"
-    for modality, own in group(masks, lambda mask: mask.modality).items():
-        if (count := len({mask.content for mask in own})) > max(len(outlined), 1):
+    for modality, of_kind in group(masks, lambda mask: mask.modality).items():
+        if (count := len({mask.content for mask in of_kind})) > max(len(outlined), 1):
             yield f"{count} {modality} files; if `rois` matches in several, choose with `select`"
     for uid, rois in sorted(outlined.items()):
         yield from (f"series {uid}: {problem}" for problem in _geometry_problems(_series(patient)[uid], rois))

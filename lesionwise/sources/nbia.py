@@ -28,15 +28,17 @@ def list_collection(source: TciaSource, collection: str) -> list[Series]:
 
 def look_up(source: TciaSource, uids: list[str]) -> list[Series]:
     """Those of the series that NBIA has. One hit names a collection, whose listing usually holds the rest."""
-    found: dict[str, Series] = {}
+    by_uid: dict[str, Series] = {}
     listed = set()
     for uid in uids:
-        for row in [] if uid in found else _query(source, SeriesInstanceUID=uid):
-            found[uid] = _series(row)
+        if uid in by_uid:
+            continue
+        for row in _query(source, SeriesInstanceUID=uid):
+            by_uid[uid] = _series(row)
             if (collection := row.get("Collection")) and collection not in listed:
                 listed.add(collection)
-                found |= {series.uid: series for series in list_collection(source, collection)}
-    return [found[uid] for uid in uids if uid in found]
+                by_uid |= {series.uid: series for series in list_collection(source, collection)}
+    return [by_uid[uid] for uid in uids if uid in by_uid]
 
 
 def _query(source: TciaSource, **parameters: str) -> list[dict[str, Any]]:
@@ -45,7 +47,9 @@ def _query(source: TciaSource, **parameters: str) -> list[dict[str, Any]]:
             body = response.read()
         try:
             rows = json.loads(body.strip() or b"[]")  # no result is an empty body, not an empty list
-            return [row for row in rows if _series(row)]
+            for row in rows:
+                _series(row)  # so that a garbled answer is asked for again
+            return list(rows)
         except (ValueError, TypeError, KeyError) as error:
             raise Transient("NBIA's answer is not a list of series") from error
 
@@ -54,7 +58,7 @@ def _query(source: TciaSource, **parameters: str) -> list[dict[str, Any]]:
 
 def _series(row: dict[str, Any]) -> Series:
     """NBIA leaves out any field that is null."""
-    third_party = str(row["SeriesInstanceUID"] and row.get("ThirdPartyAnalysis")).lower() in ("yes", "true")
+    third_party = str(row.get("ThirdPartyAnalysis")).lower() in ("yes", "true")
     doi = row.get("DataDescriptionURI", "").split("doi.org/")[-1].lower()
     return Series(
         row["SeriesInstanceUID"],

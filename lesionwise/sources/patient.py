@@ -9,6 +9,8 @@ from lesionwise.imaging.exam import Exam
 from lesionwise.keys.sections import matches
 from lesionwise.study import RoiRules
 
+_SLOW_BYTES_A_SECOND = 100_000
+
 
 class Patient(Protocol):
     """One patient's images and masks: small enough to send to a worker, and read there."""
@@ -39,6 +41,10 @@ class Listing:
     notices: list[str] = field(default_factory=list)
     most_at_once: int | None = None  # how many patients may be fetched at one time
     modality: str = ""  # that of most outlined scans, as far as the listing shows
+
+    def download_seconds(self, patient_id: str) -> float:
+        """How long to allow for a patient's download, on a slow line."""
+        return self.download_bytes.get(patient_id, 0) / _SLOW_BYTES_A_SECOND
 
 
 class NoRoiMatches(InputError):

@@ -10,6 +10,7 @@ from lesionwise.errors import Exclusion, InputError, Stage, Unusable, on_image
 from lesionwise.imaging.carrying import only_elsewhere, with_carried, with_own_outlines
 from lesionwise.imaging.exam import Exam, Lesion, count_once
 from lesionwise.imaging.files import File, find_file, list_files, with_content
+from lesionwise.imaging.geometry import NO_FILLED_VOXEL
 from lesionwise.imaging.headers import read_headers
 from lesionwise.imaging.labelmaps import EVERY_LABEL, LabelChoice, Segment, find_segments
 from lesionwise.imaging.matching import ONE_SCAN_TWICE, lacks
@@ -116,9 +117,9 @@ class SheetPatient:
                         exam = with_carried(exam, name, image.scan, image.measured_part, image.notes)
                     else:
                         stage = "mask"
-                        own, _ = self._outlined(name, image, own_rows, rules, names_seen)
-                        exam = with_own_outlines(exam, name, own)
-                        exclusions += only_elsewhere(self.patient_id, exam, name, [x.name for x in own.lesions])
+                        redrawn, _ = self._outlined(name, image, own_rows, rules, names_seen)
+                        exam = with_own_outlines(exam, name, redrawn)
+                        exclusions += only_elsewhere(self.patient_id, exam, name, [x.name for x in redrawn.lesions])
         except Unusable as error:
             return [Exclusion(self.patient_id, "", stage, str(error))]
         if not (exam.lesions or exclusions):
@@ -145,8 +146,9 @@ def _read_image(row: Row, rules: RoiRules) -> SheetImage:
     if not row.is_dicom:
         return read_volume_image(row.image[0], row.modality, row.units, suv=suv)
     image = read_dicom_image(row.image, suv=suv, outlined=bool(row.mask))
-    if row.modality not in ("", found := image.scan.acquisition.modality):
-        raise Unusable(f"the samplesheet's `modality` is {row.modality}, and the DICOM's is {found}")
+    in_dicom = image.scan.acquisition.modality
+    if row.modality not in ("", in_dicom):
+        raise Unusable(f"the samplesheet's `modality` is {row.modality}, and the DICOM's is {in_dicom}")
     return image
 
 
@@ -161,12 +163,12 @@ def _read_lesions(
     """The lesions, and the name, number and reason of each segment that Slicer lists and that is empty."""
     lesions, empty = [], []
     names_seen.update(row.lesion for row in rows if row.lesion)
-    for file, own in group(rows, lambda row: row.mask).items():
+    for file, mask_rows in group(rows, lambda row: row.mask).items():
         if file is None:
             continue
         volume = read_volume(file, "mask")
-        listed = {row.lesion.casefold() for row in own if row.choice.label is None}
-        for row in own:
+        listed = {row.lesion.casefold() for row in mask_rows if row.choice.label is None}
+        for row in mask_rows:
             if row.lesion and not matches(rules.rois, row.lesion):
                 continue
             for name, segment in _named(find_segments(volume, scan, row.choice), row.lesion, listed):
@@ -175,7 +177,7 @@ def _read_lesions(
                 if not matches(rules.rois, roi):
                     continue
                 if segment.mask is None:
-                    empty.append((name, segment.label, "the ROI is empty: it has no filled voxel"))
+                    empty.append((name, segment.label, NO_FILLED_VOXEL))
                     continue
                 lesion = place_segment(segment, volume, scan)
                 if row.is_dicom and any(note.code == "clipped" for note in lesion.notes):
@@ -220,21 +222,22 @@ def list_samplesheet(
     kinds = f"a {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file"
     table.refuse("image", images.map(_OTHER_FORMAT.search).astype(bool), f"not a DICOM folder or {kinds}")
     table.refuse("mask", ~(table.is_missing(masks) | masks.map(_is_volume).astype(bool)), f"not {kinds}")
-    outlined = ~table.is_missing(masks) | (needs_masks and not rules.images)
+    every_row_needs_a_mask = needs_masks and not rules.images
+    outlined = ~table.is_missing(masks) | every_row_needs_a_mask
     if outlined.any() and (lesions[outlined] != "").all():
         require_match(rules.rois, set(lesions[outlined]), location)
     patients, exclusions = [], []
     for _, numbers in sorted(group(ids.index, lambda number: patient_key(ids[number])).items()):
         rows, patient_id = [], ids[numbers[0]]
         for n in numbers:
-            own = replace(choice, label=int(labels[n])) if labels[n] else choice
+            row_choice = replace(choice, label=int(labels[n])) if labels[n] else choice
             try:
                 image = _files(images[n], location, "image")
                 mask = _files(masks[n], location, "mask")[0] if outlined[n] else None
             except Unusable as error:
                 exclusions.append(Exclusion(patient_id, "", "headers", f"in samplesheet row {n}, {error}"))
                 break
-            rows.append(Row(image, mask, lesions[n], own, modalities[n], units[n], descriptions[n]))
+            rows.append(Row(image, mask, lesions[n], row_choice, modalities[n], units[n], descriptions[n]))
         else:
             patients.append(SheetPatient(patient_id, rows))
     if not patients:

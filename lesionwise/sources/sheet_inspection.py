@@ -15,17 +15,19 @@ def inspect_samplesheet(location: str) -> str:
     """Reads every mask and its image. It is for the user's own terminal, so unlike results it shows every name."""
     rules = RoiRules()
     listing = list_samplesheet(location, rules, needs_masks=False)
-    lines, problems, names = [], list(listing.exclusions), set[str]()
+    lines = []
+    problems = list(listing.exclusions)
+    names: set[str] = set()
     for patient in listing.patients:
         lines.append(patient.patient_id)
         assert isinstance(patient, SheetPatient)
         scans = group(patient.rows, lambda row: row.image)
         outlined = [rows for rows in scans.values() if any(row.mask for row in rows)]
-        for found in [item for rows in outlined for item in replace(patient, rows=rows).read(rules, names)]:
-            if isinstance(found, Exclusion):
-                problems.append(found)
+        for read in [item for rows in outlined for item in replace(patient, rows=rows).read(rules, names)]:
+            if isinstance(read, Exclusion):
+                problems.append(read)
             else:
-                lines += _exam_lines(found)
+                lines += _exam_lines(read)
         if not outlined:
             problems.append(Exclusion(patient.patient_id, "", "headers", "no mask is given"))
         elif bare := len(scans) - len(outlined):

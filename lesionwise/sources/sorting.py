@@ -50,7 +50,7 @@ def sort_files(headers: list[Header]) -> tuple[dict[str, Holding], list[Header]]
     scans = _Scans(usable)
     usable = [header if header.patient_id else replace(header, patient_id=scans.adopter(header)) for header in usable]
     named = [header for header in usable if header.patient_id]
-    holdings = {key: Holding(own) for key, own in group(named, lambda h: patient_key(h.patient_id)).items()}
+    holdings = {key: Holding(files) for key, files in group(named, lambda h: patient_key(h.patient_id)).items()}
     for mask in (header for header in named if header.kind == "mask"):
         owners = scans.owners(mask)
         if owners and patient_key(mask.patient_id) not in owners:
@@ -117,8 +117,8 @@ class _Scans:
 
     def series_of(self, mask: Header) -> set[str]:
         uids = {*mask.referenced_series, *(uid for roi in mask.rois for uid in roi.slice_uids)}
-        if found := {series for uid in uids for series in self._series.get(uid, ())}:
-            return found
+        if referenced := {series for uid in uids for series in self._series.get(uid, ())}:
+            return referenced
         if mask.patient_id:  # a frame of reference is too weak a link to set against an ID
             return set()
         return {series for roi in mask.rois if roi.frame_uid for series in self._frames.get(roi.frame_uid, ())}

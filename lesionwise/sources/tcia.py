@@ -95,15 +95,15 @@ def list_tcia(
     exclusions: list[Exclusion] = []
     if source.is_manifest:
         uids = read_manifest(source.tcia)
-        found = catalogue.look_up(uids)
-        unknown = sorted(set(uids) - {series.uid for series in found})
-        if not found:
+        listed = catalogue.look_up(uids)
+        unknown = sorted(set(uids) - {series.uid for series in listed})
+        if not listed:
             raise InputError(f"no series in {source.tcia} is public ({some(unknown, 2)}). {CONTROLLED_ACCESS}")
         exclusions += [Exclusion("", "", "fetch", f"the archive does not list series {uid}") for uid in unknown]
     else:
-        found = catalogue.collection()
+        listed = catalogue.collection()
     by_patient = group(
-        sorted(found, key=lambda series: (series.patient_id, series.uid)), lambda series: series.patient_id
+        sorted(listed, key=lambda series: (series.patient_id, series.uid)), lambda series: series.patient_id
     )
     if source.patients:
         keys = {patient_key(name): name for name in by_patient}
@@ -113,20 +113,20 @@ def list_tcia(
     patients = [
         TciaPatient(
             name,
-            [series for series in own if series.modality in (*IMAGE_MODALITIES, *MASK_MODALITIES)],
+            [series for series in of_patient if series.modality in (*IMAGE_MODALITIES, *MASK_MODALITIES)],
             source,
         )
-        for name, own in list(by_patient.items())[: source.limit]
+        for name, of_patient in list(by_patient.items())[: source.limit]
     ]
     masks = _mask_kinds(rules or RoiRules())
     fetched = {p.patient_id: [s for s in p.series if s.modality in (*IMAGE_MODALITIES, *masks)] for p in patients}
-    used = [series for own in fetched.values() for series in own]
+    used = [series for of_patient in fetched.values() for series in of_patient]
     if not any(series.modality in masks for series in used):
         raise InputError(
             f"{source.tcia} has no {' or '.join(masks)} for these patients. `third_party: true` adds other groups' "
             "outlines; for your own, download the images and use `source: {dicom: FOLDER}`"
         )
-    sizes = {patient_id: sum(series.size for series in own) for patient_id, own in fetched.items()}
+    sizes = {patient_id: sum(series.size for series in of_patient) for patient_id, of_patient in fetched.items()}
     modalities = {series.modality for series in used}
     likeliest = next((modality for modality in ("CT", "PT", "MR") if modality in modalities), "")
     return Listing(

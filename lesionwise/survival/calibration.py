@@ -102,8 +102,8 @@ class Forecast:
     def _incidence(self, competing: "Forecast", days: Floats) -> Floats:
         """Each fall in event-free survival is shared between the two causes as their hazards are."""
         steps = np.append(-1, np.union1d(self.calibration.baseline_days, competing.calibration.baseline_days))
-        own = self._hazard(steps)
-        either = own + competing._hazard(steps)
-        share = np.diff(own) / np.maximum(np.diff(either), 1e-300)
+        of_event = self._hazard(steps)
+        either = of_event + competing._hazard(steps)
+        share = np.diff(of_event) / np.maximum(np.diff(either), 1e-300)
         incidence = np.cumsum(-np.diff(np.exp(-either)) * share, axis=1)
         return np.pad(incidence, [(0, 0), (1, 0)])[:, np.searchsorted(steps, days, "right") - 1]

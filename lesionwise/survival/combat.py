@@ -22,10 +22,10 @@ class ComBat(Step):
         batches, values = patients.batches[patients.owners], patients.values
         self.batches_, self.features_ = sorted(set(batches)), patients.features.names
         members = [batches == batch for batch in self.batches_]
-        if small := [batch for batch, own in zip(self.batches_, members, strict=True) if own.sum() < 2]:
+        if small := [batch for batch, rows in zip(self.batches_, members, strict=True) if rows.sum() < 2]:
             raise FitError(f"ComBat needs two training lesions from each batch, and {some(small)} has one")
         adjusted = ~patients.features.is_shape & np.all(
-            [np.fmax.reduce(values[own]) > np.fmin.reduce(values[own]) for own in members], axis=0
+            [np.fmax.reduce(values[rows]) > np.fmin.reduce(values[rows]) for rows in members], axis=0
         )
         self.gain_, self.offset_ = (
             np.ones((len(members), len(adjusted))),
@@ -61,9 +61,9 @@ def batch_names(column: pd.Series) -> Array:
 def _adjustments(values: Floats, members: list[Array]) -> tuple[Floats, Floats]:
     mean, known = np.nanmean(values, axis=0), ~np.isnan(values)
     pooled = np.sqrt(
-        sum(known[own].sum(axis=0) * np.nanvar(values[own], axis=0) for own in members) / known.sum(axis=0)
+        sum(known[rows].sum(axis=0) * np.nanvar(values[rows], axis=0) for rows in members) / known.sum(axis=0)
     )
-    shift, variance = np.array([_shrunken((values[own] - mean) / pooled) for own in members]).transpose(1, 0, 2)
+    shift, variance = np.array([_shrunken((values[rows] - mean) / pooled) for rows in members]).transpose(1, 0, 2)
     gain = 1 / np.sqrt(variance)
     return gain, mean - gain * (mean + shift * pooled)
 

@@ -152,9 +152,8 @@ class ScikitSurvival(Learner):
             key for key, value in estimator.get_params().items() if key.endswith("random_state") and value is None
         ]
         try:
-            self.estimator_ = estimator.set_params(**dict.fromkeys(unseeded, self.seed % 2**32)).fit(
-                rows.values, targets
-            )
+            estimator.set_params(**dict.fromkeys(unseeded, self.seed % 2**32))
+            self.estimator_ = estimator.fit(rows.values, targets)
         except (ValueError, ArithmeticError) as error:
             raise FitError(f"{type(estimator).__name__} cannot be fitted: {error}") from error
         return self

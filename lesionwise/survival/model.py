@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from lesionwise.errors import InputError, RunError, some
 from lesionwise.features.parameters import Parameters
 from lesionwise.keys.clinical import SURVIVAL
-from lesionwise.keys.sections import explain
+from lesionwise.keys.sections import TableFormat, explain
 from lesionwise.keys.sources import VolumeColumn
 from lesionwise.store import Store
 from lesionwise.study import Engine, RoiRules
@@ -33,6 +33,10 @@ class SideTable(Stored):
     own_features: str | None = None
     rename: dict[str, str] = Field(default_factory=dict)
     missing_values: list[str] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, keys: TableFormat) -> "SideTable":
+        return cls(**keys.model_dump(include=set(cls.model_fields)))
 
 
 class ModelFile(Stored):
@@ -123,9 +127,8 @@ def load_model(location: str | os.PathLike[str]) -> ModelFile:
         content = read_input(resolve(location), "model file", limits.MODEL_BYTES)
     except InputError as error:
         with suppress(Exception):  # only a hint
-            error.args = (
-                f"{error}. That folder has {some(sorted(map(basename, fs.ls(parent(path), detail=False))), 20)}",
-            )
+            neighbours = sorted(map(basename, fs.ls(parent(path), detail=False)))
+            error.args = (f"{error}. That folder has {some(neighbours, 20)}",)
         raise
     try:
         stored = json.loads(content)

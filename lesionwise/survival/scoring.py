@@ -13,6 +13,7 @@ from lesionwise.survival.frozen import LinearModel
 from lesionwise.survival.steps import MISSING_LEVEL
 
 HORIZON_YEARS = (1, 2, 3, 5)
+HORIZON_DAYS = 365.25 * np.array(HORIZON_YEARS)
 
 
 def out_of_scope(model: LinearModel, patients: Patients) -> Array:
@@ -68,7 +69,7 @@ def score_patients(model: LinearModel, patients: Patients) -> tuple[pd.DataFrame
 
 
 def forecast_table(forecast: Forecast, patient_ids: Array) -> pd.DataFrame:
-    predicted = chance_columns(forecast.calibration.predicts, forecast.chances(365.25 * np.array(HORIZON_YEARS)))
+    predicted = chance_columns(forecast.calibration.predicts, forecast.chances(HORIZON_DAYS))
     groups = np.where(forecast.is_high_risk, "high", "low")
     return pd.DataFrame({"patient_id": patient_ids, "risk": forecast.risks, **predicted, "risk_group": groups})
 

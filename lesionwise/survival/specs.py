@@ -101,7 +101,8 @@ class ModelSpec:
 
     def row_steps(self, patients: Patients) -> list[tuple[str, steps.Step]]:
         """From lesions to the model's terms, in their own units."""
-        method, paper = self.method, self.selection if isinstance(self.selection, PaperSelection) else None
+        method = self.method
+        paper = self.selection if isinstance(self.selection, PaperSelection) else None
         chosen: dict[str, steps.Step] = {}
         if method.is_radiomic and self.min_icc:
             chosen["stable"] = steps.DropUnstable(self.min_icc)

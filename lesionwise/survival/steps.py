@@ -126,12 +126,12 @@ class AddCovariates(Step):
 def covariate_terms(patients: Patients, levels: dict[str, list[str] | None]) -> dict[str, Array]:
     """`levels` is None for a covariate that is a number. A missing category sets no indicator."""
     terms: dict[str, Array] = {}
-    for name, own in levels.items():
+    for name, categories in levels.items():
         column = patients.covariates[name]
-        if own is None:
+        if categories is None:
             terms[name] = column
         else:
-            terms |= {f"{name} = {level}": column == level for level in own if level != MISSING_LEVEL}
+            terms |= {f"{name} = {level}": column == level for level in categories if level != MISSING_LEVEL}
     return terms
 
 

@@ -71,7 +71,6 @@ class UnsavedModel:
     volume: VolumeColumn | None = field(repr=False)
     modalities: list[str] = field(repr=False)
     why: str
-    batch: None = field(default=None, repr=False)
 
     def save(self, location: str | os.PathLike[str]) -> NoReturn:
         """Always raises InputError, which says why."""

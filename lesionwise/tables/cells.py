@@ -33,8 +33,8 @@ def plain_digits(text: pd.Series) -> pd.Series:
     return text.mask(foreign, text[foreign].map(lambda cell: _OTHER_DIGITS.sub(_plain, cell)))
 
 
-def _plain(found: re.Match[str]) -> str:
-    return str(int(found[0])) if found[0].isdecimal() else unicodedata.normalize("NFKC", found[0])
+def _plain(match: re.Match[str]) -> str:
+    return str(int(match[0])) if match[0].isdecimal() else unicodedata.normalize("NFKC", match[0])
 
 
 def without_zero_decimals(text: pd.Series) -> pd.Series:

@@ -43,15 +43,15 @@ class Table:
         return fold(name) in map(fold, self.header)
 
     def position(self, name: str) -> int:
-        found = [index for index, title in enumerate(self.header) if fold(title) == fold(name)]
-        if len(found) > 1:  # `T` and `t` may be two columns
-            found = [index for index in found if self.header[index] == name.strip()] or found
-        if len(found) != 1:
+        positions = [index for index, title in enumerate(self.header) if fold(title) == fold(name)]
+        if len(positions) > 1:  # `T` and `t` may be two columns
+            positions = [index for index in positions if self.header[index] == name.strip()] or positions
+        if len(positions) != 1:
+            how_many = f"{len(positions)} columns" if positions else "no column"
             raise InputError(
-                f"{self.location} has {len(found) or 'no'} column{'s' * bool(found)} named {name!r}. "
-                f"Its columns are {some(filter(None, self.header), 40)}"
+                f"{self.location} has {how_many} named {name!r}. Its columns are {some(filter(None, self.header), 40)}"
             )
-        return found[0]
+        return positions[0]
 
     def text(self, name: str) -> pd.Series:
         """A column as written, less stray spaces and guards against formulas. A ditto mark repeats the cell above."""
@@ -113,8 +113,10 @@ def parse_table(
     table = Table(location, digest(content), header, _data_rows(cells, header), delimiter, table_format, not is_parquet)
     if needs and list(map(fold, header[:3])) == _SLICER_TITLES:
         table = _from_slicer(table, needs[0])
-    for name in [name for name in needs if any_of and table.has(name)][:1] or needs:
-        table.position(name)
+    present = [name for name in needs if table.has(name)]
+    required = present[:1] if any_of and present else needs
+    for name in required:
+        table.position(name)  # raises if it is absent, or there twice
     return table
 
 
@@ -173,19 +175,19 @@ def _workbook(content: bytes, needs: Sequence[str], sheet: str | None) -> tuple[
     names = [name for name in book.sheet_names if sheet is None or fold(name) == fold(sheet)]
     if not names:
         raise InputError(f"it has no sheet {sheet!r}, only {some(book.sheet_names)}")
-    found = {}
+    by_sheet = {}
     with warnings.catch_warnings(action="ignore"):  # about Excel features that hold no values
         for name in names:
             _check_cells((book.book[name].max_row or 0) * (book.book[name].max_column or 0))
             top = book.parse(name, header=None, dtype=object, na_filter=False, nrows=_TITLE_ROWS)
             if len(top):
-                found[name] = _header_row(top.to_numpy().tolist(), needs)
-        most = max((hits for _, hits in found.values()), default=None)
-        best = [name for name, (_, hits) in found.items() if hits == most]
+                by_sheet[name] = _header_row(top.to_numpy().tolist(), needs)
+        most = max((hits for _, hits in by_sheet.values()), default=None)
+        best = [name for name, (_, hits) in by_sheet.items() if hits == most]
         if not best or (most and len(best) > 1):
             raise InputError(f"{some(best)} all have these columns; choose one with `sheet`" if best else "it is empty")
         cells = book.parse(best[0], header=None, dtype=object, na_filter=False)
-    row = found[best[0]][0]
+    row = by_sheet[best[0]][0]
     return cells.iloc[row].tolist(), cells.set_axis(cells.index + 1).iloc[row + 1 :], ""
 
 
@@ -204,8 +206,8 @@ def _delimited(content: bytes, needs: Sequence[str]) -> tuple[list[Any], pd.Data
     if needs and not hits:  # uneven rows mislead the detector, and R's write.table uses spaces
         for option in (*_DELIMITERS, " "):
             with suppress(csv.Error):  # under the wrong one, a long line is one overlong cell
-                if (found := _header_under(top, option, needs))[1] == len(set(map(fold, needs))):
-                    delimiter, (row, hits, header) = option, found
+                if (attempt := _header_under(top, option, needs))[1] == len(set(map(fold, needs))):
+                    delimiter, (row, hits, header) = option, attempt
                     break
         else:
             return header, pd.DataFrame(columns=range(len(header))), delimiter

@@ -156,13 +156,13 @@ def as_codes(written: Sequence[str]) -> list[str]:
 
 def among(table: Table, column: str, wanted: Sequence[str], key: str) -> pd.Series:
     """The rows that hold one of the codes under the study's `key`. There must be some."""
-    found = categories(table, column).isin(as_codes(wanted))
-    if not found.any():
+    holds_one = categories(table, column).isin(as_codes(wanted))
+    if not holds_one.any():
         raise InputError(
             f"{table.location}: no row of column {column!r} holds {some(wanted)} (`{key}`). "
             f"It holds {some(table.values(column).dropna().unique(), 12)}"
         )
-    return found
+    return holds_one
 
 
 def spellings(table: Table, name: str, levels: pd.Series) -> pd.Series:
