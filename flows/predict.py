@@ -44,9 +44,9 @@ class Request:
 
 
 def score_input(model: str, request: Request, out: str) -> None:
-    file, source, out = load_model(model), resolve(request.source), resolve(out)
-    if not out.lower().endswith(".csv") or out == source:
-        raise InputError("--out must name a .csv file, other than the input")
+    source, out = resolve(request.source), resolve(out)
+    _check_out(out, request)
+    file = load_model(model)
     if request.rois:
         file = file.model_copy(update={"rules": parse_rules(file.rules.model_dump() | {"rois": request.rois})})
     if file.engine and is_table(source) and _lists_images(source):
@@ -73,7 +73,7 @@ def score_input(model: str, request: Request, out: str) -> None:
     rows = [(e.patient_id, e.lesion, e.stage, e.reason) for e in exclusions]
     folder.write(name, to_csv(scores))
     folder.write(
-        f"{name[:-4]}.exclusions.csv",
+        _exclusions_file(name),
         to_csv(pd.DataFrame(rows, columns=["patient_id", "lesion", "stage", "reason"], dtype="str")),
     )
     for patient, lesion, _, reason in rows:
@@ -85,6 +85,24 @@ def score_input(model: str, request: Request, out: str) -> None:
         print("This model was trained on synthetic data.")
     unusual = (scores["outside_training_range"] != "").sum()
     print(f"Scored {counted(len(scores), 'patient')}; far outside the training range: {unusual:,}. Scores: {out}")
+
+
+def _check_out(out: str, request: Request) -> None:
+    if not out.lower().endswith(".csv"):
+        raise InputError("--out must name a .csv file")
+    inputs = {
+        "INPUT": request.source,
+        "--clinical": request.clinical,
+        "--join": request.join,
+        "--id-map": request.id_map,
+    }
+    for name, location in inputs.items():
+        if location and resolve(location) in (out, _exclusions_file(out)):
+            raise InputError(f"--out would write over {name}; give the scores another name")
+
+
+def _exclusions_file(scores: str) -> str:
+    return f"{scores[:-4]}.exclusions.csv"
 
 
 def _lists_images(table: str) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -293,3 +294,12 @@ def test_combat_is_named_when_it_never_saw_a_validation_site(tmp_path):
 
     results = validated(tmp_path, at("a", ["x", "y"]), at("b", ["z"]), combat="site")
     assert "ComBat cannot harmonise a site that it never saw" in verdicts(results)["holds_elsewhere"].reason
+
+
+@pytest.mark.parametrize("option", ["source", "clinical", "join", "id_map"])
+@pytest.mark.parametrize("name", ["scores.csv", "scores.exclusions.csv"])
+def test_predict_writes_over_none_of_its_inputs(tmp_path, option, name):
+    request = Request(str(tmp_path / "lesions.csv"), None, None, None, None, False, None, TableFormat())
+    request = replace(request, **{option: str(tmp_path / name)})
+    with pytest.raises(InputError, match="would write over"):
+        score_input(str(tmp_path / "model.json"), request, str(tmp_path / "scores.csv"))
