@@ -12,6 +12,8 @@ x-environment: &environment
   AWS_DEFAULT_REGION: us-east-1
   AWS_EC2_METADATA_DISABLED: "true"
   PREFECT_API_URL: http://prefect:4200/api
+  # Loopback is open to everyone on a shared machine, and the server holds patient IDs and can start flows.
+  PREFECT_API_AUTH_STRING: &prefect-login lesionwise:${PREFECT_PASSWORD:?choose a password for Prefect}
 
 x-lesionwise: &lesionwise
   build: {context: .., dockerfile: docker/Dockerfile}
@@ -42,6 +44,7 @@ services:
     command: [prefect, server, start, --host, 0.0.0.0]
     ports: ["127.0.0.1:4200:4200"]
     environment:
+      PREFECT_SERVER_API_AUTH_STRING: *prefect-login
       PREFECT_SERVER_DATABASE_DRIVER: postgresql+asyncpg
       PREFECT_SERVER_DATABASE_HOST: postgres
       PREFECT_SERVER_DATABASE_NAME: prefect
