@@ -295,9 +295,8 @@ class Study(Section):
     @property
     def endpoints(self) -> list[str]:
         """Those that are modelled, the primary first."""
-        return list(
-            dict.fromkeys(endpoint for name in self._training_in_order() for endpoint in self.cohorts[name].outcomes)
-        )
+        training = self._training_in_order()
+        return list(dict.fromkeys(endpoint for name in training for endpoint in self.cohorts[name].outcomes))
 
     @property
     def names_endpoints(self) -> bool:
