@@ -45,12 +45,21 @@ def test_stored_models_give_their_stored_risks(stored, name):
     )
 
 
+@pytest.mark.parametrize("kind", ["incidence", "probability"])
+def test_stored_models_of_other_endpoints_with_own_features_and_a_covariate(kind):
+    folder = ROOT / "tests" / "stored" / "endpoints-0.2.0"
+    scores, _ = predict(load_model(folder / f"{kind}.json"), pd.read_csv(folder / "lesions.csv"))
+    stored = pd.read_csv(folder / f"{kind}.csv").drop(columns="outside_training_range")
+    pd.testing.assert_frame_equal(scores[stored.columns], stored, check_dtype=False, rtol=1e-9)
+
+
 @FORMATS
 @pytest.mark.slow
 def test_a_stored_output_folder_is_resumed(stored, tmp_path):
     shutil.copytree(stored, tmp_path / "out")
     run, before = run_here(write_inputs(tmp_path), tmp_path / "out"), Run(stored)
     assert run.work == (0, 20)
-    assert run.provenance["features_computed_by"] == [{"versions": "not recorded", "lesions": 20}]
+    unrecorded = [{"versions": "not recorded", "lesions": 20}]
+    assert run.provenance["features_computed_by"] == before.provenance.get("features_computed_by", unrecorded)
     assert run.provenance["patients"] == before.provenance["patients"]
     pd.testing.assert_frame_equal(run.lesions[before.lesions.columns], before.lesions)
