@@ -13,7 +13,7 @@ x-environment: &environment
   AWS_EC2_METADATA_DISABLED: "true"
   PREFECT_API_URL: http://prefect:4200/api
   # Loopback is open to everyone on a shared machine, and the server holds patient IDs and can start flows.
-  PREFECT_API_AUTH_STRING: &prefect-login lesionwise:${PREFECT_PASSWORD:?choose a password for Prefect}
+  PREFECT_API_AUTH_STRING: &prefect-login lesionwise:${PREFECT_PASSWORD:-${S3_SECRET_KEY}}
 
 x-lesionwise: &lesionwise
   build: {context: .., dockerfile: docker/Dockerfile}

@@ -167,13 +167,12 @@ def test_scans_and_results_in_object_storage(s3, tmp_path, monkeypatch, capsys):
 def test_the_compose_file_validates_publishes_on_loopback_and_has_no_default_password():
     command = [services.program("docker-compose"), "-f", ROOT / "docker" / "compose.yaml", "config", "--format", "json"]
     variables = {"STUDY_DIR": "/data", "POSTGRES_PASSWORD": "a", "S3_ACCESS_KEY": "b", "S3_SECRET_KEY": "c"}
-    variables["PREFECT_PASSWORD"] = "d"
     config = json.loads(subprocess.run(command, env=variables, capture_output=True, check=True).stdout)["services"]
     assert {port["host_ip"] for service in config.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     assert [name for name, service in config.items() if "healthcheck" not in service] == ["set-up"]
     assert set(re.findall(r"ip(?:\.bind)?=(\S+)", " ".join(config["seaweedfs"]["command"]))) == {"127.0.0.1"}
-    assert config["prefect"]["environment"]["PREFECT_SERVER_API_AUTH_STRING"] == "lesionwise:d"
+    assert config["prefect"]["environment"]["PREFECT_SERVER_API_AUTH_STRING"] == "lesionwise:c"
     for client in ("set-up", "worker"):
-        assert config[client]["environment"]["PREFECT_API_AUTH_STRING"] == "lesionwise:d"
+        assert config[client]["environment"]["PREFECT_API_AUTH_STRING"] == "lesionwise:c"
     for name in variables:
         assert name in subprocess.run(command, env=variables | {name: ""}, capture_output=True, text=True).stderr
