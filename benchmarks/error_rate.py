@@ -18,7 +18,7 @@ from lesionwise.aggregation.design import Design, tested_methods
 from lesionwise.aggregation.tables import method_table
 from lesionwise.errors import FitError
 from lesionwise.evaluation.baselines import VOLUME
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import fit_all
 from lesionwise.evaluation.runner import one_by_one
 from lesionwise.evaluation.splits import FOLDS
@@ -59,7 +59,7 @@ def simulate(effects, seed, *, methods=None, min_lesions=(1, 2, 3), repeats=5):
                     truths[min_lesions, method].append(concordance_index(fresh_outcomes[own], fitted.risk(fresh[own])))
         return one_by_one(function, data, jobs)
 
-    data = Data.of_one_cohort(patients, outcomes)
+    data = ModelData.of_one_cohort(patients, outcomes)
     settings = Aggregation(cohort="synthetic", methods=methods, min_lesions=min_lesions)
     with threadpool_limits(1):
         table = method_table(

@@ -11,7 +11,7 @@ from lesionwise.cohorts.endpoints import by_patient, endpoint_in
 from lesionwise.cohorts.lesions import MASK_VOLUME, with_own, with_volume
 from lesionwise.cohorts.own_features import named_by, refuse_clinical
 from lesionwise.errors import InputError, some
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.features.names import has_volume
 from lesionwise.keys.sections import parse_section
 from lesionwise.keys.sources import VolumeColumn
@@ -48,13 +48,13 @@ def patients_in(
     return Patients.of(lesions, labels, seed, with_own(lesions.columns, own_features))
 
 
-def data_of(patients: Patients, outcomes: pd.DataFrame, covariates: Sequence[str]) -> Data:
+def data_of(patients: Patients, outcomes: pd.DataFrame, covariates: Sequence[str]) -> ModelData:
     covariates = [covariates] if isinstance(covariates, str) else list(covariates)
     endpoint = endpoint_in(outcomes, patients.ids, covariates)
     refuse_clinical(patients.features.names, ["time", "event", "competing", "outcome", *covariates])
     columns = by_patient(outcomes, "outcomes", covariates).loc[patients.ids, covariates]
     patients = replace(patients, covariates=covariate_arrays(columns))
-    return Data.of_one_cohort(patients, endpoint.outcomes(patients.ids))
+    return ModelData.of_one_cohort(patients, endpoint.outcomes(patients.ids))
 
 
 def settings_of(**keys: object) -> Aggregation:

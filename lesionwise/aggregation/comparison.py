@@ -16,7 +16,7 @@ from lesionwise.cohorts.join import CohortData, common_features
 from lesionwise.errors import Exclusion
 from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.baselines import CLINICAL, CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME
-from lesionwise.evaluation.data import SMALLEST_BATCH, Data, batches_of
+from lesionwise.evaluation.data import SMALLEST_BATCH, ModelData, batches_of
 from lesionwise.evaluation.runner import Runner
 from lesionwise.evaluation.scores import evaluate
 from lesionwise.evaluation.shift import feature_shift
@@ -93,7 +93,7 @@ def _nothing_to_compare(reason: str) -> Comparison:
     return Comparison([], left_out, {}, {}, {}, verdicts=verdicts)
 
 
-def cross_validate(data: Data, subgroups: list[Subgroup], repeats: int, seed: int, run: Runner) -> BySubgroup:
+def cross_validate(data: ModelData, subgroups: list[Subgroup], repeats: int, seed: int, run: Runner) -> BySubgroup:
     evaluations = {}
     for subgroup in subgroups:
         members = data.training & data.subgroup(subgroup.min_lesions)
@@ -102,7 +102,7 @@ def cross_validate(data: Data, subgroups: list[Subgroup], repeats: int, seed: in
     return evaluations
 
 
-def _score_others(data: Data, subgroups: list[Subgroup], run: Runner) -> BySubgroup:
+def _score_others(data: ModelData, subgroups: list[Subgroup], run: Runner) -> BySubgroup:
     """Fit once on the training patients, and score everyone else once."""
     evaluations = {}
     for subgroup in subgroups:
@@ -116,8 +116,8 @@ def _score_others(data: Data, subgroups: list[Subgroup], run: Runner) -> BySubgr
     return evaluations
 
 
-def _data(cohorts: list[CohortData], settings: Aggregation, seed: int) -> Data:
-    data = Data.of(cohorts, common_features(cohorts), seed)
+def _data(cohorts: list[CohortData], settings: Aggregation, seed: int) -> ModelData:
+    data = ModelData.of(cohorts, common_features(cohorts), seed)
     if settings.combat:
         data = data.with_batches(cohorts, settings.combat)
     return data.with_perturbations(cohorts[0]) if settings.min_icc else data
@@ -162,7 +162,12 @@ def _judge_main_model(
 
 
 def _validation_tables(
-    data: Data, scored_once: BySubgroup, cohorts: list[CohortData], unusable: dict[str, str], seed: int, endpoints: int
+    data: ModelData,
+    scored_once: BySubgroup,
+    cohorts: list[CohortData],
+    unusable: dict[str, str],
+    seed: int,
+    endpoints: int,
 ) -> dict[str, pd.DataFrame]:
     training, *others = cohorts
     scores, shifts = [], []
@@ -176,7 +181,7 @@ def _validation_tables(
     return {name: pd.concat(parts) for name, parts in (("validation", scores), ("feature_shift", shifts)) if parts}
 
 
-def _unharmonised(data: Data, settings: Aggregation) -> dict[int, str]:
+def _unharmonised(data: ModelData, settings: Aggregation) -> dict[int, str]:
     """By position, why ComBat keeps a patient out of a subgroup, for the first such subgroup."""
     reasons: dict[int, str] = {}
     for n in settings.min_lesions:
@@ -191,7 +196,7 @@ def _unharmonised(data: Data, settings: Aggregation) -> dict[int, str]:
     return reasons
 
 
-def _by_cohort(data: Data, reasons: list[tuple[int, str]]) -> dict[str, list[Exclusion]]:
+def _by_cohort(data: ModelData, reasons: list[tuple[int, str]]) -> dict[str, list[Exclusion]]:
     exclusions: dict[str, list[Exclusion]] = {}
     for index, reason in reasons:
         exclusions.setdefault(data.cohorts[index], []).append(Exclusion(data.patients.ids[index], "", "model", reason))

@@ -15,7 +15,7 @@ from lesionwise.evaluation.baselines import (
     baseline,
     clinical_models,
 )
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.pooling.methods import METHODS, Family, Method, radiomic_methods
 from lesionwise.pooling.patients import Patients
 from lesionwise.study import DEFAULT_METHOD, Aggregation, Study
@@ -107,10 +107,10 @@ class Design:
     def spec(self, name: str, min_lesions: int = 1) -> ModelSpec:
         return replace(self.template, name=name, pooling=self.methods.get(name, name), min_lesions=min_lesions)
 
-    def subgroups(self, data: Data) -> list[Subgroup]:
+    def subgroups(self, data: ModelData) -> list[Subgroup]:
         return [self._subgroup(n, data) for n in self.min_lesions]
 
-    def _subgroup(self, min_lesions: int, data: Data) -> Subgroup:
+    def _subgroup(self, min_lesions: int, data: ModelData) -> Subgroup:
         members = data.subgroup(min_lesions)
         training = data.patients[members & data.training]
         names = list(self.methods)

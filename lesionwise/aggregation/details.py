@@ -11,7 +11,7 @@ from lesionwise.errors import FitError
 from lesionwise.evaluation import accuracy
 from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.baselines import VOLUME
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.scores import Evaluation
 from lesionwise.evaluation.subgroups import subgroup_table
 from lesionwise.stats.regression import effects
@@ -73,7 +73,7 @@ def _patient_rows(predictions: Predictions) -> pd.DataFrame:
     return table.assign(**chance_columns(predictions.outcomes.kind, chances)).sort_values("patient_id")
 
 
-def hazard_ratios(data: Data, cohort: CohortData, main: Predictions | None) -> pd.DataFrame:
+def hazard_ratios(data: ModelData, cohort: CohortData, main: Predictions | None) -> pd.DataFrame:
     """Size and the covariates in one unpenalised model, and then the covariates beside the main model's score.
 
     The score is out-of-fold, since one fitted to these patients would take credit for its own noise.

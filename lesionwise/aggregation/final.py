@@ -8,7 +8,7 @@ import pandas as pd
 from lesionwise.aggregation.design import MAIN, Subgroup
 from lesionwise.checks.influence import lesion_influence
 from lesionwise.errors import FitError
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import FoldJob, fit_all
 from lesionwise.evaluation.runner import Runner
 from lesionwise.evaluation.splits import fit_once
@@ -25,7 +25,7 @@ class FinalModels:
     failures: list[tuple[int, str, str]]  # subgroup, method and reason
 
 
-def fit_final_models(data: Data, subgroups: list[Subgroup], run: Runner) -> FinalModels:
+def fit_final_models(data: ModelData, subgroups: list[Subgroup], run: Runner) -> FinalModels:
     jobs = []
     for subgroup in subgroups:
         members = data.training & data.subgroup(subgroup.min_lesions)
@@ -46,7 +46,7 @@ def fit_final_models(data: Data, subgroups: list[Subgroup], run: Runner) -> Fina
     return final
 
 
-def freeze_all(data: Data, job: FoldJob) -> dict[str, LinearModel | str]:
+def freeze_all(data: ModelData, job: FoldJob) -> dict[str, LinearModel | str]:
     """Each linear model, or why there is none."""
     train = np.array(job.fold.train)
     patients, outcomes = data.patients[train], data.outcomes[train]
@@ -66,7 +66,7 @@ def freeze_all(data: Data, job: FoldJob) -> dict[str, LinearModel | str]:
     return frozen
 
 
-def risk_table(data: Data, models: dict[str, LinearModel]) -> tuple[pd.DataFrame, dict[int, str]]:
+def risk_table(data: ModelData, models: dict[str, LinearModel]) -> tuple[pd.DataFrame, dict[int, str]]:
     """Each model's risks, and by position why anyone has none.
 
     Evaluation fills a gap with the median, but a model file never guesses.
@@ -87,7 +87,7 @@ def risk_table(data: Data, models: dict[str, LinearModel]) -> tuple[pd.DataFrame
     return pd.concat(tables)[columns] if tables else pd.DataFrame(columns=columns), unscored
 
 
-def influence_table(data: Data, models: dict[str, LinearModel], min_lesions: int) -> pd.DataFrame:
+def influence_table(data: ModelData, models: dict[str, LinearModel], min_lesions: int) -> pd.DataFrame:
     """For the first cohort, under the models of its widest subgroup."""
     patients = data.patients[data.cohorts == data.cohorts[0]]
     tables = {

@@ -14,7 +14,7 @@ from lesionwise.cohorts.endpoints import endpoint_in
 from lesionwise.errors import FitError, InputError
 from lesionwise.evaluation.added_value import AddedValue, global_test
 from lesionwise.evaluation.baselines import clinical_models, measured
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.scores import Evaluation
 from lesionwise.features.kinds import known_kinds
 from lesionwise.prediction import Model, patients_for, score
@@ -201,7 +201,7 @@ def validate(
         raise InputError(
             f"no patient could be scored: {next(iter((other_kinds | refused).values()), 'there are none')}"
         )
-    data = Data.of_one_cohort(patients, endpoint_in(outcomes, patients.ids).outcomes(patients.ids))
+    data = ModelData.of_one_cohort(patients, endpoint_in(outcomes, patients.ids).outcomes(patients.ids))
     if data.outcomes.is_yes_or_no != (model.model.predicts == "probability"):
         raise InputError("of the model and these outcomes, one is a yes or no and the other a time to an event")
     risks = {ModelSpec(model.model.method, model.model.pooling, ""): scores["risk"].to_numpy(float)}
@@ -211,7 +211,7 @@ def validate(
     return table
 
 
-def _data_for(spec: ModelSpec, data: Data) -> Data:
+def _data_for(spec: ModelSpec, data: ModelData) -> ModelData:
     if reason := inapplicable(spec.method, 1, data.patients):
         raise InputError(f"{spec.name} does not apply: {reason}")
     if reason := data.outcomes[spec.covers(data.patients)].shortfall:

@@ -10,7 +10,7 @@ from scipy.stats import ks_2samp
 
 from lesionwise.aggregation.design import Subgroup, paper_selection
 from lesionwise.errors import FitError
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.runner import Runner
 from lesionwise.stats.concordance import concordance_index
 from lesionwise.stats.cox import linear_risk
@@ -38,7 +38,9 @@ class InSample:
     failure: str = ""
 
 
-def published_protocol(data: Data, subgroups: Sequence[Subgroup], settings: Aggregation, run: Runner) -> pd.DataFrame:
+def published_protocol(
+    data: ModelData, subgroups: Sequence[Subgroup], settings: Aggregation, run: Runner
+) -> pd.DataFrame:
     """Each method with the real outcomes and, beside it, with outcomes shuffled among the patients."""
     trials = []
     for subgroup in subgroups:
@@ -72,7 +74,7 @@ def published_protocol(data: Data, subgroups: Sequence[Subgroup], settings: Aggr
     return pd.DataFrame(rows)
 
 
-def run_trial(data: Data, trial: Trial) -> InSample:
+def run_trial(data: ModelData, trial: Trial) -> InSample:
     members = np.array(trial.members, int)
     patients, outcomes = data.patients[members], data.outcomes[members]
     if reason := outcomes.shortfall:

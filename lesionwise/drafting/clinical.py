@@ -25,7 +25,7 @@ def clinical_lines(table: Table, patient_ids: list[str]) -> list[str]:
     events = [title for title, cells in columns.items() if 1 < cells.nunique() <= _MOST_CODES and title not in times]
     events = [title for title in events if re.search(_EVENT, title, re.I)]
     time, event = _only(times), _only(events)
-    unit = _only([unit for unit, word in _UNITS.items() if times and all(word in fold(own) for own in times)])
+    unit = _only([unit for unit, word in _UNITS.items() if times and all(word in fold(title) for title in times)])
     covariates = [title for title in columns if re.search(_COVARIATE, title, re.I) and columns[title].nunique() > 1]
 
     lines = comment(f"Its columns are {some(filter(None, table.header), 60)}.") + _patient_lines(

@@ -27,10 +27,12 @@ class Found:
 
 
 def in_dicom(headers: list[Header]) -> Found:
-    patients = [own.headers for own in sort_files(headers)[0].values()]
-    names = Counter(name for own in patients for name in {name for h in own for roi in h.rois for name in roi.names})
+    patients = [holding.headers for holding in sort_files(headers)[0].values()]
+    names = Counter(
+        name for files in patients for name in {name for h in files for roi in h.rois for name in roi.names}
+    )
     lines, pattern = _roi_lines(names)
-    return Found([own[0].patient_id for own in patients], [*lines, *_scan_lines(patients, pattern or ".*")])
+    return Found([files[0].patient_id for files in patients], [*lines, *_scan_lines(patients, pattern or ".*")])
 
 
 def in_samplesheet(location: str) -> Found:
@@ -63,15 +65,17 @@ def _roi_lines(names: Counter[str], among: str = "") -> tuple[list[str], str | N
 
 
 def _scan_lines(patients: list[list[Header]], rois: str) -> list[str]:
-    held = Counter(kind for own in patients for kind in {header.modality for header in own if header.kind == "image"})
+    held = Counter(
+        kind for files in patients for kind in {header.modality for header in files if header.kind == "image"}
+    )
     lines = comment(f"The scans, with how many patients have each: {with_counts(held.most_common())}.")
-    outlined = [_outlined(own, rois) for own in patients]
-    kinds = Counter(kind for own in outlined for kind in {image.modality for image, _ in own})
+    outlined = [_outlined(files, rois) for files in patients]
+    kinds = Counter(kind for pairs in outlined for kind in {image.modality for image, _ in pairs})
     choices = []
     if len(kinds) > 1:
         choices += setting("modality", None, f"Lesions are outlined on {with_counts(kinds.most_common())}.")
-    if ambiguous := [own for own in outlined if len(own) > len({image.modality for image, _ in own})]:
-        sets = Counter(name for own in ambiguous for name in {mask.description for _, mask in own})
+    if ambiguous := [pairs for pairs in outlined if len(pairs) > len({image.modality for image, _ in pairs})]:
+        sets = Counter(name for pairs in ambiguous for name in {mask.description for _, mask in pairs})
         choices += comment(
             f"Of one kind of scan, {counted(len(ambiguous), 'patient')} will be excluded for having several outlined "
             f"series or mask files. Settle it with `date: first`, or `mask_description`: "

@@ -14,7 +14,7 @@ from sksurv.metrics import concordance_index_ipcw, cumulative_dynamic_auc, integ
 from lesionwise.errors import FitError
 from lesionwise.stats.concordance import concordance_index
 from lesionwise.stats.curves import event_curve, log_rank
-from lesionwise.stats.outcomes import Outcomes
+from lesionwise.stats.outcomes import YEAR, Outcomes
 from lesionwise.stats.regression import effects
 from lesionwise.support.arrays import Array, Bools, Floats
 from lesionwise.survival.calibration import Chances, Forecast
@@ -144,7 +144,7 @@ def accuracy(predictions: Predictions, training: Outcomes) -> dict[str, float]:
     with suppress(ValueError):  # no span of time to integrate over; the columns stay empty
         scores["integrated_brier"] = _integrated_brier(outcomes, predictions.chances(grid), grid)
         scores["integrated_brier_no_model"] = _integrated_brier(outcomes, one_curve, grid)
-    return scores | {"brier_up_to_years": round(days[-1] / 365.25)}
+    return scores | {"brier_up_to_years": round(days[-1] / YEAR)}
 
 
 def log_rank_p(predictions: Predictions) -> float:

@@ -21,7 +21,7 @@ SMALLEST_BATCH = 8
 
 
 @dataclass(frozen=True)
-class Data:
+class ModelData:
     """What every fit of one analysis shares."""
 
     patients: Patients
@@ -31,11 +31,11 @@ class Data:
     shuffled: Floats | None = None  # the negative control's values, row for row; NaN in a cohort that has none
 
     @classmethod
-    def of_one_cohort(cls, patients: Patients, outcomes: Outcomes) -> "Data":
+    def of_one_cohort(cls, patients: Patients, outcomes: Outcomes) -> "ModelData":
         return cls(patients, outcomes, np.full(len(patients), "", object), np.ones(len(patients), bool))
 
     @classmethod
-    def of(cls, cohorts: Sequence[CohortData], features: list[str], seed: int) -> "Data":
+    def of(cls, cohorts: Sequence[CohortData], features: list[str], seed: int) -> "ModelData":
         """The first cohort trains, less any patients that it holds out."""
         _refuse_shared_scans(cohorts)
         tables = [LesionTable.of(cohort.lesions, cohort.spec.labels, seed, features) for cohort in cohorts]
@@ -50,11 +50,11 @@ class Data:
         training[: len(cohorts[0].clinical)] = ~cohorts[0].held_out
         return cls(patients, Outcomes.of(endpoint), names, training, _shuffled(cohorts, tables))
 
-    def with_batches(self, cohorts: Sequence[CohortData], factor: str) -> "Data":
+    def with_batches(self, cohorts: Sequence[CohortData], factor: str) -> "ModelData":
         batches = np.concatenate([batches_of(cohort, factor) for cohort in cohorts])
         return replace(self, patients=replace(self.patients, batches=batches))
 
-    def with_perturbations(self, cohort: CohortData) -> "Data":
+    def with_perturbations(self, cohort: CohortData) -> "ModelData":
         repeats, patients = cohort.extracted.perturbed, self.patients
         if not repeats:
             return self

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from lesionwise.errors import FitError
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.splits import Fold
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.outcomes import Outcomes
@@ -45,7 +45,7 @@ def fit_all(specs: list[ModelSpec], patients: Patients, outcomes: Outcomes) -> d
     return fitted
 
 
-def score_fold(data: Data, job: FoldJob) -> dict[str, FoldScores]:
+def score_fold(data: ModelData, job: FoldJob) -> dict[str, FoldScores]:
     """The test patients are only ever scored."""
     patients = data.control if job.shuffled else data.patients
     train = np.array(job.fold.train)

@@ -11,7 +11,7 @@ import numpy as np
 from lesionwise.errors import FitError
 from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.baselines import measured
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import FoldJob, FoldScores, score_fold
 from lesionwise.evaluation.runner import Runner, one_by_one
 from lesionwise.evaluation.splits import FOLDS, Fold, Split
@@ -63,7 +63,7 @@ class Score:
 
 @dataclass(frozen=True)
 class Evaluation:
-    data: Data
+    data: ModelData
     split: Split
     specs: dict[str, ModelSpec]
     results: dict[str, list[FoldScores]]  # by model, and then by fold
@@ -71,7 +71,7 @@ class Evaluation:
     _risks: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
-    def of_risks(cls, data: Data, risks: Mapping[ModelSpec, Floats]) -> "Evaluation":
+    def of_risks(cls, data: ModelData, risks: Mapping[ModelSpec, Floats]) -> "Evaluation":
         """For models that were fitted elsewhere, from their risks for every patient."""
         split = Split([Fold([], list(range(len(data.patients))))], data.training)
         results = {spec.name: [FoldScores(risk.tolist())] for spec, risk in risks.items()}
@@ -182,7 +182,7 @@ class Evaluation:
 
 
 def evaluate(
-    specs: Sequence[ModelSpec], split: Split, data: Data, run: Runner = one_by_one, forecasts: Collection[str] = ()
+    specs: Sequence[ModelSpec], split: Split, data: ModelData, run: Runner = one_by_one, forecasts: Collection[str] = ()
 ) -> Evaluation:
     """Every model on the same folds. Where there are shuffled voxels, each radiomic model is fitted to those too.
 

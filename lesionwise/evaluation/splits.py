@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.stats.intervals import CROSS_VALIDATION_WIDENING
 from lesionwise.support.arrays import Bools
 from lesionwise.support.hashing import seed_from
@@ -28,7 +28,7 @@ class Split:
     widening: float = 1  # of its intervals
 
 
-def cross_validation(data: Data, members: Bools, repeats: int, *seed: int) -> Split:
+def cross_validation(data: ModelData, members: Bools, repeats: int, *seed: int) -> Split:
     patients, outcomes, positions = data.patients[members], data.outcomes[members], np.flatnonzero(members)
     folds = []
     for repeat in range(0 if outcomes.shortfall else repeats):
@@ -37,7 +37,7 @@ def cross_validation(data: Data, members: Bools, repeats: int, *seed: int) -> Sp
     return Split(folds, members, CROSS_VALIDATION_WIDENING)
 
 
-def fit_once(data: Data, training: Bools, scored: Bools) -> Split:
+def fit_once(data: ModelData, training: Bools, scored: Bools) -> Split:
     if data.outcomes[training].shortfall or not scored.any():
         return Split([], training)
     return Split([Fold(np.flatnonzero(training).tolist(), np.flatnonzero(scored).tolist())], training)

@@ -49,11 +49,15 @@ class Contest:
         return bool(c_index and c_index.value - c_index.margin(LEVEL / 2 / self.endpoints) > 0.5)
 
     @property
+    def has_gain(self) -> bool:
+        return self.is_decided and self.gain > 0 and self.p_value < LEVEL
+
+    @property
     def is_won(self) -> bool:
         """Beating an unlucky rival is not enough."""
         if self.missing_rivals:
             return False
-        return self.is_decided and self.gain > 0 and self.p_value < LEVEL and self.beats_chance
+        return self.has_gain and self.beats_chance
 
     @property
     def is_lost(self) -> bool:

@@ -18,7 +18,7 @@ from lesionwise.support.hashing import digest
 from lesionwise.support.versions import versions
 
 if TYPE_CHECKING:  # slow to import, and a run may have no model
-    from lesionwise.evaluation.data import Data
+    from lesionwise.evaluation.data import ModelData
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -35,7 +35,9 @@ class CachingRunner:
     def __init__(self, store: Store, executor: Executor, monitor: Monitor) -> None:
         self._store, self._executor, self._monitor = store, executor, monitor
 
-    def __call__(self, function: Callable[[Data, Job], Result], data: Data, jobs: Sequence[Job], /) -> list[Result]:
+    def __call__(
+        self, function: Callable[[ModelData, Job], Result], data: ModelData, jobs: Sequence[Job], /
+    ) -> list[Result]:
         shape: TypeAdapter[Result] = TypeAdapter(get_type_hints(function)["return"])
         common = digest(_code_digest(), function.__name__, data.fingerprint)
         keys = [digest(common, job) for job in jobs]

@@ -107,9 +107,9 @@ def differences(table: pd.DataFrame, rival: str, analysis: Analysis) -> Figure:
 
 
 def selection_frequency(selections: pd.DataFrame, min_lesions: int) -> Figure:
-    own = selections[selections["min_lesions"] == min_lesions]
-    own = own.assign(selected=own["selected"].str.removesuffix("@1"))
-    shares = own.pivot(index="selected", columns="method", values="share_of_fits").fillna(0)
+    chosen = selections[selections["min_lesions"] == min_lesions]
+    chosen = chosen.assign(selected=chosen["selected"].str.removesuffix("@1"))
+    shares = chosen.pivot(index="selected", columns="method", values="share_of_fits").fillna(0)
     shares = shares.loc[shares.mean(axis=1).nlargest(15).index, [name for name in tested_methods() if name in shares]]
     figure, (axis,) = panels(1, 5.2 + 0.42 * shares.shape[1], 2.2 + 0.24 * len(shares))
     image = axis.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
@@ -133,7 +133,7 @@ def lesions_per_patient(counts: Ints) -> Figure:
 def perturbation_icc(table: pd.DataFrame) -> Figure:
     cohorts = list(table.groupby("cohort"))
     figure, axes = panels(len(cohorts), 4, 2.5)
-    for axis, (name, own) in zip(axes, cohorts, strict=True):
-        axis.hist(own["icc"].dropna().clip(lower=0), np.linspace(0, 1, 21), color=BLUE, edgecolor="white")
+    for axis, (name, rows) in zip(axes, cohorts, strict=True):
+        axis.hist(rows["icc"].dropna().clip(lower=0), np.linspace(0, 1, 21), color=BLUE, edgecolor="white")
         axis.set(title=short(name), xlabel="ICC under perturbation (below 0 shown as 0)", ylabel="Features")
     return figure

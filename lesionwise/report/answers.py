@@ -131,7 +131,7 @@ def _meaning(verdict: Verdict) -> str:
             return f"It could not be set against {missing}, which too few have in {contest.where}; check `labels`."
     if verdict.question == "holds_elsewhere" and verdict.answer == "In part":
         return "It ranks better than chance, but is not shown to rank better than size."
-    if verdict.question == "holds_elsewhere" or all(own.gain > 0 and own.p_value < 0.05 for own in decided):
+    if verdict.question == "holds_elsewhere" or all(contest.has_gain for contest in decided):
         return "It is not shown to rank better than chance."
     most = max(contest.margin.gain.interval()[1] for contest in decided)
     return (

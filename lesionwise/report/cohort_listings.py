@@ -7,7 +7,7 @@ from lesionwise.cohorts.lesions import lesion_volumes
 from lesionwise.report.listings import Listing, as_it_is, capital, cell, listing
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
-from lesionwise.stats.outcomes import Outcomes
+from lesionwise.stats.outcomes import YEAR, Outcomes
 
 _MOST_LEVELS = 12
 
@@ -84,7 +84,7 @@ def _median_years(outcomes: Outcomes) -> str:
     if not outcomes.events:
         return "not reached"
     curve = kaplan_meier(outcomes)["survival"]
-    return f"{curve.index[curve <= 0.5][0] / 365.25:.1f}" if (curve <= 0.5).any() else "not reached"
+    return f"{curve.index[curve <= 0.5][0] / YEAR:.1f}" if (curve <= 0.5).any() else "not reached"
 
 
 def _share(count: int, total: int) -> str:
@@ -154,12 +154,12 @@ def _scanners(table: pd.DataFrame) -> Listing | None:
 
 def _scanner_effects(table: pd.DataFrame) -> pd.DataFrame:
     rows = []
-    for (cohort, factor), own in table.groupby(["cohort", "factor"], sort=False):
-        top = own[own["follows"]].nlargest(3, "variance_explained")
+    for (cohort, factor), tests in table.groupby(["cohort", "factor"], sort=False):
+        top = tests[tests["follows"]].nlargest(3, "variance_explained")
         strongest = ", ".join(
             f"{name} ({share:.0%})" for name, share in zip(top["feature"], top["variance_explained"], strict=True)
         )
-        rows.append((cohort, factor, f"{own['follows'].sum():,} of {len(own):,}", strongest))
+        rows.append((cohort, factor, f"{tests['follows'].sum():,} of {len(tests):,}", strongest))
     return pd.DataFrame(
         rows,
         columns=["Cohort", "Factor", "Features that follow it", "Strongest, with rank variance explained"],

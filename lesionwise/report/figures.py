@@ -29,12 +29,12 @@ def figures_of(results: Results) -> Figures:
         if counts.max(initial=0) > 1:
             figures["lesions_per_patient"] = partial(aggregation_figures.lesions_per_patient, counts)
     for analysis in results.analyses:
-        own: Figures = {}
+        of_endpoint: Figures = {}
         if analysis.comparison and analysis.comparison.tables:
-            own |= _of_main_model(analysis, analysis.comparison) | _of_methods(analysis, analysis.comparison)
+            of_endpoint |= _of_main_model(analysis, analysis.comparison) | _of_methods(analysis, analysis.comparison)
         if analysis.signature and analysis.signature.predictions and results.study.signature:
-            own |= _of_signature(analysis, analysis.signature, results.study.signature.train)
-        figures |= {analysis.folder + name: draw for name, draw in own.items()}
+            of_endpoint |= _of_signature(analysis, analysis.signature, results.study.signature.train)
+        figures |= {analysis.folder + name: draw for name, draw in of_endpoint.items()}
     return figures
 
 
@@ -48,7 +48,9 @@ def _of_main_model(analysis: Analysis, comparison: Comparison) -> Figures:
     figures: Figures = {}
     tables = comparison.tables
     for model, name in ((MAIN, "main"), (CLINICAL_PLUS_RADIOMICS, "clinical")):
-        samples = {title(sample): own for (sample, which), own in comparison.predictions.items() if which == model}
+        samples = {
+            title(sample): scored for (sample, which), scored in comparison.predictions.items() if which == model
+        }
         if samples and analysis.kind != "probability":
             figures[f"{name}_risk_groups"] = partial(outcome_figures.risk_groups, samples, analysis)
         if "model_calibration" in tables and (
@@ -89,7 +91,7 @@ def _of_signature(analysis: Analysis, found: SignatureResult, training: str) -> 
     if "signature_roc" in tables:
         figures["signature_roc"] = partial(outcome_figures.roc_curves, by_cohort("signature_roc"), analysis)
     else:
-        samples = {cohort_title(cohort, training): own for cohort, own in found.predictions.items()}
+        samples = {cohort_title(cohort, training): scored for cohort, scored in found.predictions.items()}
         figures["kaplan_meier"] = partial(outcome_figures.risk_groups, samples, analysis)
     if "calibration" in tables:
         figures["calibration"] = partial(outcome_figures.calibration, by_cohort("calibration"), analysis)

@@ -30,7 +30,7 @@ def gallery(results: Results) -> tuple[list[Card], int]:
         )
         for row in described.sort_values("rank", kind="stable").itertuples():
             notes = extracted.notes[row.patient_id, row.lesion]
-            pictures = {name: own.picture for name, own in extracted.images[row.patient_id, row.lesion].items()}
+            pictures = {name: image.picture for name, image in extracted.images[row.patient_id, row.lesion].items()}
             doubts = [note.text for note in doubts_in(notes)]
             ranked.append((urgency(notes), Card(pictures, row.patient_id, row.lesion, row.volume_mm3 / 1000, doubts)))
     cards = [card for _, card in sorted(ranked, key=lambda pair: pair[0], reverse=True)]

@@ -51,11 +51,11 @@ def _data(results: Results) -> Iterator[str]:
         origin = for_author("source, dates, eligibility and data licence")
         if isinstance(source, TciaSource):
             origin = "from The Cancer Imaging Archive; " + "; ".join(
-                f"doi:{own['doi']}, {own['licence']}" for own in credits
+                f"doi:{credit['doi']}, {credit['licence']}" for credit in credits
             )
         size = f"{counted(len(cohort.clinical), 'patient')} with {counted(len(cohort.lesions), 'lesion')}"
         yield f"Cohort {name} had {size} ({origin})."
-        if citations := [own["citation"] for own in credits if own["citation"]]:
+        if citations := [credit["citation"] for credit in credits if credit["citation"]]:
             yield f"Its data are cited as: {'; '.join(citations)}."
         if cohort.spec.review:
             yield _review(Tally.of(cohort.extracted.notes.values(), cohort.exclusions))

@@ -181,11 +181,11 @@ def _development(analysis: Analysis, comparison: Comparison) -> pd.DataFrame:
     columns = {}
     for where, table in samples.items():
         rows = {row["method"]: row for row in table[table["min_lesions"] == main.min_lesions].to_dict("records")}
-        own = rows[main.name]
+        of_main = rows[main.name]
         rivals = [name for name in rows if family_of(name) in ("baseline", "clinical")]
         columns[sample_name(where)] = {
-            "Patients": f"{own['n_patients']:,}, with {counted(own['n_events'], events_name(analysis))}",
-            model_title(MAIN): c_index(own) or f"none: {own['reason']}",
+            "Patients": f"{of_main['n_patients']:,}, with {counted(of_main['n_events'], events_name(analysis))}",
+            model_title(MAIN): c_index(of_main) or f"none: {of_main['reason']}",
             **{model_title(name): c_index(rows[name]) or f"none: {rows[name]['reason']}" for name in rivals},
         }
     return pd.DataFrame(columns).rename_axis(index_name(analysis)).reset_index()
@@ -243,8 +243,8 @@ def _influence(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _drivers(table: pd.DataFrame, main: str) -> pd.DataFrame:
-    own = table[(table["model"].str.partition("-min")[0] == main) & table["drives_risk"]]
-    top = own.loc[own["change_in_sd"].abs().nlargest(8).index]
+    drivers = table[(table["model"].str.partition("-min")[0] == main) & table["drives_risk"]]
+    top = drivers.loc[drivers["change_in_sd"].abs().nlargest(8).index]
     titles = {
         "patient_id": "Patient",
         "lesion": "Lesion that drives the risk",

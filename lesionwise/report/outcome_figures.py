@@ -14,7 +14,7 @@ from lesionwise.report.listings import capital
 from lesionwise.report.wording import endpoint_name, model_title, p_equals
 from lesionwise.results import Analysis
 from lesionwise.stats.curves import event_curve
-from lesionwise.stats.outcomes import Outcomes
+from lesionwise.stats.outcomes import YEAR, Outcomes
 
 _CHANCES = {"survival": "share free of the event", "incidence": "cumulative incidence", "probability": "share positive"}
 _LINES = ("-", "--", "-.", ":")
@@ -34,7 +34,7 @@ def risk_groups(samples: Mapping[str, Predictions], analysis: Analysis) -> Figur
     """Kaplan-Meier curves or, where another event competes, cumulative incidence."""
     figure, axes = panels(len(samples), 4.4, 3.7, across=2, sharey=True)
     for axis, (title, predictions) in zip(axes, samples.items(), strict=True):
-        last = predictions.outcomes.time.max() / 365.25
+        last = predictions.outcomes.time.max() / YEAR
         ticks = [tick for tick in MaxNLocator(7, integer=last > 3).tick_values(0, last) if 0 <= tick <= last]
         high = predictions.is_high_risk
         for line, (name, members, colour) in enumerate([("low risk", ~high, BLUE), ("high risk", high, VERMILION)]):
@@ -55,7 +55,7 @@ def risk_groups(samples: Mapping[str, Predictions], analysis: Analysis) -> Figur
 def _draw_curve(axis: Any, outcomes: Outcomes, **style: Any) -> None:
     curve = event_curve(outcomes)
     curve = 1 - curve if outcomes.kind == "survival" else curve
-    years = curve.index / 365.25
+    years = curve.index / YEAR
     axis.step(years, curve["chance"], where="post", **style)
     axis.fill_between(years, curve["low"], curve["high"], step="post", color=style["color"], alpha=0.15, linewidth=0)
 
@@ -65,7 +65,7 @@ def _numbers_at_risk(axis: Any, outcomes: Outcomes, ticks: list[float], name: st
     drop = -44 - 12 * line
     axis.annotate(name, (0, 0), (-14, drop), ha="right", annotation_clip=False, **style)
     for tick in ticks:
-        at_risk = np.sum(outcomes.time >= tick * 365.25)
+        at_risk = np.sum(outcomes.time >= tick * YEAR)
         axis.annotate(str(at_risk), (tick, 0), (0, drop), ha="center", annotation_clip=False, **style)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from lesionwise.cohorts.join import CohortData, common_features
 from lesionwise.errors import Exclusion, FitError, some
 from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration, decision_curve, roc
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.scores import Evaluation, evaluate
 from lesionwise.evaluation.splits import fit_once
 from lesionwise.evaluation.subgroups import subgroup_table
@@ -102,7 +102,7 @@ def _train_and_validate(
     spec = ModelSpec(
         SIGNATURE, settings.method, "unpenalised_cox", tuple(result.choice.features), fills_gaps=False, seed=seed
     )
-    data = Data.of(scored, shared, seed)
+    data = ModelData.of(scored, shared, seed)
     covered = spec.covers(data.patients)
     patients = data.patients[data.training & covered]
     result.model = LinearModel.freeze(calibrate(spec.fit(patients, outcomes), patients, outcomes), patients)

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from lesionwise.evaluation.baselines import VOLUME, baseline, joined
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.scores import Evaluation, Score, shuffled
 from lesionwise.evaluation.verdicts import (
     NO_CONTROL,
@@ -35,7 +35,7 @@ _RIVALS = {
 }
 
 
-def with_rivals(signature: ModelSpec, data: Data) -> list[ModelSpec]:
+def with_rivals(signature: ModelSpec, data: ModelData) -> list[ModelSpec]:
     rivals = [baseline(VOLUME, "volume")]
     if data.patients.stages:
         rivals.append(baseline("stage"))

@@ -9,6 +9,7 @@ from lesionwise.errors import counted
 from lesionwise.keys.clinical import OutcomeKind
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 
+YEAR = 365.25  # in days, as times are
 MIN_PATIENTS, MIN_EVENTS = 20, 10
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 from lesionwise.errors import some
 from lesionwise.keys.clinical import OutcomeKind
 from lesionwise.pooling.patients import Patients
+from lesionwise.stats.outcomes import YEAR
 from lesionwise.support.arrays import Array, Floats
 from lesionwise.survival.calibration import Forecast
 from lesionwise.survival.combat import unseen_batch
@@ -13,7 +14,7 @@ from lesionwise.survival.frozen import LinearModel
 from lesionwise.survival.steps import MISSING_LEVEL
 
 HORIZON_YEARS = (1, 2, 3, 5)
-HORIZON_DAYS = 365.25 * np.array(HORIZON_YEARS)
+HORIZON_DAYS = YEAR * np.array(HORIZON_YEARS)
 
 
 def out_of_scope(model: LinearModel, patients: Patients) -> Array:

@@ -14,7 +14,7 @@ from lesionwise.aggregation.frames import compare_methods
 from lesionwise.errors import InputError
 from lesionwise.evaluation.accuracy import Predictions, calibration
 from lesionwise.evaluation.baselines import baseline
-from lesionwise.evaluation.data import Data
+from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import FoldJob, fit_all, score_fold
 from lesionwise.evaluation.splits import Fold
 from lesionwise.pooling.patients import Patients
@@ -65,7 +65,7 @@ def altered(data, patients, seed=1):
     event, competing = data.outcomes.event ^ chosen, data.outcomes.competing
     time = np.where(event, 1.0, 2.0) if data.outcomes.is_yes_or_no else np.where(chosen, 1.0, data.outcomes.time)
     outcomes = Outcomes(time, event, data.outcomes.kind, None if competing is None else competing & ~chosen)
-    return Data.of_one_cohort(new, outcomes)
+    return ModelData.of_one_cohort(new, outcomes)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_held_out_patients_change_nothing_that_is_fitted(learner, selection, kin
     if kind == "incidence":
         outcomes["competing"] = ~outcomes["event"] & (rng.random(110) < 0.7)
     outcomes = outcomes.drop(columns="time") if kind == "probability" else outcomes
-    data = Data.of_one_cohort(replace(patients, perturbed=perturbed), Outcomes.of(outcomes))
+    data = ModelData.of_one_cohort(replace(patients, perturbed=perturbed), Outcomes.of(outcomes))
     members = np.flatnonzero(patients.counts >= 2).tolist()
     settings = Aggregation(cohort="c", learner=learner, selection=selection, min_icc=0.6, min_lesions=2)
     (subgroup,) = Design.of(settings, 0).subgroups(data)
