@@ -7,7 +7,18 @@ from collections.abc import Callable
 import lesionwise
 from lesionwise.survival.model import ModelFile
 
-ORDER = ["extract", "added_value", "fit", "validate", "predict", "load_model", "aggregate", "compare_methods", "run"]
+ORDER = [
+    "extract",
+    "read_outcomes",
+    "added_value",
+    "fit",
+    "validate",
+    "predict",
+    "load_model",
+    "aggregate",
+    "compare_methods",
+    "run",
+]
 
 
 def entry(name: str, function: Callable[..., object]) -> list[str]:

@@ -55,7 +55,9 @@ def demo(out: Out = "lesionwise-demo", workers: Workers = None) -> None:
 
 @app.command()
 def init(
-    source: Annotated[str, Argument(metavar="FOLDER", help="DICOM, or NIfTI and the like, or a samplesheet.")],
+    source: Annotated[
+        str, Argument(metavar="FOLDER", help="DICOM, or NIfTI and the like; or a samplesheet or feature table.")
+    ],
     clinical: Annotated[str | None, Option(metavar="TABLE", help="The table of outcomes.")] = None,
     sheet: Annotated[str | None, Option(help="Its sheet, if it is not a workbook's first.")] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The study file to write.")] = Path("study.yaml"),

@@ -20,6 +20,7 @@ from lesionwise.store import Store
 from lesionwise.study import parse_rules
 from lesionwise.support.locations import filesystem, parent, resolve
 from lesionwise.support.progress import printable
+from lesionwise.survival.calibration import NO_SIGNAL
 from lesionwise.survival.model import ModelFile, load_model
 from lesionwise.tables.ids import read_id_map
 from lesionwise.tables.reading import read_table
@@ -81,6 +82,8 @@ def score_input(model: str, request: Request, out: str) -> None:
         print(printable(f"{what} {patient or 'a file'}: {reason}"), file=sys.stderr)
     if scores.empty:
         raise RunError("no patient could be scored")
+    if not file.model.calibration_slope:
+        print(NO_SIGNAL)
     if file.synthetic:
         print("This model was trained on synthetic data.")
     unusual = (scores["outside_training_range"] != "").sum()

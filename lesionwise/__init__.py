@@ -19,6 +19,7 @@ _HOMES = {
     "load_model": "lesionwise.survival.model",
     "predict": "lesionwise.prediction",
     "extract": "lesionwise.pipeline.features_api",
+    "read_outcomes": "lesionwise.pipeline.outcomes_api",
     "run": "lesionwise.pipeline.api",
 }
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from lesionwise.aggregation.main_model import validate as validate
     from lesionwise.pipeline.api import run as run
     from lesionwise.pipeline.features_api import extract as extract
+    from lesionwise.pipeline.outcomes_api import read_outcomes as read_outcomes
     from lesionwise.prediction import predict as predict
     from lesionwise.survival.model import load_model as load_model
 else:

@@ -86,3 +86,14 @@ def test_a_folder_of_nifti_gets_a_samplesheet(tmp_path):
         "scans/b/mask.nii.gz",
     ]
     assert make_plan(load_study(str(tmp_path / "s.yaml"))).cohorts["main"].patient_ids == ["a", "b"]
+
+
+def test_a_real_feature_table(shared, tmp_path):
+    lesions, clinical = (
+        str(shared / "data" / "tables" / name) for name in ("hnscc_lesions.csv.gz", "hnscc_clinical.csv")
+    )
+    write_draft(lesions, clinical, None, tmp_path / "s.yaml")
+    cohort = cohort_in(tmp_path / "s.yaml")
+    assert (cohort["source"]["patient"], cohort["source"]["lesion"]) == ("Subject_label", "ROI_label")
+    assert cohort["labels"] == {"primary": "GTV-P"}
+    assert cohort["clinical"]["patient"] == "CHOOSE"  # two columns hold these IDs

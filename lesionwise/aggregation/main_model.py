@@ -1,5 +1,6 @@
 """The main question and the main model on DataFrames, for a notebook."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -20,6 +21,7 @@ from lesionwise.features.kinds import known_kinds
 from lesionwise.prediction import Model, patients_for, score
 from lesionwise.study import DEFAULT_METHOD, parse_rules
 from lesionwise.support.versions import versions
+from lesionwise.survival.calibration import NO_SIGNAL
 from lesionwise.survival.frozen import LinearModel
 from lesionwise.survival.learners import LinearLearner
 from lesionwise.survival.model import ModelFile, SideTable
@@ -126,6 +128,8 @@ def fit(
         trained = calibrate(spec.fit(data.patients, data.outcomes), data.patients, data.outcomes)
     except FitError as error:
         raise InputError(f"the model cannot be fitted: {error}") from None
+    if not trained.calibration.calibration_slope:
+        warnings.warn(NO_SIGNAL, stacklevel=2)
     rules = parse_rules({"labels": labels or {}})
     if callable(method) or not isinstance(trained.fitted.step("learn"), LinearLearner):
         why = "it holds a pooling function" if callable(method) else "its learner is not a built-in linear one"

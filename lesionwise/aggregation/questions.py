@@ -56,7 +56,7 @@ class Questions:
             Contest(name, self.main, VOLUME, Score(0, 0, reason=reason)) for name, reason in self.unusable.items()
         ]
         if not contests:
-            return not_tested("holds_elsewhere", "the study lists no cohort under `aggregation.validate`")
+            return not_tested("holds_elsewhere", "the study lists no cohort under aggregation.validate")
         return verdicts.holds_elsewhere(contests)
 
     def _global_test(self, question: Question, contests: list[Contest]) -> Verdict:

@@ -36,7 +36,8 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None, source: object
         *filter(None, [spec.site, holdout.column if holdout else None]),
     ]
     used = [*follow_up, *others]
-    table = gather_rows(_table(spec, [spec.patient, *used], source), spec.patient, used)
+    table = _without_footnotes(_table(spec, [spec.patient, *used], source), spec.patient)
+    table = gather_rows(table, spec.patient, used)
     frame = side_by_side(read_outcomes(table, endpoints))
     has_outcome = has_any_outcome(frame, endpoints)
     for name in spec.covariates:
@@ -74,6 +75,15 @@ def read_clinical(spec: Clinical, holdout: Holdout | None = None, source: object
     for role in ("covariate", "stage", "subgroup", "shown"):
         frame = frame.rename(columns={f"{role}:{name}": f"{role}:{spec.renamed(name)}" for name in others})
     return frame.set_axis(pd.Index(ids[distinct], name="patient_id")), table
+
+
+def _without_footnotes(table: Table, patient: str) -> Table:
+    """Text under the last patient, in the column of IDs, is not more patients."""
+    others = table.cells.drop(columns=table.position(patient))
+    last = len(others)
+    while last and (as_text(others.iloc[last - 1]) == "").all():
+        last -= 1
+    return replace(table, cells=table.cells.iloc[:last]) if last else table
 
 
 def _table(spec: Clinical, needs: list[str], source: object) -> Table:

@@ -156,7 +156,7 @@ def _code_for_no_event(others: pd.Series, events: Sequence[str]) -> list[str]:
 def describe_codes(table: Table, spec: Outcome, outcomes: pd.DataFrame) -> str:
     """Which codes were taken which way. `outcomes` has one row for each patient."""
     column = str(spec.outcome or spec.event)
-    written = spellings(table, column, categories(table, column)).fillna("")[outcomes.index]
+    written = spellings(table, column, categories(table, column)).fillna(table.text(column))[outcomes.index]
 
     def listed(rows: pd.Series) -> str:
         codes = written[rows]
@@ -184,10 +184,13 @@ def refuse_one_sided(table: Table, spec: Outcome, outcomes: pd.DataFrame) -> Non
         return
     timed, event = outcomes["time"].notna(), outcomes["event"]
     if (blank := (timed & event.isna()).sum()) > 1 and not (event == 0).any():
+        column = str(spec.event)
+        marks = table.text(column)[table.values(column).isna()].value_counts()
+        mark = marks.index[0] if len(marks) else ""
         raise InputError(
-            f"{table.location}: column {spec.event!r} is empty for {blank} patients who have a time, and nobody is "
-            "censored, so only those with the event would be modelled. If an empty cell means no event, give "
-            "`event_values`, and `censored_values: ['']`"
+            f"{table.location}: column {column!r} is {f'marked {mark!r}' if mark else 'empty'} for {blank} patients "
+            "who have a time, and nobody is censored, so only those with the event would be modelled. If that means "
+            f"no event, give `event_values`, and `censored_values: [{mark!r}]`"
         )
     dead, living = ~timed[event == 1], ~timed[event == 0]
     if _differ_plainly(dead, living):

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from lesionwise.drafting.lines import comment, quoted, setting, with_counts
+from lesionwise.drafting.lines import comment, only, quoted, setting, with_counts
 from lesionwise.errors import counted, some
 from lesionwise.tables.cells import fold
 from lesionwise.tables.ids import same_patients
@@ -24,8 +24,8 @@ def clinical_lines(table: Table, patient_ids: list[str]) -> list[str]:
     times = [title for title in numeric if re.search(_TIME, title, re.I) and columns[title].nunique() > 2]
     events = [title for title, cells in columns.items() if 1 < cells.nunique() <= _MOST_CODES and title not in times]
     events = [title for title in events if re.search(_EVENT, title, re.I)]
-    time, event = _only(times), _only(events)
-    unit = _only([unit for unit, word in _UNITS.items() if times and all(word in fold(title) for title in times)])
+    time, event = only(times), only(events)
+    unit = only([unit for unit, word in _UNITS.items() if times and all(word in fold(title) for title in times)])
     covariates = [title for title in columns if re.search(_COVARIATE, title, re.I) and columns[title].nunique() > 1]
 
     lines = comment(f"Its columns are {some(filter(None, table.header), 60)}.") + _patient_lines(
@@ -59,7 +59,3 @@ def _patient_lines(table: Table, titles: list[str], patient_ids: list[str]) -> l
     rivals = [title for title in titles if shared[title] == most]
     note = f"{some(rivals)} lists {most:,} of the {counted(len(patient_ids), 'patient')} with scans."
     return setting("patient", best if len(rivals) == 1 else None, note)
-
-
-def _only(candidates: list[str]) -> str | None:
-    return candidates[0] if len(candidates) == 1 else None

@@ -35,3 +35,7 @@ def as_pattern(names: Iterable[str]) -> str:
     escaped = (re.sub(r"\\([ -])", r"\1", re.escape(name.strip())) for name in names)
     patterns = {pattern.casefold(): pattern for pattern in (re.sub(r"\d+", r"\\d+", name) for name in sorted(escaped))}
     return "|".join(patterns.values())
+
+
+def only(candidates: list[str]) -> str | None:
+    return candidates[0] if len(candidates) == 1 else None

@@ -4,19 +4,25 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from lesionwise.drafting.lines import as_pattern, comment, setting, with_counts
-from lesionwise.errors import Unusable, counted
+import pandas as pd
+
+from lesionwise.drafting.lines import as_pattern, comment, only, setting, with_counts
+from lesionwise.errors import Unusable, counted, some
+from lesionwise.features.names import canonical
 from lesionwise.imaging.headers import Header
 from lesionwise.imaging.pairing import Images
 from lesionwise.keys.sections import matches
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.sources.sorting import sort_files
 from lesionwise.study import RoiRules
+from lesionwise.tables.reading import Table
 
 _LESION = r"gtv|tumou?r|lesion|mass|nodule|neoplasm|metasta|primary|(?<![a-z])(nodes?|mets?|ln)(?![a-z])"
 # Margins, swellings, sums and copies hold a lesion too, and would count it twice.
 _NOT_A_LESION = r"[cpi]tv|o?edema|ring|margin|bed|expan|\+|\d ?[mc]m|total|sum|all\b|combin|research|old|copy|auto|suv"
 _PRIMARY = r"primary|gtv[-_ ]?p(?![a-z])"
+_PATIENT_TITLE = r"patient|subject|^case|^id$"
+_LESION_TITLE = r"^(roi|lesion|segment|structure)"
 _SAMPLED = 10  # patients of a samplesheet whose masks are opened
 
 
@@ -49,6 +55,22 @@ def in_samplesheet(location: str) -> Found:
     else:
         lines += _roi_lines(names, f"of the first {_SAMPLED} " if len(patients) > _SAMPLED else "")[0]
     return Found([patient.patient_id for patient in patients], lines)
+
+
+def in_feature_table(table: Table) -> tuple[list[str], Found]:
+    """The source's other keys too."""
+    titles = [title for title in table.header if title and not canonical(title) and not title.startswith("diagnostics")]
+    patient = only([title for title in titles if re.search(_PATIENT_TITLE, title, re.I)])
+    lesion = only([title for title in titles if re.search(_LESION_TITLE, title, re.I)])
+    keys = setting("patient", patient, f"Beside its features, the table has {some(titles, 20)}.")
+    ids = table.text(patient)[lambda text: text != ""] if patient else pd.Series(dtype="str")
+    if patient and ids.is_unique:
+        return keys, Found(ids.tolist(), [])
+    lines = []
+    if lesion:
+        names = pd.DataFrame({"id": ids, "name": table.text(lesion)}).dropna().drop_duplicates()["name"]
+        lines, _ = _roi_lines(Counter(names))
+    return keys + setting("lesion", lesion), Found(ids.unique().tolist(), lines)
 
 
 def _roi_lines(names: Counter[str], among: str = "") -> tuple[list[str], str | None]:
@@ -84,7 +106,10 @@ def _scan_lines(patients: list[list[Header]], rois: str) -> list[str]:
     if choices:
         lines += ["select:", *(f"  {line}" for line in choices)]
     if held["CT"] and held["PT"]:
-        lines += comment("To measure each lesion on both CT and PET, take the # from the next line.")
+        lines += comment(
+            "To measure each lesion on both CT and PET, take the # from the next line. A patient who lacks either is "
+            "then left out, and `select.modality` only says whose outlines count."
+        )
         lines.append("# images: {ct: {modality: CT}, pet: {modality: PT}}")
     return lines
 

@@ -5,9 +5,10 @@ from pathlib import Path, PurePosixPath
 
 from lesionwise.drafting import scans
 from lesionwise.drafting.clinical import clinical_lines
-from lesionwise.drafting.lines import comment, indented, quoted, setting
+from lesionwise.drafting.lines import comment, indented, setting
 from lesionwise.drafting.volumes import pair_volumes
 from lesionwise.errors import InputError, cause, counted, some
+from lesionwise.features.names import canonical
 from lesionwise.imaging.files import list_files
 from lesionwise.imaging.volumes import SUFFIXES
 from lesionwise.keys.sections import UNDECIDED, TableFormat
@@ -24,7 +25,11 @@ def write_draft(source: str, clinical: str | None, sheet: str | None, out: Path,
     _refuse_to_replace(out)
     table = read_table(resolve(clinical), [], TableFormat(sheet=sheet)) if clinical else None
     said = []
-    if is_table(source):
+    source_keys: list[str] = []
+    if is_table(source) and any(map(canonical, (features := read_table(source, [])).header)):
+        key = "features"
+        source_keys, found = scans.in_feature_table(features)
+    elif is_table(source):
         key, found = "samplesheet", scans.in_samplesheet(source)
     elif (found := scans.in_dicom(index_folder(source, spread=spread))).patient_ids:
         key = "dicom"
@@ -34,7 +39,7 @@ def write_draft(source: str, clinical: str | None, sheet: str | None, out: Path,
         key, source = "samplesheet", str(samplesheet)
         found = scans.in_samplesheet(source)
 
-    cohort = [f"source: {{{key}: {quoted(_from(out, source))}}}", *found.lines]
+    cohort = ["source:", *indented([*setting(key, _from(out, source)), *source_keys]), *found.lines]
     analysis = comment("With no `clinical` table, a run extracts features and fits no model.")
     if table:
         keys = setting("table", _from(out, table.location)) + (setting("sheet", sheet) if sheet else [])

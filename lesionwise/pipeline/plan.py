@@ -158,6 +158,11 @@ def _with_clinical(
         refuse_one_sided(table, spec, outcomes[endpoint])
     if name in study.modelled_cohorts:
         require_events(table, specs, outcomes, f"none of cohort {name!r}'s listed patients")
+    if len(clinical) > len(listed_as):
+        scope = (
+            f"those counts are of the whole clinical table. The source has {len(listed_as):,} of its {len(clinical):,}."
+        )
+        table = replace(table, notices=(*table.notices, scope))
     return replace(
         cohort,
         readings=[*cohort.readings, *_notices(name, table)],

@@ -101,6 +101,8 @@ def _text(verdict: Verdict, analysis: Analysis) -> str:
         return f"{capital(verdict.reason)}."
     sentences = [_global_test(verdict, analysis)] if verdict.test else [_meaning(verdict)]
     sentences += [_contest(contest, analysis) for contest in verdict.contests]
+    if any(contest.is_decided and contest.margin.is_reversed for contest in verdict.contests):
+        sentences.append("In reverse, smaller counts as the higher risk.")
     return " ".join(filter(None, sentences))
 
 
@@ -128,11 +130,13 @@ def _meaning(verdict: Verdict) -> str:
     for contest in decided:
         if contest.missing_rivals:
             missing = listed([model_name(rival) for rival in contest.missing_rivals])
-            return f"It could not be set against {missing}, which too few have in {contest.where}; check `labels`."
+            return f"It could not be set against {missing}, which too few have in {contest.where}; check its labels."
     if verdict.question == "holds_elsewhere" and verdict.answer == "In part":
         return "It ranks better than chance, but is not shown to rank better than size."
     if verdict.question == "holds_elsewhere" or all(contest.has_gain for contest in decided):
         return "It is not shown to rank better than chance."
+    if not any(contest.margin.gain.standard_error for contest in decided):
+        return "The two put these patients in the same order."
     most = max(contest.margin.gain.interval()[1] for contest in decided)
     return (
         f"No gain is shown, though one of up to {most:.2f} is not ruled out." if most >= 0.005 else "There is no gain."

@@ -4,12 +4,14 @@ import pandas as pd
 
 from lesionwise.cohorts.join import CohortData
 from lesionwise.cohorts.lesions import lesion_volumes
+from lesionwise.errors import some
 from lesionwise.report.listings import Listing, as_it_is, capital, cell, listing
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
 from lesionwise.stats.outcomes import YEAR, Outcomes
 
 _MOST_LEVELS = 12
+_MOST_NAMED = 30  # exclusions.csv has them all
 
 
 def cohort_listings(results: Results) -> dict[str, Listing | None]:
@@ -38,7 +40,7 @@ def _flow(results: Results) -> pd.DataFrame:
             "Patients found": len(kept | lost),
             "Only in the clinical table": len(no_outcome - cohort.found_ids),
             "Rejected in review": len(rejected),
-            "No usable lesion": len(lost - no_outcome - rejected),
+            "No usable scan or lesion": len(lost - no_outcome - rejected),
             "No outcome": len(no_outcome & cohort.found_ids),
             "In the results": len(kept),
             "Their lesions": len(cohort.lesions),
@@ -69,7 +71,9 @@ def _review(results: Results) -> pd.DataFrame:
 
 def _exclusions(table: pd.DataFrame) -> pd.DataFrame:
     who = table["patient_id"].replace("", "unknown") + (" (" + table["lesion"] + ")").where(table["lesion"] != "", "")
-    grouped = who.groupby([table["cohort"], table["stage"], table["reason"]]).agg(["size", ", ".join])
+    grouped = who.groupby([table["cohort"], table["stage"], table["reason"]]).agg(
+        ["size", lambda names: some(names, _MOST_NAMED, quote=False)]
+    )
     return grouped.reset_index().set_axis(["Cohort", "Stage", "Reason", "Count", "Patients and lesions"], axis=1)
 
 
@@ -92,7 +96,11 @@ def _share(count: int, total: int) -> str:
 
 
 def _cohorts(results: Results) -> pd.DataFrame:
-    columns = {f"Cohort {name}": _facts(cohort) for name, cohort in results.cohorts.items() if len(cohort.lesions)}
+    columns, spellings = {}, dict[str, str]()
+    for name, cohort in results.cohorts.items():
+        if len(cohort.lesions):  # Male in one cohort and male in another share a line
+            facts = _facts(cohort).items()
+            columns[f"Cohort {name}"] = {spellings.setdefault(line.casefold(), line): value for line, value in facts}
     return pd.DataFrame(columns).rename_axis("Measure").reset_index()
 
 

@@ -76,7 +76,7 @@ def _minus(rival: str) -> Column:
 
 
 def _ratio(value: str, low: str, high: str) -> Column:
-    return lambda row: with_interval(row[value], row[low], row[high], ".2f") if value in row else ""
+    return lambda row: (with_interval(row[value], row[low], row[high], ".2f") or "none finite") if value in row else ""
 
 
 def _p(column: str) -> Column:

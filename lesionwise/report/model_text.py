@@ -128,7 +128,8 @@ def _evaluation(comparison: Comparison, results: Results, settings: Aggregation)
         yield (
             "Whether radiomics adds to size was judged by a global score test of "
             f"{counted(test.n_features, 'feature')} "
-            f"(after Goeman 2005; {PERMUTATIONS:,} permutations), allowing for {listed(test.adjusted_for)}, with total "
+            f"(all that vary, but volume; after Goeman 2005; "
+            f"{PERMUTATIONS:,} permutations), allowing for {listed(test.adjusted_for)}, with total "
             "volume as a restricted cubic spline."
         )
     if comparison.verdicts[2].test:

@@ -96,7 +96,9 @@ def decision_curves(tables: Panels) -> Figure:
         axis.axhline(0, color="black", linewidth=0.8, label="Treat none")
         top = max(table[["net_benefit", "net_benefit_treat_all"]].max(axis=None), 0.02)
         when = "" if pd.isna(years := table["years"].iloc[0]) else f" by year {years:.0f}"
-        axis.set(title=title, xlabel=f"Threshold for the chance{when}", ylabel="Net benefit", xlim=(0, 1))
+        axis.set(title=title, xlabel=f"Threshold for the chance{when}", ylabel="Net benefit")
+        in_play = table.loc[table["net_benefit"].abs() > 0, "threshold"]
+        axis.set_xlim(0, min(np.nan_to_num(in_play.max(), nan=1) + 0.1, 1))
         axis.set_ylim(-0.25 * top, 1.15 * top)
     _one_legend(figure)
     return figure

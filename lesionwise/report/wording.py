@@ -66,6 +66,8 @@ def listed(items: Sequence[str]) -> str:
 def with_interval(value: float, low: float, high: float, style: str = ".3f") -> str:
     if pd.isna(value):
         return ""
+    if low == high:  # two models that rank alike
+        return f"{value:{style}}"
     return f"{value:{style}} ({low:{style}} to {high:{style}})".replace("-", "\u2212")
 
 

@@ -65,7 +65,7 @@ def outline_warnings(lesions: Sequence[Sequence[Note]]) -> Iterator[str]:
         in_order = [f"{kind} {counts[kind]:,}" for kind in dict.fromkeys(DOUBTS.values()) if counts[kind]]
         yield (
             f"{counted(len(doubted), 'lesion')} in doubt ({some(in_order, _KINDS_NAMED, quote=False)}). "
-            "To check: lesionwise review STUDY --out FOLDER"
+            "To check: lesionwise review STUDY --out FOLDER --results OUT"
         )
     if counts[DOUBTS["overlaps"]]:
         yield "Lesions overlap. If `rois` matches two outlines of one tumour, narrow it."

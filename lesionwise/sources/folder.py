@@ -32,6 +32,8 @@ _SEE_INSPECT = "`lesionwise inspect` names the file"  # results never do: a path
 _LOST_FILE = Note("lost_file", "an unreadable file in a folder shared with other patients may have been a mask")
 _INCOMPLETE = "the series is incomplete: slices that it was drawn on are missing"
 
+NOT_DICOM = "for NIfTI or NRRD, give a samplesheet, which `lesionwise init` can write"
+
 
 @dataclass(frozen=True)
 class DicomPatient:
@@ -212,7 +214,7 @@ def list_folder(
     headers = index_folder(location, store, rois=rules.rois, remember=remember, spread=spread)
     holdings, strays = sort_files(renamed(headers, location, ids_from_folders, id_map))
     if not (holdings or strays):
-        raise InputError(f"no CT, MR or PET series was found in {location}")
+        raise InputError(f"no CT, MR or PET series was found in {location}; {NOT_DICOM}")
     if names := set(roi_names(headers)):
         require_match(rules.rois, names, location)
     elif not any(header.kind in ("damaged", "unreadable", "archive") for header in headers):

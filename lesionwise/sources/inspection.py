@@ -9,7 +9,7 @@ from lesionwise.imaging.headers import Header, Roi
 from lesionwise.imaging.pairing import MISSING_SLICES, Images
 from lesionwise.imaging.phases import choose_slices
 from lesionwise.imaging.stack import Stack
-from lesionwise.sources.folder import DicomPatient
+from lesionwise.sources.folder import NOT_DICOM, DicomPatient
 from lesionwise.sources.index import Spread, index_folder
 from lesionwise.sources.sorting import crossed_ids, sort_files
 from lesionwise.support.grouping import group
@@ -22,7 +22,7 @@ def inspect_folder(location: str, spread: Spread = map) -> str:
     holdings, strays = sort_files(headers)
     patients = [DicomPatient(holding.headers[0].patient_id, holding.headers) for holding in holdings.values()]
     if not (patients or strays):
-        raise InputError(f"no CT, MR or PET series was found in {location}")
+        raise InputError(f"no CT, MR or PET series was found in {location}; {NOT_DICOM}")
     lines = [line for patient in patients for line in _patient_lines(patient)]
     names = [(p.patient_id, name) for p in patients for h in p.headers for roi in h.rois for name in set(roi.names)]
     rois, owners = Counter(name for _, name in names), Counter(name for _, name in set(names))

@@ -17,6 +17,12 @@ from lesionwise.support.arrays import Bools, Floats
 Chances = Callable[[Floats], Floats]  # from days to each patient's chance of the event by each day
 
 
+NO_SIGNAL = (
+    "The model's scores did not predict the outcome in held-out training patients, so everyone is given the cohort's "
+    "own chances, whatever their risk."
+)
+
+
 class Stored(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 

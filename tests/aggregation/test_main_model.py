@@ -201,3 +201,12 @@ def test_rows_that_a_merge_has_doubled_are_refused():
     lesions, outcomes = make_tables(40)
     with pytest.raises(InputError, match="the same row twice for 'SYN-00000'"):
         lesionwise.fit(pd.concat([lesions, lesions[:1]]), outcomes)
+
+
+def test_outcomes_are_read_from_a_sheet_as_a_study_reads_them(tmp_path):
+    (tmp_path / "sheet.csv").write_text("ID;OS;Status;Age\nA;12;Dead;50\nB;24;alive;\nC;;Alive;70\n\nOS is in months\n")
+    keys = {"patient": "id", "time": "OS", "time_unit": "months", "event": "Status", "event_values": "Dead"}
+    expected = {"patient_id": ["A", "B"], "time": [365.25, 730.5], "event": [1.0, 0], "Age": [50, np.nan]}
+    pd.testing.assert_frame_equal(
+        lesionwise.read_outcomes(tmp_path / "sheet.csv", covariates="Age", **keys), pd.DataFrame(expected)
+    )

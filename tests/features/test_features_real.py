@@ -19,7 +19,7 @@ def by_simpleitk(folder):
 
 
 def only_lesion(folder):
-    found = Read(folder)
+    found = Read(folder, pet_values="stored")
     return found.scans[0].image, next(iter(found.masks.values()))
 
 
