@@ -46,6 +46,7 @@ def cohort(folder, peer_python, patients, rounds):
         return program(peer_python, HERE / "pictologics_script.py", folder / "jobs.json")
 
     def reading(job):
+        _into_memory(Path(job["series"]))
         return cpu_seconds(lambda: sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(job["series"])))
 
     tools = {"lesionwise": ours} | ({"pictologics": peer} if has_peer else {})
@@ -54,6 +55,7 @@ def cohort(folder, peer_python, patients, rounds):
     costs, readings = {(name, count): [] for count in inputs for name in tools}, []
     for _ in range(rounds):
         for name, count in costs:
+            _into_memory(inputs[count])
             costs[name, count].append(tools[name](count))
         readings += map(reading, jobs[FEWER::4])
     row("tool", "patients", "wall, s", "its range", "CPU, s", "largest process, GB")
@@ -67,6 +69,12 @@ def cohort(folder, peer_python, patients, rounds):
         print(f"{patients} patients: {ratio:.2f} of the wall time of SimpleITK and pictologics")
     else:
         print("pictologics is not installed; see --peer-python")
+
+
+def _into_memory(folder):
+    """Or the first tool to read a file would pay for the disk, and the next would not."""
+    for path in folder.rglob("*.dcm"):
+        path.read_bytes()
 
 
 @cache
