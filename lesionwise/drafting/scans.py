@@ -66,7 +66,7 @@ def in_feature_table(table: Table) -> tuple[list[str], Found]:
     ids = table.text(patient)[lambda text: text != ""] if patient else pd.Series(dtype="str")
     if patient and ids.is_unique:
         return keys, Found(ids.tolist(), [])
-    lines = []
+    lines: list[str] = []
     if lesion:
         names = pd.DataFrame({"id": ids, "name": table.text(lesion)}).dropna().drop_duplicates()["name"]
         lines, _ = _roi_lines(Counter(names))
