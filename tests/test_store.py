@@ -10,6 +10,7 @@ from lesionwise.errors import RunError
 from lesionwise.store import Store
 
 
+@pytest.mark.slow
 def test_a_disk_that_is_full_for_a_while(tmp_path, monkeypatch):
     write, failures = Path.write_bytes, iter([*[False] * 3, True, True, *[False] * 4, *[True] * 99])
 

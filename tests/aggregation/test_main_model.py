@@ -39,6 +39,7 @@ def boosting():
     return GradientBoostingSurvivalAnalysis(n_estimators=30, max_depth=1, learning_rate=0.3)
 
 
+@pytest.mark.slow
 def test_a_signal_in_the_highest_lesion_is_found_by_a_function_and_by_boosting():
     lesions, outcomes = deep_tables(200, 0)
     for learner in ("rank_ridge", boosting()):

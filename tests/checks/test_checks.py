@@ -60,6 +60,7 @@ def test_combat_matches_neurocombat_and_removes_a_planted_site_effect(monkeypatc
         combat.transform(replace(patients, batches=np.full(120, "d", object)))
 
 
+@pytest.mark.slow
 def test_combat_in_the_folds_recovers_a_hidden_effect_and_travels_in_the_model(tmp_path):
     lesions, outcomes = with_site_effect(181, texture_effect=1.5)
     lesions = lesions.drop(columns=[name for name in NAMES if "shape" in name])

@@ -178,6 +178,7 @@ def test_outcomes_that_cannot_be_used_are_named():
         compare_methods(lesions, outcomes[1:])
 
 
+@pytest.mark.slow
 def test_a_site_held_out_from_a_sarcoma_shaped_study(tmp_path):
     lesions, outcomes = tables(240, texture_effect=1.5, seed=1)
     outcomes = outcomes.assign(centre=np.resize(["A", "B", "C"], 240), age=np.arange(240) % 37)

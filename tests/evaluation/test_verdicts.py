@@ -65,6 +65,7 @@ def test_secondary_endpoints_share_the_five_percent(endpoints, expected):
 
 
 @pytest.mark.parametrize("yes_or_no", [False, True])
+@pytest.mark.slow
 def test_the_global_test_seldom_credits_size_to_radiomics(yes_or_no):
     """benchmarks/added_value.py runs 600 studies for each null."""
     said_yes = [

@@ -27,6 +27,7 @@ def only_lesion(folder):
 @pytest.mark.parametrize(
     "case", ["nsclc_LUNG1-002/dicom", "sarcoma_cohort/dicom/STS_002", "sarcoma_cohort/dicom/STS_035"]
 )
+@pytest.mark.slow
 def test_features_equal_pyradiomics_on_the_whole_image(unpack, case, preset, count):
     archive, _, inside = case.partition("/")
     folder = unpack(archive) / inside
@@ -50,6 +51,7 @@ NORMALISED = {"normalize": True, "normalizeScale": 100, "binWidth": 5, "voxelArr
     ],
     ids=["CT with LoG", "normalised MR", "2D MR", "PET"],
 )
+@pytest.mark.slow
 def test_users_settings_need_no_help_from_pyradiomics(unpack, monkeypatch, case, setting, sigma):
     folder = unpack(case) / "dicom"
     image, mask = only_lesion(folder)
@@ -68,6 +70,7 @@ def test_users_settings_need_no_help_from_pyradiomics(unpack, monkeypatch, case,
 
 @pytest.mark.parametrize("preset", ["geady", "aerts"])
 @pytest.mark.parametrize("corner", ["first", "last"])
+@pytest.mark.slow
 def test_a_real_lesion_that_touches_three_edges(unpack, preset, corner):
     folder = unpack("sarcoma_cohort") / "dicom" / "STS_002"
     _, mask = only_lesion(folder)

@@ -121,6 +121,7 @@ def test_flat_air_near_a_lesion_but_out_of_its_reach():
 
 
 @pytest.mark.parametrize("width", [20_000, 10**7])
+@pytest.mark.slow
 def test_very_wide_intensity_ranges(width):
     voxels = np.random.default_rng(0).integers(-width, width, phantoms.GRID.shape).astype(np.int32)
     params = {"setting": {"binWidth": max(25, width // 800)}, "imageType": {"Original": {}, "Square": {}}}

@@ -55,7 +55,8 @@ def test_the_demo_finds_its_planted_texture_and_its_broken_patient(demo):
 def test_where_only_volume_matters_radiomics_adds_nothing(tmp_path):
     study = write_cohort(tmp_path, cause="volume", broken=0)
     study.write_text(
-        study.read_text().replace("  cohort: demo", "  cohort: demo\n  repeats: 2") + "checks: {perturbations: 0}"
+        study.read_text().replace("  cohort: demo", "  cohort: demo\n  repeats: 2\n  methods: weighted_mean")
+        + "checks: {perturbations: 0}"
     )
     run = run_here(study, tmp_path / "out")
     assert verdicts(run) == ["No"] * 4
@@ -131,8 +132,8 @@ def test_the_numbers_are_the_same_in_this_process_and_on_dask(lesionwise, tmp_pa
         )
     )
     one, two = run_here(study, tmp_path / "here"), lesionwise.run(study, tmp_path / "dask", "--workers", 2)
-    assert one.table("aggregation")["c_index"].notna().sum() == 7
-    for name in ("lesions", "aggregation", "signature", "perturbation"):
+    assert one.table("aggregation")["c_index"].notna().sum() == 9
+    for name in ("lesions", "aggregation", "verdicts", "signature", "perturbation"):
         assert (one.folder / f"{name}.csv").read_bytes() == (two.folder / f"{name}.csv").read_bytes()
 
 

@@ -71,6 +71,7 @@ def test_a_ct_model_does_not_take_unlabelled_suv_for_ct(predict, tmp_path):
     assert "not a CT's" in (tmp_path / "scores.exclusions.csv").read_text()
 
 
+@pytest.mark.slow
 def test_a_pet_ct_model_from_study_to_predict(predict, tmp_path):
     for n in PATIENTS:
         slices = ct(f"P{n}", seed=n)
@@ -107,6 +108,7 @@ def test_a_pet_ct_model_from_study_to_predict(predict, tmp_path):
         lesionwise.load_model(tmp_path / "sorted.json")
 
 
+@pytest.mark.slow
 def test_a_stray_ct_leaves_a_pet_cohorts_model_the_pet_preset(tmp_path):
     for n in PATIENTS:
         slices = activity(n) if n else ct("P0")

@@ -26,6 +26,7 @@ def patient(folder, name, kind):
 
 
 @pytest.mark.parametrize("kind", ["CT", "SEG", "RTSTRUCT", "RTSTRUCT with undefined lengths"])
+@pytest.mark.slow
 def test_no_truncation_gives_a_wrong_lesion(tmp_path, kind):
     write_patient(tmp_path, "sound", {"C": box()})
     path = patient(tmp_path / "damaged", "damaged", kind)

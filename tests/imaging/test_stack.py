@@ -48,6 +48,7 @@ STEPS = {
 @pytest.mark.parametrize("steps", STEPS)
 @settings(max_examples=4)
 @given(seed=st.integers(0, 10**6), degrees=st.sampled_from([0, -25, -8, 3, 17]))
+@pytest.mark.slow
 def test_volume_and_centroid_survive_tilt_and_uneven_steps(kind, steps, seed, degrees):
     rng = np.random.default_rng(seed)
     depths = np.cumsum([0, *STEPS[steps](rng)])

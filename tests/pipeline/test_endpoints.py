@@ -59,6 +59,7 @@ def study(tmp_path_factory):
     return results, results.files() | report_files(results), folder
 
 
+@pytest.mark.slow
 def test_each_endpoint_has_its_own_patients_verdicts_and_models(study):
     results, files, _ = study
     table = verdict_table(results).set_index(["question", "endpoint"])

@@ -132,6 +132,7 @@ def test_clusters_find_planted_groups(tmp_path):
 
 
 @pytest.mark.parametrize("genes_across", [False, True])
+@pytest.mark.slow
 def test_a_planted_gene_set_is_found_as_gseapy_finds_it(tmp_path, cohorts, genes_across):
     lesions, _ = tables(40, "G", most_lesions=1, seed=3)
     rng, genes = np.random.default_rng(0), [f"GENE{number}" for number in range(600)]

@@ -68,6 +68,7 @@ def test_masks_come_first_and_then_only_the_images_they_name(nbia):
         ("bad hash", "MD5"),
     ],
 )
+@pytest.mark.slow
 def test_a_passing_fault_is_retried_and_a_lasting_one_gives_no_partial_series(nbia, fault, message):
     image, _ = nbia.add_patient("P1")
     nbia.faults[image] = [fault] * (remote.ATTEMPTS + 1)
@@ -102,6 +103,7 @@ def test_third_party_results_only_when_asked(nbia):
         listing(via="nbia", nbia_url=nbia.url, third_party=["other"])
 
 
+@pytest.mark.slow
 def test_masks_that_only_idc_holds_are_there_whether_or_not_nbia_answers(nbia):
     """NBIA's stand-in lists what the real index has as CRLM's own series."""
     source = {"tcia": "Colorectal-Liver-Metastases", "nbia_url": nbia.url}
@@ -220,6 +222,7 @@ def test_manifests(nbia, tmp_path):
         listing(tcia=str(tmp_path / "c.csv"))
 
 
+@pytest.mark.slow
 def test_plan_of_crlm_from_the_real_index(shared, tmp_path):
     facts = json.loads(Command()("plan", shared / "studies" / "crlm.yaml", "--json", cwd=tmp_path).stdout)["cohorts"][
         "crlm"

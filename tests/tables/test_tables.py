@@ -55,6 +55,7 @@ def assert_clean(found):
     gaps=st.booleans(),
     row_numbers=st.booleans(),
 )
+@pytest.mark.slow
 def test_ways_of_saving_text(
     tmp_path, separator, decimal, encoding, newline, title, quoting, header, gaps, row_numbers
 ):

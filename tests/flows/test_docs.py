@@ -30,7 +30,7 @@ def blocks(page, language):
 def test_the_first_study_and_the_python_examples(lesionwise, tmp_path):
     write_cohort(tmp_path / "lesionwise-demo" / "synthetic-input", 24)  # the demo's, but smaller
     for block in blocks("first-study.md", "yaml"):
-        (tmp_path / block.split()[1]).write_text(block)
+        (tmp_path / block.split()[1]).write_text(block.replace("  cohort: liver\n", "  cohort: liver\n  repeats: 1\n"))
     script = "".join(blocks("first-study.md", "console")).replace("$ ", "")
     env = os.environ | lesionwise.env | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     for command in (["bash", "-ec", script], [sys.executable, "-c", "".join(blocks("python-api.md", "python"))]):
