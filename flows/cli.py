@@ -106,7 +106,7 @@ def extract(
     id_map: IdMap = None,
 ) -> None:
     """Extract each lesion's features, with no model."""
-    from lesionwise.flows import commands
+    from lesionwise.flows.extract import extract_features
     from lesionwise.sources.samplesheet import is_table
     from lesionwise.study import parse_study
 
@@ -119,7 +119,7 @@ def extract(
         "extraction": params,
         "cohorts": {kind: {"source": keys, "rois": rois or ".*", "id_map": id_map, "pet_values": pet_values}},
     }
-    commands.run(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler, few_here=True)
+    extract_features(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler)
 
 
 @app.command()

@@ -16,8 +16,7 @@ from lesionwise.support.progress import printable
 from lesionwise.tasks.local import Item, OnDemand, Result
 
 
-def run(study: Study, out: str, workers: int | None, scheduler: str | None, *, few_here: bool = False) -> None:
-    """With `few_here`, a few patients are done in this process, unless workers were asked for."""
+def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> None:
     from lesionwise.pipeline.monitor import Monitor
     from lesionwise.pipeline.plan import make_plan
 
@@ -38,19 +37,13 @@ def run(study: Study, out: str, workers: int | None, scheduler: str | None, *, f
             return results
 
         plan = make_plan(study, store, spread=spread)
-        if few_here and not cluster.are_wanted(plan.imaged_patients):
-            from lesionwise.pipeline.executor import InProcess
-            from lesionwise.pipeline.stages import Run, Stages, run_stages
+        if plan.imaged_patients and not store.latest_run():  # later runs may find all their work in the cache
+            cluster.workers.start_soon()
+        monitor.say(f"The study is sound. Watch the run at {prefect()}")
+        from lesionwise.flows.study import run_planned
 
-            summary = run_stages(Run(plan, store, InProcess(), monitor), Stages()).summary
-        else:
-            if plan.imaged_patients and not store.latest_run():  # later runs may find all their work in the cache
-                cluster.workers.start_soon()
-            monitor.say(f"The study is sound. Watch the run at {prefect()}")
-            from lesionwise.flows.study import run_planned
-
-            gc.freeze()  # or each full collection walks everything imported, while the workers wait on the scheduler
-            summary = run_planned(plan, store, cluster.workers)
+        gc.freeze()  # or each full collection walks everything imported, while the workers wait on the scheduler
+        summary = run_planned(plan, store, cluster.workers)
     print("\n".join(map(printable, summary)))
 
 
