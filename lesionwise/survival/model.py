@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from contextlib import suppress
 from posixpath import basename
 from typing import Any, Literal
@@ -88,9 +87,10 @@ class ModelFile(Stored):
 
     def to_json(self) -> bytes:
         content = self.model_dump(mode="json")
-        text = json.dumps(content | {"sha256": _checksum(content)}, indent=1)
-        # A line for each number would make most of the file spaces.
-        return re.sub(r"(?<=[\d\[,])\n +(?=[-\d])|(?<=\d)\n +(?=\])", "", text).encode()
+        content["sha256"] = _checksum(content)
+        # A line for each key and each term. With `indent`, json gives each number a line, and is ten times as slow.
+        lines = ",\n".join(f'"{key}": {json.dumps(value)}' for key, value in content.items())
+        return f"{{\n{lines}\n}}\n".replace('{"name":', '\n{"name":').encode()
 
 
 def _checksum(content: dict[str, Any]) -> str:
