@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import threading
 from unittest import mock
 
@@ -44,11 +45,25 @@ def test_several_processes_give_the_same_headers(tmp_path, monkeypatch):
 def test_ctrl_c_while_headers_are_read_leaves_nothing_running(tmp_path):
     write_patient(tmp_path, "P1")
     scans, original = tmp_path / "P1", min((tmp_path / "P1").iterdir())
-    for number in range(10_000):
+    for number in range(40_000):
         (scans / str(number)).hardlink_to(original)
     with open(scans / "sparse", "wb") as large:
         large.truncate(2**31)
-    command = [services.BIN / "lesionwise", "extract", scans, "--rois", "GTV", "--workers", 2, "--out", tmp_path / "o"]
+    # Off a terminal, progress shows only every ten seconds, by when the headers may all be read.
+    as_on_a_terminal = "import sys; sys.stderr.isatty = lambda: True; from lesionwise.flows.cli import main; main()"
+    command = [
+        sys.executable,
+        "-c",
+        as_on_a_terminal,
+        "extract",
+        scans,
+        "--rois",
+        "GTV",
+        "--workers",
+        2,
+        "--out",
+        tmp_path / "o",
+    ]
     with services.background(command, tmp_path / "log") as process:
         services.eventually(lambda: "Reading headers" in (tmp_path / "log").read_text())
         workers = psutil.Process(process.pid).children(recursive=True)
