@@ -1,6 +1,7 @@
 """Pruning never touches the latest run, or what it needs."""
 
 import shutil
+import time
 
 import fsspec
 import pytest
@@ -82,6 +83,9 @@ def test_in_a_bucket(s3, tmp_path, monkeypatch):
     bucket.mkdir("pruned", region_name="eu-west-1")
     three_nights(tmp_path, "s3://pruned/out")
     store = Store("s3://pruned/out")
+    # A bucket's clock counts whole seconds, and an entry from the very second of the latest run is kept.
+    time.sleep(1.1)
+    store.write("latest.json", store.read("latest.json"))
     prune(store, 1)
     assert store.runs() == [store.latest_run()]
     assert [len(bucket.find(f"pruned/out/cache/v1/{kind}")) for kind in ("lesions", "patients")] == [2, 2]
