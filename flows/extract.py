@@ -1,6 +1,5 @@
 """`lesionwise extract`. It needs no Prefect, and starts workers only for more than a few patients."""
 
-from lesionwise.pipeline.executor import Executor, InProcess
 from lesionwise.pipeline.monitor import Monitor
 from lesionwise.pipeline.plan import make_plan
 from lesionwise.pipeline.stages import Run, Stages, run_stages
@@ -15,6 +14,6 @@ def extract_features(study: Study, out: str, workers: int | None, scheduler: str
     store.check_writable()
     with OnDemand(workers, scheduler, study.timeout_minutes, monitor.say) as cluster:
         plan = make_plan(study, store, spread=cluster.map_here)
-        executor: Executor = cluster.workers if cluster.are_wanted(plan.imaged_patients) else InProcess()
+        executor = cluster.executor_for(plan.imaged_patients)
         summary = run_stages(Run(plan, store, executor, monitor), Stages()).summary
     print("\n".join(map(printable, summary)))

@@ -11,7 +11,6 @@ from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
 from lesionwise.features.records import Extraction
 from lesionwise.keys.sections import TableFormat
-from lesionwise.pipeline.executor import Executor, InProcess
 from lesionwise.pipeline.model_inputs import read_covariates, read_lesions, with_joined
 from lesionwise.prediction import predict_extracted
 from lesionwise.sources.folder import list_folder
@@ -137,5 +136,5 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
                 ids_from_folders=request.patient_ids == "folder",
                 id_map=read_id_map(request.id_map and resolve(request.id_map)),
             )
-        executor: Executor = cluster.workers if cluster.are_wanted(len(listing.patients)) else InProcess()
+        executor = cluster.executor_for(len(listing.patients))
         return extract_uncached(listing, extraction, executor)

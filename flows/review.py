@@ -1,6 +1,5 @@
 """`lesionwise review`. It starts no Prefect server."""
 
-from lesionwise.pipeline.executor import InProcess
 from lesionwise.pipeline.monitor import Monitor
 from lesionwise.pipeline.plan import make_plan
 from lesionwise.pipeline.review import Choice, blinded, review_folder, write_review
@@ -17,6 +16,6 @@ def review(study_file: str, out: str, results: str, choice: Choice, workers: int
     store.check_writable()
     with OnDemand(workers, None, study.timeout_minutes, monitor.say) as cluster:
         plan = make_plan(scans_only, store, spread=cluster.map_here)
-        executor = cluster.workers if cluster.are_wanted(plan.imaged_patients) else InProcess()
+        executor = cluster.executor_for(plan.imaged_patients)
         summary = write_review(study, Run(plan, store, executor, monitor), folder, choice)
     print("\n".join(map(printable, summary)))

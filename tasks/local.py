@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 if TYPE_CHECKING:
+    from lesionwise.pipeline.executor import Executor
     from lesionwise.tasks.workers import Workers
 
 Item = TypeVar("Item")
@@ -33,6 +34,11 @@ class OnDemand(ExitStack):
 
     def are_wanted(self, patients: int) -> bool:
         return self._asked_for or patients > FEW_PATIENTS
+
+    def executor_for(self, patients: int) -> "Executor":
+        from lesionwise.pipeline.executor import InProcess
+
+        return self.workers if self.are_wanted(patients) else InProcess()
 
     def map_here(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return self.workers.map_here(function, items)
