@@ -14,15 +14,15 @@ import pandas as pd
 from scipy.special import expit
 from scipy.stats import norm, rankdata, zscore
 
-from lesionwise.aggregation.arguments import spec_of
-from lesionwise.cohorts.feature_table import read_features
+from lesionwise.api.arguments import spec_of
+from lesionwise.cohort.feature_table import read_features
 from lesionwise.evaluation.added_value import global_test
-from lesionwise.keys.sources import FeatureSource
 from lesionwise.pooling.methods import METHODS
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats import added_value
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import RoiRules
+from lesionwise.study.sources import FeatureSource
 from lesionwise.synthetic.tables import make_tables
 
 HNSCC = Path(__file__).parents[2] / "shared" / "data" / "tables" / "hnscc_lesions.csv.gz"

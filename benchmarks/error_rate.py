@@ -13,15 +13,14 @@ import pandas as pd
 from scipy.stats import binomtest
 from threadpoolctl import threadpool_limits
 
-from lesionwise.aggregation.comparison import cross_validate
-from lesionwise.aggregation.design import Design, tested_methods
-from lesionwise.aggregation.tables import method_table
+from lesionwise.analyses.comparison.analysis import cross_validate
+from lesionwise.analyses.comparison.design import Design, tested_methods
+from lesionwise.analyses.comparison.tables import method_table
 from lesionwise.errors import FitError
 from lesionwise.evaluation.baselines import VOLUME
 from lesionwise.evaluation.data import ModelData
-from lesionwise.evaluation.folds import fit_all
+from lesionwise.evaluation.folds import FOLDS, fit_all
 from lesionwise.evaluation.runner import one_by_one
-from lesionwise.evaluation.splits import FOLDS
 from lesionwise.pooling.methods import radiomic_methods
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.concordance import concordance_index

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 import lesionwise
-from lesionwise.survival.model import ModelFile
+from lesionwise.models.file import ModelFile
 
 ORDER = [
     "extract",

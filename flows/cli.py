@@ -137,9 +137,8 @@ def plan(
 @app.command()
 def inspect(source: Scans) -> None:
     """List the patients, scans, ROI names and problems of a folder or samplesheet."""
-    from lesionwise.sources.inspection import inspect_folder
+    from lesionwise.sources.inspection import inspect_folder, inspect_samplesheet
     from lesionwise.sources.samplesheet import is_table
-    from lesionwise.sources.sheet_inspection import inspect_samplesheet
     from lesionwise.support.locations import resolve
     from lesionwise.tasks.local import map_on_workers
 
@@ -158,9 +157,9 @@ def review(
 ) -> None:
     """Write a page on which to accept, reject or correct outlines."""
     from lesionwise.flows.review import review
-    from lesionwise.pipeline.review import Choice
+    from lesionwise.pipeline.review import ToShow
 
-    review(study, out, results, Choice(everyone, patient or ()), workers)
+    review(study, out, results, ToShow(everyone, patient or ()), workers)
 
 
 @app.command()
@@ -184,7 +183,7 @@ def predict(
 ) -> None:
     """Score new patients with a model."""
     from lesionwise.flows.predict import Request, score_input
-    from lesionwise.keys.sections import TableFormat
+    from lesionwise.study.sections import TableFormat
 
     table_format = TableFormat(sheet=sheet, decimal=decimal, missing_values=missing_values or [])
     request = Request(

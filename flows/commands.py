@@ -17,8 +17,8 @@ from lesionwise.tasks.local import Item, OnDemand, Result
 
 
 def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> None:
-    from lesionwise.pipeline.monitor import Monitor
     from lesionwise.pipeline.plan import make_plan
+    from lesionwise.support.progress import Monitor
 
     store, monitor = Store(out), Monitor()
     store.check_writable()

@@ -1,11 +1,10 @@
 """`lesionwise extract`. It needs no Prefect, and starts workers only for more than a few patients."""
 
-from lesionwise.pipeline.monitor import Monitor
 from lesionwise.pipeline.plan import make_plan
 from lesionwise.pipeline.stages import Run, Stages, run_stages
 from lesionwise.store import Store
 from lesionwise.study import Study
-from lesionwise.support.progress import printable
+from lesionwise.support.progress import Monitor, printable
 from lesionwise.tasks.local import OnDemand
 
 

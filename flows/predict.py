@@ -10,17 +10,17 @@ from lesionwise.errors import InputError, RunError, counted, some
 from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
 from lesionwise.features.records import Extraction
-from lesionwise.keys.sections import TableFormat
+from lesionwise.models.calibration import NO_SIGNAL
+from lesionwise.models.file import ModelFile, load_model
+from lesionwise.models.prediction import predict_extracted
 from lesionwise.pipeline.model_inputs import read_covariates, read_lesions, with_joined
-from lesionwise.prediction import predict_extracted
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.samplesheet import COLUMNS, is_table, list_samplesheet
 from lesionwise.store import Store
 from lesionwise.study import parse_rules
+from lesionwise.study.sections import TableFormat
 from lesionwise.support.locations import filesystem, parent, resolve
 from lesionwise.support.progress import printable
-from lesionwise.survival.calibration import NO_SIGNAL
-from lesionwise.survival.model import ModelFile, load_model
 from lesionwise.tables.ids import read_id_map
 from lesionwise.tables.reading import read_table
 from lesionwise.tables.writing import to_csv

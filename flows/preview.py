@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from lesionwise.cohorts.endpoints import outcome_columns
+from lesionwise.cohort.endpoints import outcome_columns
 from lesionwise.errors import counted
 from lesionwise.pipeline.plan import CohortPlan, make_plan
 from lesionwise.store import Store

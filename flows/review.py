@@ -1,16 +1,15 @@
 """`lesionwise review`. It starts no Prefect server."""
 
-from lesionwise.pipeline.monitor import Monitor
 from lesionwise.pipeline.plan import make_plan
-from lesionwise.pipeline.review import Choice, blinded, review_folder, write_review
+from lesionwise.pipeline.review import ToShow, blinded, review_folder, write_review
 from lesionwise.pipeline.stages import Run
 from lesionwise.store import Store
 from lesionwise.study import load_study
-from lesionwise.support.progress import printable
+from lesionwise.support.progress import Monitor, printable
 from lesionwise.tasks.local import OnDemand
 
 
-def review(study_file: str, out: str, results: str, choice: Choice, workers: int | None) -> None:
+def review(study_file: str, out: str, results: str, choice: ToShow, workers: int | None) -> None:
     study, store, monitor = load_study(study_file), Store(results), Monitor()
     scans_only, folder = blinded(study), review_folder(out)
     store.check_writable()

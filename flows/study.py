@@ -10,19 +10,17 @@ from prefect.runtime import flow_run
 from pydantic import Field
 
 from lesionwise.errors import InputError, RunError
-from lesionwise.pipeline.arrivals import SETTLE_SECONDS, once_settled
-from lesionwise.pipeline.monitor import Monitor
 from lesionwise.pipeline.plan import Plan
 from lesionwise.pipeline.provenance import is_up_to_date, latest_provenance
 from lesionwise.pipeline.pruning import prune
+from lesionwise.pipeline.settling import SETTLE_SECONDS, once_settled
 from lesionwise.pipeline.stages import Run, run_stages
 from lesionwise.store import Store
 from lesionwise.study import Engine, load_study
-from lesionwise.tasks.failures import failing_by_state
+from lesionwise.support.progress import Monitor
+from lesionwise.tasks.failures import failing_by_state, redacting, unredacted
 from lesionwise.tasks.housekeeping import FLOW_NAME, housekeeping
-from lesionwise.tasks.monitor import FlowMonitor
-from lesionwise.tasks.redaction import redacting, unredacted
-from lesionwise.tasks.study import TASKS, plan_study
+from lesionwise.tasks.study import TASKS, FlowMonitor, plan_study
 from lesionwise.tasks.workers import Workers
 
 

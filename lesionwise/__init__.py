@@ -11,29 +11,29 @@ __version__ = version("lesionwise")
 
 # Each name stands twice: here for the interpreter, and below for type checkers and editors.
 _HOMES = {
-    "aggregate": "lesionwise.aggregation.frames",
-    "compare_methods": "lesionwise.aggregation.frames",
-    "added_value": "lesionwise.aggregation.main_model",
-    "fit": "lesionwise.aggregation.main_model",
-    "validate": "lesionwise.aggregation.main_model",
-    "load_model": "lesionwise.survival.model",
-    "predict": "lesionwise.prediction",
-    "extract": "lesionwise.pipeline.features_api",
-    "read_outcomes": "lesionwise.pipeline.outcomes_api",
-    "run": "lesionwise.pipeline.api",
+    "aggregate": "lesionwise.api.pooling",
+    "compare_methods": "lesionwise.api.pooling",
+    "added_value": "lesionwise.api.models",
+    "fit": "lesionwise.api.models",
+    "validate": "lesionwise.api.models",
+    "load_model": "lesionwise.models.file",
+    "predict": "lesionwise.models.prediction",
+    "extract": "lesionwise.api.features",
+    "read_outcomes": "lesionwise.api.outcomes",
+    "run": "lesionwise.api.study",
 }
 
 if TYPE_CHECKING:
-    from lesionwise.aggregation.frames import aggregate as aggregate
-    from lesionwise.aggregation.frames import compare_methods as compare_methods
-    from lesionwise.aggregation.main_model import added_value as added_value
-    from lesionwise.aggregation.main_model import fit as fit
-    from lesionwise.aggregation.main_model import validate as validate
-    from lesionwise.pipeline.api import run as run
-    from lesionwise.pipeline.features_api import extract as extract
-    from lesionwise.pipeline.outcomes_api import read_outcomes as read_outcomes
-    from lesionwise.prediction import predict as predict
-    from lesionwise.survival.model import load_model as load_model
+    from lesionwise.api.features import extract as extract
+    from lesionwise.api.models import added_value as added_value
+    from lesionwise.api.models import fit as fit
+    from lesionwise.api.models import validate as validate
+    from lesionwise.api.outcomes import read_outcomes as read_outcomes
+    from lesionwise.api.pooling import aggregate as aggregate
+    from lesionwise.api.pooling import compare_methods as compare_methods
+    from lesionwise.api.study import run as run
+    from lesionwise.models.file import load_model as load_model
+    from lesionwise.models.prediction import predict as predict
 else:
     __all__ = sorted(_HOMES)
 

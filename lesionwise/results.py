@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lesionwise.checks.cohort import CohortChecks
-from lesionwise.cohorts.join import CohortData
-from lesionwise.cohorts.lesions import MASK_VOLUME, with_own
+from lesionwise.analyses.diagnostics import CohortChecks
+from lesionwise.cohort.join import CohortData
+from lesionwise.cohort.lesions import MASK_VOLUME, with_own
 from lesionwise.features.kinds import known_kinds
-from lesionwise.keys.clinical import OutcomeKind
-from lesionwise.keys.sources import FeatureSource
 from lesionwise.review.doubts import outline_warnings
 from lesionwise.study import Study
+from lesionwise.study.clinical import OutcomeKind
+from lesionwise.study.sources import FeatureSource
 from lesionwise.support.grouping import group
 from lesionwise.support.versions import versions
 from lesionwise.tables.writing import to_csv, to_parquet
 
 if TYPE_CHECKING:  # slow to import, and a run may have no model
-    from lesionwise.aggregation.comparison import Comparison
+    from lesionwise.analyses.comparison.analysis import Comparison
+    from lesionwise.analyses.signature.analysis import SignatureResult
     from lesionwise.evaluation.verdicts import Verdict
-    from lesionwise.signature.analysis import SignatureResult
-    from lesionwise.survival.frozen import LinearModel
+    from lesionwise.models.frozen import LinearModel
 
 LESION_COLUMNS = ["cohort", "patient_id", "lesion", "image_series_uid", "mask_series_uid", "voxel_count"]
 EXCLUSION_COLUMNS = ["cohort", "patient_id", "lesion", "stage", "reason"]
@@ -147,7 +147,7 @@ class Results:
         return files
 
     def _model_file(self, model: LinearModel, cohort: CohortData, batch: str | None) -> bytes:
-        from lesionwise.survival.model import ModelFile, SideTable
+        from lesionwise.models.file import ModelFile, SideTable
 
         study, source, clinical, join = self.study, cohort.spec.source, cohort.spec.clinical, cohort.spec.join
         assert clinical

@@ -16,7 +16,7 @@ import numpy as np
 from distributed import Event, WorkerPlugin, get_worker
 
 from lesionwise.imaging.files import SCRATCH
-from lesionwise.pipeline.executor import WorkerLost
+from lesionwise.support.executor import WorkerLost
 
 _DEADLINES: dict[str, float] = {}
 _TIMER = threading.Lock()

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 if TYPE_CHECKING:
-    from lesionwise.pipeline.executor import Executor
+    from lesionwise.support.executor import Executor
     from lesionwise.tasks.workers import Workers
 
 Item = TypeVar("Item")
@@ -36,7 +36,7 @@ class OnDemand(ExitStack):
         return self._asked_for or patients > FEW_PATIENTS
 
     def executor_for(self, patients: int) -> "Executor":
-        from lesionwise.pipeline.executor import InProcess
+        from lesionwise.support.executor import InProcess
 
         return self.workers if self.are_wanted(patients) else InProcess()
 

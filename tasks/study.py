@@ -5,12 +5,15 @@ workers need no route to the Prefect server.
 """
 
 import logging
+import re
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from prefect import Task, artifacts, task
+import pandas as pd
+from prefect import Task, artifacts, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.runtime import deployment, task_run
@@ -26,16 +29,18 @@ from lesionwise.pipeline.stages import Published, Run, Stages
 from lesionwise.report.page import data_uri
 from lesionwise.results import Results
 from lesionwise.sources.index import Spread
-from lesionwise.sources.patient import Patient
+from lesionwise.sources.patient import PatientFiles
 from lesionwise.store import Store
 from lesionwise.study import Study
-from lesionwise.tasks.monitor import as_markdown_text
-from lesionwise.tasks.redaction import redacting
+from lesionwise.support.progress import Monitor
+from lesionwise.tasks.failures import redacting
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 LAST_TASKS: deque[str] = deque(maxlen=20)  # once the server has these as ended, it has caught up
+Item = TypeVar("Item")
+_ARTIFACT_ROWS = 500
 
 
 def _task_body(stage: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -90,7 +95,7 @@ def extract_lesions(run: Run, each_patient: PatientStage) -> dict[str, Extracted
     **_EVERY_TASK,
 )
 @_task_body
-def extract_patient(cohort: CohortExtractor, patient: Patient) -> PatientFeatures:
+def extract_patient(cohort: CohortExtractor, patient: PatientFiles) -> PatientFeatures:
     return extraction.extract_patient(cohort, patient)
 
 
@@ -141,3 +146,39 @@ def _says_something(record: logging.LogRecord) -> bool:
 _STAGES: tuple[Task[..., Any], ...] = (extract_lesions, extract_patient, analyse, report, publish)
 TASKS = Stages(*map(_quoted, _STAGES))
 logging.getLogger("prefect.task_runs").addFilter(_says_something)
+
+
+class FlowMonitor(Monitor):
+    def say(self, message: str) -> None:
+        if not deployment.id:  # a deployment's log is already on its worker's terminal
+            super().say(message)
+        self.log(message)
+
+    def log(self, message: str) -> None:
+        get_run_logger().info(message)
+
+    def warn(self, message: str) -> None:
+        get_run_logger().warning(message)
+
+    def track(self, items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+        if not total:
+            return
+        bar = artifacts.create_progress_artifact(0, description=as_markdown_text(description))
+        shown = time.monotonic()
+        for done, item in enumerate(super().track(items, description, total), 1):
+            if done == total or time.monotonic() - shown > 3:
+                artifacts.update_progress_artifact(bar, 100 * done / total)  # type: ignore[arg-type]
+                shown = time.monotonic()
+            yield item
+
+    def show_table(self, name: str, table: pd.DataFrame) -> None:
+        shown = table.head(_ARTIFACT_ROWS).dropna(axis=1, how="all").round(3).astype("str").fillna("")
+        description = f"{name}.csv"
+        if len(table) > _ARTIFACT_ROWS:
+            description += f", the first {_ARTIFACT_ROWS} of {len(table):,} rows"
+        artifacts.create_table_artifact(shown.to_dict("records"), key=name, description=description)
+
+
+def as_markdown_text(text: str) -> str:
+    """The UI renders these as Markdown, in which a name from a file could become a link, an image or a tag."""
+    return re.sub(r"([\\\[\]<>`*])", r"\\\1", text)

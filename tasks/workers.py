@@ -19,8 +19,8 @@ from tenacity import Retrying, stop_after_attempt
 
 from lesionwise import __version__
 from lesionwise.errors import RunError, cause
-from lesionwise.pipeline.executor import ATTEMPTS, WorkerLost
 from lesionwise.study import Study
+from lesionwise.support.executor import ATTEMPTS, WorkerLost
 from lesionwise.tasks.guard import IgnoreCtrlC, Sealed, guarded, import_jobs, installed_version, unchanged
 from lesionwise.tasks.watchdog import Watchdog, patience_seconds
 
@@ -95,7 +95,7 @@ class Workers(ExitStack):
         self, function: Callable[..., Result], *arguments: Any, extra_seconds: float = 0, attempts: int = ATTEMPTS
     ) -> Callable[[], Result]:
         seconds = self._timeout_seconds + extra_seconds
-        return Job(self.client, self._watchdog, seconds, attempts, function, arguments).result
+        return GuardedJob(self.client, self._watchdog, seconds, attempts, function, arguments).result
 
     def share(self, value: object) -> Any:
         """A stand-in for a large argument. Unlike scattered data, it survives the loss of its worker."""
@@ -180,7 +180,7 @@ def _allow_more_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-class Job(Generic[Result]):
+class GuardedJob(Generic[Result]):
     def __init__(
         self,
         client: Any,

@@ -9,12 +9,12 @@ import pytest
 import SimpleITK as sitk
 from ruamel.yaml import YAML
 
+from lesionwise.drafting.scans import pair_volumes
 from lesionwise.drafting.study import write_draft
-from lesionwise.drafting.volumes import pair_volumes
 from lesionwise.errors import InputError
-from lesionwise.keys.sections import matches
 from lesionwise.pipeline.plan import make_plan
 from lesionwise.study import load_study
+from lesionwise.study.sections import matches
 from tests.phantoms import box, write_patient
 
 

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable
 
 from lesionwise.errors import some
-from lesionwise.keys.sections import UNDECIDED
+from lesionwise.study.sections import UNDECIDED
 from lesionwise.support.progress import printable
 
 

@@ -1,20 +1,24 @@
-"""A cohort's keys for its scans and outlines."""
+"""A cohort's keys for its scans and outlines, and a samplesheet for a folder of volumes."""
 
+import posixpath
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 import pandas as pd
 
 from lesionwise.drafting.lines import as_pattern, comment, only, setting, with_counts
 from lesionwise.errors import Unusable, counted, some
 from lesionwise.features.names import canonical
-from lesionwise.imaging.headers import Header
-from lesionwise.imaging.pairing import Images
-from lesionwise.keys.sections import matches
+from lesionwise.imaging.dicom.headers import Header
+from lesionwise.imaging.dicom.pairing import Images
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.sources.sorting import sort_files
 from lesionwise.study import RoiRules
+from lesionwise.study.sections import matches
+from lesionwise.support.grouping import group
 from lesionwise.tables.reading import Table
 
 _LESION = r"gtv|tumou?r|lesion|mass|nodule|neoplasm|metasta|primary|(?<![a-z])(nodes?|mets?|ln)(?![a-z])"
@@ -24,6 +28,8 @@ _PRIMARY = r"primary|gtv[-_ ]?p(?![a-z])"
 _PATIENT_TITLE = r"patient|subject|^case|^id$"
 _LESION_TITLE = r"^(roi|lesion|segment|structure)"
 _SAMPLED = 10  # patients of a samplesheet whose masks are opened
+_MASK = r"seg|mask|label|roi|gtv|tumou?r|lesion|contour"
+_ROLE = r"[-_. ](0000|image|img|scan|ct|mri?|pet|volume)$"
 
 
 @dataclass(frozen=True)
@@ -125,3 +131,40 @@ def _outlined(headers: list[Header], rois: str) -> list[tuple[Header, Header]]:
                 continue
             pairs[image.series_uid, mask.content] = (image, mask)
     return list(pairs.values())
+
+
+def pair_volumes(paths: Sequence[PurePosixPath]) -> tuple[pd.DataFrame, list[PurePosixPath]]:
+    """The rows, and the files that are in none. Paths are relative to the folder.
+
+    A mask goes with the image whose name starts its own, or else with the only image in its subfolder.
+    """
+    masks = [path for path in paths if re.search(_MASK, str(path), re.IGNORECASE)]
+    images = sorted(set(paths) - set(masks))
+    by_folder = group(images, lambda path: path.parent)
+    by_name = group(images, lambda path: _patient_name(path).casefold())
+    depth = (
+        len(PurePosixPath(posixpath.commonpath(by_folder)).parts) if len(by_folder) > 1 else 0
+    )  # of patients' folders
+    rows = []
+    for mask in masks:
+        beside = by_folder.get(mask.parent, [])
+        if len(beside) == 1 and mask.parent.name:
+            rows.append((mask.parts[depth], beside[0], mask))
+            continue
+        stem = _stem(mask).casefold()
+        starts = [stem[: gap.start()] for gap in re.finditer(r"[-_. ]|$", stem)]
+        named = next((by_name[start] for start in reversed(starts) if start in by_name), [])
+        if len(named) == 1:
+            rows.append((_patient_name(named[0]), named[0], mask))
+    used = {path for _, *pair in rows for path in pair}
+    return pd.DataFrame(sorted(rows), columns=["patient", "image", "mask"]), [
+        path for path in paths if path not in used
+    ]
+
+
+def _stem(path: PurePosixPath) -> str:
+    return re.sub(r"\.(nii(\.gz)?|nrrd|mha)$", "", path.name, flags=re.IGNORECASE)
+
+
+def _patient_name(image: PurePosixPath) -> str:
+    return re.sub(_ROLE, "", _stem(image), flags=re.IGNORECASE)

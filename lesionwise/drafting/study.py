@@ -6,14 +6,14 @@ from pathlib import Path, PurePosixPath
 from lesionwise.drafting import scans
 from lesionwise.drafting.clinical import clinical_lines
 from lesionwise.drafting.lines import comment, indented, setting
-from lesionwise.drafting.volumes import pair_volumes
+from lesionwise.drafting.scans import pair_volumes
 from lesionwise.errors import InputError, cause, counted, some
 from lesionwise.features.names import canonical
 from lesionwise.imaging.files import list_files
-from lesionwise.imaging.volumes import SUFFIXES
-from lesionwise.keys.sections import UNDECIDED, TableFormat
+from lesionwise.imaging.volumes.reading import SUFFIXES
 from lesionwise.sources.index import Spread, index_folder
 from lesionwise.sources.samplesheet import is_table
+from lesionwise.study.sections import UNDECIDED, TableFormat
 from lesionwise.support.locations import is_url, resolve
 from lesionwise.tables.reading import read_table
 from lesionwise.tables.writing import to_csv

@@ -12,13 +12,13 @@ from sklearn.metrics import roc_curve
 from sksurv.metrics import concordance_index_ipcw, cumulative_dynamic_auc, integrated_brier_score
 
 from lesionwise.errors import FitError
+from lesionwise.models.calibration import Chances, Forecast
+from lesionwise.models.scoring import HORIZON_DAYS, HORIZON_YEARS
 from lesionwise.stats.concordance import concordance_index
 from lesionwise.stats.curves import event_curve, log_rank
 from lesionwise.stats.outcomes import YEAR, Outcomes
 from lesionwise.stats.regression import effects
 from lesionwise.support.arrays import Array, Bools, Floats
-from lesionwise.survival.calibration import Chances, Forecast
-from lesionwise.survival.scoring import HORIZON_DAYS, HORIZON_YEARS
 
 _FEWEST = 5  # events before a time, and patients followed past it
 _CALIBRATION_GROUPS = 4

@@ -6,13 +6,12 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from lesionwise.errors import FitError
-from lesionwise.pooling.patients import Patients
-from lesionwise.pooling.rows import Rows
+from lesionwise.models.specs import ModelSpec
+from lesionwise.models.steps import AddCovariates, FillMissing
+from lesionwise.pooling.patients import Patients, Rows
 from lesionwise.stats.added_value import added_value_p, restricted_cubic_spline
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Floats
-from lesionwise.survival.specs import ModelSpec
-from lesionwise.survival.steps import AddCovariates, FillMissing
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from lesionwise.models.specs import ModelSpec
 from lesionwise.pooling.patients import Patients
 from lesionwise.support.arrays import Floats
-from lesionwise.survival.specs import ModelSpec
 
 VOLUME, PRIMARY_VOLUME, COUNT = "total_volume", "primary_volume", "lesion_count"
 PET_BASELINES = {"total_tlg": "tlg", "suv_max": "suv_max"}  # each with the lesions' measure that it needs

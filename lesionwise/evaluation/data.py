@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohorts.join import CohortData
-from lesionwise.cohorts.lesions import LesionTable
+from lesionwise.cohort.join import CohortData
+from lesionwise.cohort.lesions import LesionTable
 from lesionwise.errors import InputError, some
+from lesionwise.models.combat import batch_names
 from lesionwise.pooling.patients import Patients, covariate_arrays
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Array, Bools, Floats
 from lesionwise.support.hashing import digest
-from lesionwise.survival.combat import batch_names
 
 SMALLEST_BATCH = 8
 

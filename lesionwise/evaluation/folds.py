@@ -1,4 +1,4 @@
-"""One fold: fit every model on one part of the patients and score the other. The unit of parallel work."""
+"""Who trains a model and who is scored by it. One fold is the unit of parallel work."""
 
 from dataclasses import dataclass, field
 from functools import cache
@@ -7,12 +7,46 @@ import numpy as np
 
 from lesionwise.errors import FitError
 from lesionwise.evaluation.data import ModelData
-from lesionwise.evaluation.splits import Fold
+from lesionwise.models.calibration import Forecast
+from lesionwise.models.specs import Fitted, ModelSpec, assign_folds
+from lesionwise.models.training import calibrate
 from lesionwise.pooling.patients import Patients
+from lesionwise.stats.intervals import CROSS_VALIDATION_WIDENING
 from lesionwise.stats.outcomes import Outcomes
-from lesionwise.survival.calibration import Forecast
-from lesionwise.survival.specs import Fitted, ModelSpec
-from lesionwise.survival.training import calibrate
+from lesionwise.support.arrays import Bools
+from lesionwise.support.hashing import seed_from
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Positions among the data's patients."""
+
+    train: list[int]
+    test: list[int]
+
+
+@dataclass(frozen=True)
+class Split:
+    folds: list[Fold]  # none, if there are too few patients to learn from
+    training: Bools
+    widening: float = 1  # of its intervals
+
+
+def cross_validation(data: ModelData, members: Bools, repeats: int, *seed: int) -> Split:
+    patients, outcomes, positions = data.patients[members], data.outcomes[members], np.flatnonzero(members)
+    folds = []
+    for repeat in range(0 if outcomes.shortfall else repeats):
+        assigned = assign_folds(patients, outcomes, FOLDS, seed_from(*seed, repeat))
+        folds += [Fold(positions[assigned != k].tolist(), positions[assigned == k].tolist()) for k in range(FOLDS)]
+    return Split(folds, members, CROSS_VALIDATION_WIDENING)
+
+
+def fit_once(data: ModelData, training: Bools, scored: Bools) -> Split:
+    if data.outcomes[training].shortfall or not scored.any():
+        return Split([], training)
+    return Split([Fold(np.flatnonzero(training).tolist(), np.flatnonzero(scored).tolist())], training)
 
 
 @dataclass(frozen=True)

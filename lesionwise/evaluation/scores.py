@@ -12,13 +12,12 @@ from lesionwise.errors import FitError
 from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.baselines import measured
 from lesionwise.evaluation.data import ModelData
-from lesionwise.evaluation.folds import FoldJob, FoldScores, score_fold
+from lesionwise.evaluation.folds import FOLDS, Fold, FoldJob, FoldScores, Split, score_fold
 from lesionwise.evaluation.runner import Runner, one_by_one
-from lesionwise.evaluation.splits import FOLDS, Fold, Split
+from lesionwise.models.specs import ModelSpec
 from lesionwise.stats.concordance import count_pairs
 from lesionwise.stats.intervals import Estimate
 from lesionwise.support.arrays import Bools, Floats
-from lesionwise.survival.specs import ModelSpec
 
 
 def shuffled(name: str) -> str:

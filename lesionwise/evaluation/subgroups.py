@@ -3,7 +3,7 @@
 import pandas as pd
 from scipy import stats
 
-from lesionwise.cohorts.join import CohortData
+from lesionwise.cohort.join import CohortData
 from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.scores import Evaluation
 

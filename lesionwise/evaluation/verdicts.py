@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from lesionwise.cohorts.join import LACKS_ENDPOINT
+from lesionwise.cohort.join import LACKS_ENDPOINT
 from lesionwise.evaluation.added_value import AddedValue
 from lesionwise.evaluation.scores import Margin, Score
 

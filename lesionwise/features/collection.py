@@ -16,9 +16,8 @@ from lesionwise.errors import Exclusion
 from lesionwise.features.kinds import kind_of
 from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
-from lesionwise.features.records import Audit, Extraction, LesionRecord, OnImage, PatientRecord, Work
+from lesionwise.features.records import Audit, Extraction, LesionRecord, OnImage, PatientRecord, Vector, Work
 from lesionwise.features.suitability import refuse_flattened
-from lesionwise.features.vectors import Vector
 from lesionwise.imaging.notes import Note
 from lesionwise.study import Engine
 from lesionwise.support.arrays import Floats

@@ -1,8 +1,11 @@
 """What is recorded of a lesion besides its features."""
 
+import base64
+import io
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image as Picture
 
 from lesionwise.errors import counted
 from lesionwise.features.cropping import Crop
@@ -11,11 +14,15 @@ from lesionwise.features.records import LesionRecord, OnImage
 from lesionwise.features.suitability import is_flattened
 from lesionwise.features.uptake import measure_uptake
 from lesionwise.imaging.exam import Exam, Lesion, Scan
-from lesionwise.imaging.geometry import Mask
-from lesionwise.imaging.islands import far_islands
+from lesionwise.imaging.geometry import Grid, Image, Mask, bounding_box
 from lesionwise.imaging.notes import Note
-from lesionwise.imaging.picture import draw_lesion
+from lesionwise.support.arrays import Ints
 from lesionwise.support.hashing import digest
+
+_FAR_MM = 10  # a tumour's own satellites, and the specks that a threshold leaves, lie closer
+_WEIGHT = 5  # few islands are meant, and one voxel of bone or air sets a lesion's maximum or minimum
+_SIDE = 160
+_OUTLINE = (240, 170, 0)
 
 
 @dataclass(frozen=True)
@@ -86,3 +93,65 @@ def _content(patient_id: str, crops: dict[str, Crop]) -> str:
         parts += [np.ascontiguousarray(array).data for array in (crop.voxels, crop.mask)]
         parts += [values.data for _, values in sorted(crop.filtered.items())]
     return digest(patient_id, *parts)
+
+
+def label_parts(mask: Mask) -> tuple[Ints, Ints]:
+    """The mask's box with a number for each 26-connected part, and those numbers from the largest part down."""
+    from scipy import ndimage  # slow to import
+
+    labels, count = ndimage.label(mask.voxels, np.ones((3, 3, 3)))
+    if count == 1:
+        return labels, np.array([1])
+    return labels, np.argsort(-np.bincount(labels[mask.voxels])[1:], kind="stable") + 1
+
+
+def far_islands(mask: Mask, grid: Grid) -> Note | None:
+    """A note on the parts that lie far from the largest, measured between the nearest voxel centres."""
+    labels, by_size = label_parts(mask)
+    if len(by_size) == 1:
+        return None
+    from scipy import ndimage, spatial
+
+    surface = mask.voxels & ~ndimage.binary_erosion(mask.voxels)
+    points, parts = np.argwhere(surface) * grid.spacing[::-1], labels[surface]
+    is_main = parts == by_size[0]
+    distances, _ = spatial.KDTree(points[is_main]).query(points[~is_main])
+    gaps = np.asarray(ndimage.minimum(distances, parts[~is_main], by_size[1:]))
+    # The tips of one outline can meet only across a corner, or a slice that was left out.
+    is_far = gaps > max(_FAR_MM, 2.5 * grid.spacing.max())
+    if not is_far.any():
+        return None
+    volume_ml = np.isin(labels[mask.voxels], by_size[1:][is_far]).sum() * grid.spacing.prod() / 1000
+    count = int(is_far.sum())
+    distance = f"up to {gaps.max():.0f} mm" if count > 1 else f"{gaps.max():.0f} mm"
+    return Note("islands", f"{counted(count, 'island')} of {volume_ml:.2g} ml, {distance} from the rest", _WEIGHT)
+
+
+def draw_lesion(image: Image, mask: Mask, modality: str) -> str:
+    """A JPEG data: URI of the voxels near the lesion, and of nothing else in the scan."""
+    index = int(mask.voxels.sum(axis=(1, 2)).argmax())
+    depth = mask.start[0] + index
+    (plane,) = image.part(np.s_[depth : depth + 1, :, :])
+    inside = np.zeros(plane.shape, bool)
+    inside[mask.box[1:]] = mask.voxels[index]
+    bounds = np.array([(side.start, side.stop) for side in bounding_box(inside)])
+    spacing = image.grid.spacing[[1, 0]]
+    width_mm = 1.4 * (np.diff(bounds).ravel() * spacing).max() + 10
+    rows, columns = np.floor(
+        bounds.mean(axis=1)[:, None] + np.linspace(-0.5, 0.5, _SIDE) * width_mm / spacing[:, None]
+    ).astype(int)
+    in_view = ((rows >= 0) & (rows < plane.shape[0]))[:, None] & (columns >= 0) & (columns < plane.shape[1])
+    window = np.ix_(rows.clip(0, plane.shape[0] - 1), columns.clip(0, plane.shape[1] - 1))
+    values, inside = np.nan_to_num(plane[window].astype(float)), inside[window] & in_view
+    if modality == "PT":  # dark on white, as PET is read, and black at the lesion's own maximum
+        shade = np.interp(values, [0, max(image.part(mask.box)[mask.voxels].max(), 1e-6)], [255, 0])
+    elif modality == "CT":  # a lung window where the lesion lies in air, else one for soft tissue
+        shade = np.interp(values, (-1000, 300) if np.median(values[::4, ::4]) < -300 else (-160, 240), [0, 255])
+    else:
+        shade = np.interp(values, np.percentile(values[::4, ::4], [1, 99]), [0, 255])
+    grey = np.where(in_view, shade, 255 if modality == "PT" else 0).astype(np.uint8)
+    pixels = np.dstack([grey] * 3)
+    pixels[np.any([inside != np.roll(inside, step, axis) for step in (-1, 1) for axis in (0, 1)], axis=0)] = _OUTLINE
+    buffer = io.BytesIO()
+    Picture.fromarray(pixels).save(buffer, "JPEG", quality=70)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

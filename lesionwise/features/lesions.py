@@ -8,17 +8,16 @@ from importlib.metadata import version
 
 from lesionwise.errors import Exclusion, Unusable, on_image
 from lesionwise.features import kernels, reference
-from lesionwise.features.altered import altered
 from lesionwise.features.audit import audit_lesion
+from lesionwise.features.controls import control_copy
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.description import View, Views, describe
 from lesionwise.features.names import name_on
 from lesionwise.features.parameters import Parameters
-from lesionwise.features.records import Extraction, PatientRecord, Variant, Work
+from lesionwise.features.records import Extraction, PatientRecord, Variant, Vector, Work
 from lesionwise.features.suitability import with_known_modality
-from lesionwise.features.vectors import Vector
 from lesionwise.imaging.exam import Exam
-from lesionwise.sources.patient import Patient
+from lesionwise.sources.patient import PatientFiles
 from lesionwise.study import Engine
 from lesionwise.support.hashing import seed_from
 
@@ -26,7 +25,7 @@ _LIBRARIES = ("lesionwise", "pyradiomics-bhklab", "SimpleITK", "PyWavelets", "nu
 
 
 @dataclass(frozen=True)
-class Job:
+class LesionJob:
     """One copy of a lesion to compute."""
 
     views: Views
@@ -44,12 +43,12 @@ class ReadPatient:
 
     record: PatientRecord
     vectors: dict[Work, Vector]
-    jobs: dict[Work, Job]
+    jobs: dict[Work, LesionJob]
     roi_names: set[str]  # matched or not; never stored
 
 
 def read_and_compute(
-    patient: Patient, extraction: Extraction, audit: bool, voxels: int, cached_keys: Container[str]
+    patient: PatientFiles, extraction: Extraction, audit: bool, voxels: int, cached_keys: Container[str]
 ) -> ReadPatient:
     """Read a patient, then compute what is not cached, for as many crops as fit in a budget of `voxels`."""
     roi_names: set[str] = set()
@@ -57,7 +56,7 @@ def read_and_compute(
     vectors, jobs = {}, {}
     for index, variant in extraction.work(record):
         lesion = record.lesions[index]
-        job = Job(views[index], variant, extraction.seed_for(lesion, variant))
+        job = LesionJob(views[index], variant, extraction.seed_for(lesion, variant))
         if job.size <= voxels and extraction.lesion_key(lesion, variant) not in cached_keys:
             voxels -= job.size
             with suppress(Exception):  # it is left to a job of its own, which reports the failure
@@ -68,7 +67,7 @@ def read_and_compute(
 
 
 def read_patient(
-    patient: Patient, extraction: Extraction, audit: bool = False, names_seen: set[str] | None = None
+    patient: PatientFiles, extraction: Extraction, audit: bool = False, names_seen: set[str] | None = None
 ) -> tuple[PatientRecord, dict[int, Views]]:
     """A patient's record, and each lesion's crops by its place in that record. Each scan is read once."""
     record = PatientRecord(patient.patient_id)
@@ -120,7 +119,7 @@ def _cut(exam: Exam, settings: dict[str, Parameters], engine: Engine) -> tuple[d
     return views, failures
 
 
-def compute(job: Job, extraction: Extraction) -> Vector:
+def compute(job: LesionJob, extraction: Extraction) -> Vector:
     """A lesion that can have no features gives the reason, which is as worth caching as values are."""
     engine = kernels if extraction.engine == "kernels" else reference
     features = {}
@@ -129,7 +128,7 @@ def compute(job: Job, extraction: Extraction) -> Vector:
             if image and not view.parameters.features:  # it had only shape, which the outlined image gives
                 continue
             with on_image(image):
-                crop = altered(view.crop, job.variant, job.seed, view.parameters)
+                crop = control_copy(view.crop, job.variant, job.seed, view.parameters)
                 features[image] = engine.extract(crop.voxels, crop.mask, crop.spacing, view.parameters, crop.filtered)
     except Unusable as error:
         return Vector.of({}, str(error), _library_versions())
@@ -137,7 +136,7 @@ def compute(job: Job, extraction: Extraction) -> Vector:
     return Vector.of(joined, computed_by=_library_versions())
 
 
-def compute_each(jobs: Sequence[Job], extraction: Extraction) -> list[Vector]:
+def compute_each(jobs: Sequence[LesionJob], extraction: Extraction) -> list[Vector]:
     return [compute(job, extraction) for job in jobs]
 
 

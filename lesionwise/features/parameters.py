@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from lesionwise.errors import InputError, cause
-from lesionwise.imaging.labelmaps import LabelChoice
-from lesionwise.keys.sections import read_yaml
+from lesionwise.imaging.volumes.labelmaps import LabelChoice
 from lesionwise.study import PRESETS
+from lesionwise.study.sections import read_yaml
 from lesionwise.support.arrays import Bools, Floats
 
 # Each lesion reaches PyRadiomics as a binary mask on its image's grid.

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.metadata import version
-from typing import Literal
+from typing import Any, Literal, NotRequired
 
+import numpy as np
 from pydantic import TypeAdapter
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from lesionwise.errors import Exclusion, InputError
 from lesionwise.features.names import name_on
 from lesionwise.features.parameters import PRESET_FOR, Parameters, feature_names, preset_for
 from lesionwise.features.uptake import Uptake
-from lesionwise.imaging.labelmaps import EVERY_LABEL, LabelChoice
+from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.notes import Note
-from lesionwise.imaging.series import Acquisition
-from lesionwise.sources.patient import Patient
+from lesionwise.imaging.volumes.labelmaps import EVERY_LABEL, LabelChoice
+from lesionwise.sources.patient import PatientFiles
 from lesionwise.store import EXTRACTOR_VERSION, READER_VERSION
 from lesionwise.study import Engine, RoiRules
+from lesionwise.support.arrays import Floats
 from lesionwise.support.hashing import digest, seed_from
 
 Variant = Literal["real", "shuffled"] | int  # a number is that perturbation
@@ -135,7 +138,7 @@ class Extraction:
             for name in feature_names(parameters, f"the settings for the image {image}" if image else origin)
         ]
 
-    def patient_key(self, patient: Patient) -> str:
+    def patient_key(self, patient: PatientFiles) -> str:
         return digest(
             READER_VERSION,
             self._every_setting,
@@ -172,3 +175,50 @@ class Extraction:
     @cached_property
     def _computed_by(self) -> tuple[int, str, Engine]:
         return EXTRACTOR_VERSION, version("pyradiomics-bhklab"), self.engine
+
+
+class CacheEntry(TypedDict):
+    values: dict[str, float]
+    failure: str
+    computed_by: NotRequired[str]
+
+
+CACHE_ENTRY = TypeAdapter(CacheEntry)
+
+
+@dataclass(frozen=True)
+class Vector:
+    """Features in an eighth of the memory that a dictionary takes, since equal names are held once."""
+
+    names: tuple[str, ...] = ()
+    values: Floats = field(default_factory=lambda: np.empty(0))
+    failure: str = ""  # why there are none
+    transient: bool = False
+    computed_by: str = ""  # the libraries and their versions
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", _shared(self.names))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By way of the constructor, so that names from different workers are shared too."""
+        return Vector, (self.names, self.values, self.failure, self.transient, self.computed_by)
+
+    @classmethod
+    def of(cls, values: dict[str, float], failure: str = "", computed_by: str = "not recorded") -> "Vector":
+        return cls(tuple(values), np.array(list(values.values())), failure, computed_by=computed_by)
+
+    def cache_entry(self) -> CacheEntry:
+        values = dict(zip(self.names, self.values.tolist(), strict=True))
+        return {"values": values, "failure": self.failure, "computed_by": self.computed_by}
+
+    def under(self, names: tuple[str, ...]) -> Floats:
+        """The values in this order, with NaN for any that it lacks."""
+        if names == self.names:
+            return self.values
+        known = dict(zip(self.names, self.values, strict=True))
+        return np.array([known.get(name, np.nan) for name in names])
+
+
+@lru_cache(maxsize=16)
+def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
+    return names

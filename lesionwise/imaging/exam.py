@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lesionwise.errors import Exclusion, Unusable
+from lesionwise.imaging.dicom.series import Acquisition, Series
 from lesionwise.imaging.geometry import Image, Mask
 from lesionwise.imaging.notes import Note
-from lesionwise.imaging.series import Acquisition, Series
 from lesionwise.study import RoiRules
 from lesionwise.support import limits
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from lesionwise.checks.cohort import check_cohort
-from lesionwise.cohorts.join import CohortData, join_cohort
+from lesionwise.analyses.diagnostics import check_cohort
+from lesionwise.cohort.join import CohortData, join_cohort
 from lesionwise.evaluation.runner import Runner
 from lesionwise.features.collection import Extracted
 from lesionwise.pipeline.differences import differences
@@ -34,8 +34,8 @@ def analyse(plan: Plan, extracted: Mapping[str, Extracted], run: Runner) -> Resu
 
 def _analyse_endpoint(endpoint: str, plan: Plan, everyone: dict[str, CohortData], run: Runner) -> Analysis:
     # Slow to import, and a run may have no model.
-    from lesionwise.aggregation.comparison import compare
-    from lesionwise.signature.analysis import build_signature
+    from lesionwise.analyses.comparison.analysis import compare
+    from lesionwise.analyses.signature.analysis import build_signature
 
     study = plan.study
     comparison = signature = None

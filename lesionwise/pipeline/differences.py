@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from lesionwise.cohorts.join import CohortData, common_features
+from lesionwise.cohort.join import CohortData, common_features
 from lesionwise.errors import counted, some
 from lesionwise.pipeline.plan import CohortPlan, Plan
 
@@ -35,7 +35,7 @@ def differences(plan: Plan, cohorts: dict[str, CohortData]) -> list[str]:
 
 
 def _features(training: CohortData, other: CohortData) -> Iterator[str]:
-    from lesionwise.evaluation.shift import FAR, MANY, feature_shift  # slow to import
+    from lesionwise.analyses.diagnostics import FAR, MANY, feature_shift  # slow to import
 
     shared = common_features([training, other])
     if lost := len(training.features) - len(shared):

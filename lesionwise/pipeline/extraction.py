@@ -14,15 +14,14 @@ from more_itertools import constrained_batches
 
 from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, Transient, cause, counted
 from lesionwise.features.collection import Extracted, PatientFeatures, collect
-from lesionwise.features.lesions import Job, ReadPatient, compute_each, read_and_compute
-from lesionwise.features.records import PATIENT_RECORD, Extraction, PatientRecord, Work
-from lesionwise.features.vectors import CACHE_ENTRY, Vector
+from lesionwise.features.lesions import LesionJob, ReadPatient, compute_each, read_and_compute
+from lesionwise.features.records import CACHE_ENTRY, PATIENT_RECORD, Extraction, PatientRecord, Vector, Work
 from lesionwise.imaging.files import OutOfReach
-from lesionwise.pipeline.executor import ATTEMPTS, Executor, WorkerLost
-from lesionwise.pipeline.monitor import Monitor
-from lesionwise.sources.patient import Listing, Patient, require_match
+from lesionwise.sources.patient import Listing, PatientFiles, require_match
 from lesionwise.store import Store
+from lesionwise.support.executor import ATTEMPTS, Executor, WorkerLost
 from lesionwise.support.hashing import seed_from
+from lesionwise.support.progress import Monitor
 
 AUDITED_PATIENTS = 3
 # A job costs more than the kernels take over a small lesion. So the worker that reads a patient computes crops up to
@@ -80,7 +79,7 @@ class CohortExtractor:
             require_match(self._extraction.rules.rois, self._roi_names, f"cohort {self.name!r}")
         return collect(done, self._extraction)
 
-    def extract(self, patient: Patient) -> PatientFeatures:
+    def extract(self, patient: PatientFiles) -> PatientFeatures:
         """Raises PatientFailed for a failure that may pass. Whatever was finished is in the cache by then."""
         try:
             read = self._read(patient)
@@ -96,7 +95,7 @@ class CohortExtractor:
             raise PatientFailed(features.lost)
         return features
 
-    def _or_excluded(self, each_patient: "PatientStage", patient: Patient) -> PatientFeatures:
+    def _or_excluded(self, each_patient: "PatientStage", patient: PatientFiles) -> PatientFeatures:
         try:
             return each_patient(self, patient)
         except PatientFailed as failure:  # one bad scan never stops a cohort
@@ -109,7 +108,7 @@ class CohortExtractor:
             return False
         return patients >= self._executor.slots
 
-    def _cached(self, patient: Patient) -> PatientFeatures | None:
+    def _cached(self, patient: PatientFiles) -> PatientFeatures | None:
         record = self._store.cached("patients", self._extraction.patient_key(patient), PATIENT_RECORD)
         if record is None:
             return None
@@ -125,7 +124,7 @@ class CohortExtractor:
                 vectors[index, variant] = Vector.of(**entry)
         return vectors
 
-    def _read(self, patient: Patient) -> ReadPatient:
+    def _read(self, patient: PatientFiles) -> ReadPatient:
         audit = self._audits.acquire(blocking=False)
         audited = False
         try:
@@ -137,7 +136,7 @@ class CohortExtractor:
             if audit and not audited:
                 self._audits.release()
 
-    def _read_with_less_each_time(self, patient: Patient, audit: bool) -> ReadPatient:
+    def _read_with_less_each_time(self, patient: PatientFiles, audit: bool) -> ReadPatient:
         """If the worker goes down, the blame must fall on the lesion, the check or the scan that took it."""
         if self._reader_voxels:
             with suppress(WorkerLost):
@@ -147,7 +146,7 @@ class CohortExtractor:
                 return self._on_worker(patient, audit=True)
         return self._on_worker(patient, audit=False)
 
-    def _on_worker(self, patient: Patient, audit: bool, voxels: int = 0, attempts: int = ATTEMPTS) -> ReadPatient:
+    def _on_worker(self, patient: PatientFiles, audit: bool, voxels: int = 0, attempts: int = ATTEMPTS) -> ReadPatient:
         download = self._listing.download_seconds(patient.patient_id)
         submit = partial(self._executor.submit, read_and_compute, extra_seconds=download, attempts=attempts)
         settings = (self._extraction, audit, voxels, self._cached_keys)
@@ -172,13 +171,13 @@ class CohortExtractor:
         in_order = {work: vectors[work] for work in self._extraction.work(record)}
         return PatientFeatures(record, in_order, frozenset(computed))
 
-    def _fan_out(self, jobs: list[Job]) -> Iterator[Vector]:
+    def _fan_out(self, jobs: list[LesionJob]) -> Iterator[Vector]:
         """Sends every batch now, and gives the vectors in order as they come."""
         most = _BATCH_LESIONS if self._extraction.engine == "kernels" else 1
         batches = constrained_batches(jobs, _BATCH_VOXELS, most, get_len=lambda job: job.size, strict=False)
         return chain.from_iterable([self._submit(batch) for batch in batches])
 
-    def _submit(self, batch: Sequence[Job]) -> Iterator[Vector]:
+    def _submit(self, batch: Sequence[LesionJob]) -> Iterator[Vector]:
         """After a batch fails, each of its lesions goes alone, so that only the culprit is blamed."""
         alone = len(batch) == 1
         result = self._executor.submit(compute_each, batch, self._extraction, attempts=ATTEMPTS if alone else 1)
@@ -197,10 +196,10 @@ class CohortExtractor:
         return vectors()
 
 
-PatientStage = Callable[[CohortExtractor, Patient], PatientFeatures]
+PatientStage = Callable[[CohortExtractor, PatientFiles], PatientFeatures]
 
 
-def extract_patient(cohort: CohortExtractor, patient: Patient) -> PatientFeatures:
+def extract_patient(cohort: CohortExtractor, patient: PatientFiles) -> PatientFeatures:
     features = cohort.extract(patient)
     cohort.monitor.log(f"{patient.patient_id}: {counted(len(features.record.lesions), 'lesion')} read")
     for exclusion in features.exclusions:

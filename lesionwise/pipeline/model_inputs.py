@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pandas as pd
 
-from lesionwise.cohorts.clinical import gather_rows
-from lesionwise.cohorts.feature_table import lesions_in
-from lesionwise.cohorts.lesions import MASK_VOLUME
-from lesionwise.cohorts.own_features import read_joined
+from lesionwise.cohort.clinical import gather_rows
+from lesionwise.cohort.feature_table import lesions_in
+from lesionwise.cohort.lesions import MASK_VOLUME
+from lesionwise.cohort.own_features import read_joined
 from lesionwise.errors import InputError
 from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
-from lesionwise.keys.sections import TableFormat, parse_section
-from lesionwise.keys.sources import JoinedFeatures
+from lesionwise.models.file import ModelFile
+from lesionwise.study.sections import TableFormat, parse_section
+from lesionwise.study.sources import JoinedFeatures
 from lesionwise.support.locations import resolve
-from lesionwise.survival.model import ModelFile
 from lesionwise.tables.ids import match_ids, patient_key
 from lesionwise.tables.reading import Table, read_table
 from lesionwise.tables.values import measurements

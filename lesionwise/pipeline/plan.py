@@ -6,19 +6,17 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lesionwise import __version__
-from lesionwise.cohorts.clinical import columns_of, read_clinical
-from lesionwise.cohorts.endpoints import outcome_columns
-from lesionwise.cohorts.feature_table import SETTINGS, read_features
-from lesionwise.cohorts.follow_up import refuse_one_sided, require_events
-from lesionwise.cohorts.lesions import volume_among, with_own
-from lesionwise.cohorts.own_features import NO_OWN_FEATURES, OwnFeatures, read_joined, refuse_clinical
+from lesionwise.cohort.clinical import columns_of, read_clinical
+from lesionwise.cohort.endpoints import outcome_columns
+from lesionwise.cohort.feature_table import SETTINGS, read_features
+from lesionwise.cohort.follow_up import refuse_one_sided, require_events
+from lesionwise.cohort.lesions import volume_among, with_own
+from lesionwise.cohort.own_features import NO_OWN_FEATURES, OwnFeatures, read_joined, refuse_clinical
 from lesionwise.errors import InputError, some
 from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
 from lesionwise.features.parameters import Parameters, load_parameters
 from lesionwise.features.records import Extraction
-from lesionwise.keys.sources import DicomSource, FeatureSource, SamplesheetSource, TciaSource
 from lesionwise.review.applying import reviewed_listing
 from lesionwise.review.decisions import NO_REVIEW, Review, read_review, read_review_table
 from lesionwise.sources.folder import list_folder
@@ -26,13 +24,15 @@ from lesionwise.sources.index import Spread
 from lesionwise.sources.patient import Listing
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.store import EXTRACTOR_VERSION, READER_VERSION, Store
-from lesionwise.study import Cohort, Study
+from lesionwise.study import CohortSettings, Study
+from lesionwise.study.sources import DicomSource, FeatureSource, SamplesheetSource, TciaSource
 from lesionwise.support.hashing import digest
+from lesionwise.support.versions import versions
 from lesionwise.tables.ids import IdMap, match_ids, read_id_map, same_patients
 from lesionwise.tables.reading import Table
 
 if TYPE_CHECKING:
-    from lesionwise.signature.genes import Genes
+    from lesionwise.analyses.signature.genes import Genes
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,15 @@ class Plan:
             for cohort in self.cohorts.values()
             if (extraction := cohort.extraction)
         ]
-        return hashes | {"settings": digest(__version__, READER_VERSION, EXTRACTOR_VERSION, self.study, settings)}
+        return hashes | {
+            "settings": digest(versions()["lesionwise"], READER_VERSION, EXTRACTOR_VERSION, self.study, settings)
+        }
 
 
 def make_plan(study: Study, store: Store | None = None, *, remember: bool = True, spread: Spread = map) -> Plan:
     """Raises InputError for any mistake that can be known now. With `remember`, headers are cached."""
     if study.aggregation or study.signature:
-        from lesionwise.aggregation.design import check_pooling
+        from lesionwise.analyses.comparison.design import check_pooling
 
         check_pooling(study)
     extractions = _extractions(study)
@@ -129,7 +131,7 @@ def _with_review(cohort: CohortPlan, name: str, location: str, study: Study) -> 
     return replace(cohort, listing=reviewed_listing(cohort.listing, review), review=review, hashes=hashes)
 
 
-def _with_joined(cohort: CohortPlan, spec: Cohort, id_map: IdMap) -> CohortPlan:
+def _with_joined(cohort: CohortPlan, spec: CohortSettings, id_map: IdMap) -> CohortPlan:
     assert spec.join
     joined, table = read_joined(spec.join)
     assert joined.rows is not None
@@ -203,7 +205,7 @@ def _notices(cohort: str, table: Table) -> list[str]:
     return [f"Cohort {cohort!r}: {notice}" for notice in table.notices]
 
 
-def _from_images(listing: Listing, extraction: Extraction, spec: Cohort, settings_origin: str) -> CohortPlan:
+def _from_images(listing: Listing, extraction: Extraction, spec: CohortSettings, settings_origin: str) -> CohortPlan:
     features = extraction.feature_names(spec.select.modality or listing.modality, settings_origin)
     fingerprints = [(patient.patient_id, patient.fingerprint) for patient in listing.patients]
     ids = {patient.patient_id for patient in listing.patients}
@@ -212,7 +214,7 @@ def _from_images(listing: Listing, extraction: Extraction, spec: Cohort, setting
     return CohortPlan(listing, extraction, None, None, sorted(ids - {""}), features, hashes)
 
 
-def _from_table(name: str, spec: Cohort, source: FeatureSource) -> CohortPlan:
+def _from_table(name: str, spec: CohortSettings, source: FeatureSource) -> CohortPlan:
     lesions, exclusions, table, own_features = read_features(source, spec.rules)
     rows = pd.util.hash_pandas_object(lesions, index=False).groupby(lesions["patient_id"])
     extracted = Extracted(
@@ -279,7 +281,7 @@ def _with_signature(plan: Plan) -> Plan:
         raise InputError("every cohort that has `clinical.stage` must list as many columns, in the same order")
     genes = None
     if spec.expression:
-        from lesionwise.signature.genes import read_genes
+        from lesionwise.analyses.signature.genes import read_genes
 
         genes = read_genes(spec.expression, plan.cohorts[spec.expression.cohort].patient_ids)
     study = plan.study.model_copy(update={"signature": spec.model_copy(update={"features": features})})

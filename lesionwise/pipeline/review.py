@@ -14,7 +14,7 @@ from lesionwise.pipeline.stages import Run
 from lesionwise.review.applying import reviewed_listing, with_later_mistakes
 from lesionwise.review.decisions import Review, read_review, read_review_table
 from lesionwise.review.doubts import doubts_in, urgency, with_cohort_doubts
-from lesionwise.review.export import Exported, Request, export_patient
+from lesionwise.review.export import Exported, ExportJob, export_patient
 from lesionwise.review.page import Entry, render_page
 from lesionwise.review.sheet import Sheet
 from lesionwise.study import Study
@@ -24,7 +24,7 @@ from lesionwise.tables.ids import same_patients
 
 
 @dataclass(frozen=True)
-class Choice:
+class ToShow:
     """Which lesions to show. With neither, those in doubt and those already decided."""
 
     everyone: bool = False
@@ -50,7 +50,7 @@ def review_folder(out: str) -> Path:
     return Path(location)
 
 
-def write_review(study: Study, run: Run, folder: Path, choice: Choice) -> list[str]:
+def write_review(study: Study, run: Run, folder: Path, choice: ToShow) -> list[str]:
     """`run` has the plan of the `blinded` study. Returns the lines of the closing summary."""
     cohorts = run.plan.cohorts
     chosen = _chosen_patients(choice, cohorts)
@@ -80,7 +80,7 @@ def write_review(study: Study, run: Run, folder: Path, choice: Choice) -> list[s
     return [*lines, f"Page: {folder / 'review.html'}"]
 
 
-def _chosen_patients(choice: Choice, cohorts: dict[str, CohortPlan]) -> dict[str, set[str]]:
+def _chosen_patients(choice: ToShow, cohorts: dict[str, CohortPlan]) -> dict[str, set[str]]:
     """By cohort, those whose every lesion is to be shown. Empty if doubts are to choose."""
     if choice.everyone and choice.patients:
         raise InputError("give either --all or --patient")
@@ -121,7 +121,7 @@ def _save(sheet: Sheet) -> None:
 
 def _requests(
     name: str, cohort: CohortPlan, review: Review, extracted: Extracted, chosen: set[str] | None
-) -> list[Request]:
+) -> list[ExportJob]:
     rows = group(review.rows, lambda row: row.patient_id)
     doubted = group((key for key, notes in extracted.notes.items() if doubts_in(notes)), lambda key: key[0])
     # A patient none of whose lesions has features is not in the table, and a corrected mask may bring them back.
@@ -130,15 +130,15 @@ def _requests(
     for patient in cohort.listing.patients:
         decisions = rows.get(patient.patient_id, [])
         if patient.patient_id in (featureless if chosen is None else chosen):
-            requests.append(Request(name, patient, decisions))
+            requests.append(ExportJob(name, patient, decisions))
         elif chosen is None and (patient.patient_id in doubted or any(row.action for row in decisions)):
             lesions = frozenset(lesion for _, lesion in doubted.get(patient.patient_id, []))
-            requests.append(Request(name, patient, decisions, lesions))
+            requests.append(ExportJob(name, patient, decisions, lesions))
     return requests
 
 
 def _export(
-    requests: list[Request], cohort: CohortPlan, run: Run, folder: Path
+    requests: list[ExportJob], cohort: CohortPlan, run: Run, folder: Path
 ) -> Iterator[list[Exported | Exclusion]]:
     assert cohort.extraction
     listing, rules = cohort.listing, cohort.extraction.rules
@@ -189,9 +189,9 @@ def _write_page(
     return entries
 
 
-def _summary(study: Study, folder: Path, entries: list[Entry], choice: Choice) -> list[str]:
+def _summary(study: Study, folder: Path, entries: list[Entry], choice: ToShow) -> list[str]:
     if not entries:
-        if choice == Choice():
+        if choice == ToShow():
             return ["No lesion is in doubt. --all shows every one."]
         return ["There is no lesion to show."]
     decided = sum(bool(entry.exported.row and entry.exported.row.action and not entry.mistake) for entry in entries)

@@ -11,16 +11,16 @@ import pandas as pd
 from lesionwise.errors import RunError, counted, some
 from lesionwise.features.collection import Extracted
 from lesionwise.pipeline import analysis
-from lesionwise.pipeline.executor import Executor
 from lesionwise.pipeline.extraction import PatientStage, extract_cohorts, extract_patient
-from lesionwise.pipeline.fits import CachingRunner
-from lesionwise.pipeline.monitor import Monitor
+from lesionwise.pipeline.fit_cache import CachingRunner
 from lesionwise.pipeline.plan import Plan
 from lesionwise.pipeline.provenance import Provenance, changes, describe_inputs, is_up_to_date, latest_provenance
 from lesionwise.report.page import report_files
 from lesionwise.results import Results
 from lesionwise.review.applying import apply_review
 from lesionwise.store import Store
+from lesionwise.support.executor import Executor
+from lesionwise.support.progress import Monitor
 from lesionwise.tables.writing import to_csv
 
 

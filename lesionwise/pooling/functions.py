@@ -7,8 +7,7 @@ import pandas as pd
 
 from lesionwise.errors import InputError, cause, some
 from lesionwise.pooling.methods import Method
-from lesionwise.pooling.patients import Patients
-from lesionwise.pooling.rows import Rows
+from lesionwise.pooling.patients import Patients, Rows
 from lesionwise.support.arrays import Floats
 
 PoolingFunction = Callable[[pd.DataFrame], pd.Series]

@@ -7,10 +7,9 @@ from typing import Literal
 import numpy as np
 from scipy.sparse import csr_array
 
-from lesionwise.pooling.patients import Patients
-from lesionwise.pooling.rows import Rows
+from lesionwise.pooling.patients import Patients, Rows
 from lesionwise.support.arrays import Bools, Floats, Ints
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 Family = Literal["one lesion", "some lesions", "all lesions", "chosen in training", "baseline", "clinical"]
 

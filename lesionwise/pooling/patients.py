@@ -1,4 +1,4 @@
-"""Some patients of a lesion table. Taking a fold copies no features."""
+"""What pooling takes and gives: some patients' lesions, and one row for each patient."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohorts.lesions import Features, LesionTable
+from lesionwise.cohort.lesions import Features, LesionTable
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 
 
@@ -129,3 +129,32 @@ def covariate_arrays(covariates: pd.DataFrame) -> dict[str, Array]:
         else:
             arrays[name] = column.astype("str").to_numpy(object, na_value=None)
     return arrays
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The last `forced` columns pass every filter."""
+
+    patients: Patients
+    values: Floats
+    names: Array
+    volume: str = ""  # the column that says how large the row's lesions are
+    forced: int = 0
+
+    @classmethod
+    def of_features(cls, patients: Patients, values: Floats) -> "Rows":
+        return cls(patients, values, patients.features.names, patients.features.volume)
+
+    @classmethod
+    def empty(cls, patients: Patients) -> "Rows":
+        return cls(patients, np.empty((len(patients), 0)), np.array([], object))
+
+    @property
+    def free(self) -> Floats:
+        return self.values[:, : len(self.names) - self.forced]
+
+    def plus(self, columns: Mapping[str, Array], *, forced: bool = False) -> "Rows":
+        """With more columns. Free ones must come before any forced ones."""
+        values = np.column_stack([self.values, *columns.values()])
+        names = np.append(self.names, np.array(list(columns), object))
+        return replace(self, values=values, names=names, forced=self.forced + (len(columns) if forced else 0))

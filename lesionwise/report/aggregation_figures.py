@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from lesionwise.aggregation.design import family_of, tested_methods
+from lesionwise.analyses.comparison.design import family_of, tested_methods
 from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import VOLUME
 from lesionwise.report.drawing import (

@@ -1,9 +1,9 @@
 """The facts that reporting checklists ask for."""
 
 from lesionwise.errors import counted
-from lesionwise.keys.clinical import Outcome
 from lesionwise.report.methods_text import for_author
 from lesionwise.results import Results
+from lesionwise.study.clinical import Outcome
 from lesionwise.support.versions import versions
 
 

@@ -1,20 +1,24 @@
-"""The report's tables about patients and scanners."""
+"""The report's tables about patients and scanners, and its gallery of outlines."""
+
+from dataclasses import dataclass
 
 import pandas as pd
 
-from lesionwise.cohorts.join import CohortData
-from lesionwise.cohorts.lesions import lesion_volumes
+from lesionwise.cohort.join import CohortData
+from lesionwise.cohort.lesions import lesion_volumes
 from lesionwise.errors import some
-from lesionwise.report.listings import Listing, as_it_is, capital, cell, listing
+from lesionwise.report.listings import TextTable, as_it_is, capital, cell, listing
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
+from lesionwise.review.doubts import doubts_in, urgency
 from lesionwise.stats.outcomes import YEAR, Outcomes
 
 _MOST_LEVELS = 12
 _MOST_NAMED = 30  # exclusions.csv has them all
+SHOWN = 48
 
 
-def cohort_listings(results: Results) -> dict[str, Listing | None]:
+def cohort_listings(results: Results) -> dict[str, TextTable | None]:
     tables = results.tables
     return {
         "flow": as_it_is(_flow(results)),
@@ -154,7 +158,7 @@ def _variable_facts(name: str, written: pd.Series, ordered_by: pd.Series) -> dic
     return facts
 
 
-def _scanners(table: pd.DataFrame) -> Listing | None:
+def _scanners(table: pd.DataFrame) -> TextTable | None:
     levels = table["level"].astype(str) + " (" + table["patients"].astype(str) + ")"
     joined = levels.groupby([table["cohort"], table["factor"]], sort=False).agg("; ".join).reset_index(name="levels")
     return listing(joined, {"Cohort": "cohort", "Factor": "factor", "Patients at each level": "levels"})
@@ -172,3 +176,32 @@ def _scanner_effects(table: pd.DataFrame) -> pd.DataFrame:
         rows,
         columns=["Cohort", "Factor", "Features that follow it", "Strongest, with rank variance explained"],
     )
+
+
+@dataclass(frozen=True)
+class Card:
+    pictures: dict[str, str]  # by the image's name
+    patient_id: str
+    lesion: str
+    volume_ml: float
+    doubts: list[str]
+
+
+def gallery(results: Results) -> tuple[list[Card], int]:
+    """The cards to show, and how many lesions are suspect in all."""
+    ranked = []
+    for cohort in results.cohorts.values():
+        lesions, extracted = cohort.lesions, cohort.extracted
+        if not extracted.images or lesions.empty:
+            continue
+        # One lesion from each patient comes before anyone's second.
+        described = lesions[["patient_id", "lesion", "volume_mm3"]].assign(
+            rank=lesions.groupby("patient_id").cumcount()
+        )
+        for row in described.sort_values("rank", kind="stable").itertuples():
+            notes = extracted.notes[row.patient_id, row.lesion]
+            pictures = {name: image.picture for name, image in extracted.images[row.patient_id, row.lesion].items()}
+            doubts = [note.text for note in doubts_in(notes)]
+            ranked.append((urgency(notes), Card(pictures, row.patient_id, row.lesion, row.volume_mm3 / 1000, doubts)))
+    cards = [card for _, card in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
+    return cards[:SHOWN], sum(bool(card.doubts) for card in cards)

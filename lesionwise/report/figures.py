@@ -6,15 +6,15 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lesionwise.aggregation.comparison import Comparison
-from lesionwise.aggregation.design import BEST, MAIN, tested_methods
+from lesionwise.analyses.comparison.analysis import Comparison
+from lesionwise.analyses.comparison.design import BEST, MAIN, tested_methods
+from lesionwise.analyses.signature.analysis import SignatureResult
 from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS
 from lesionwise.report import aggregation_figures, outcome_figures, signature_figures
 from lesionwise.report.drawing import short
 from lesionwise.report.signature_figures import cohort_title
 from lesionwise.report.wording import index_name, sample_name
 from lesionwise.results import Analysis, Results
-from lesionwise.signature.analysis import SignatureResult
 
 Figures = dict[str, Callable[[], Figure]]
 

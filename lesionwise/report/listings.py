@@ -15,12 +15,12 @@ def capital(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Listing:
+class TextTable:
     header: list[str]
     rows: list[list[str]]
 
 
-def listing(table: pd.DataFrame | None, columns: dict[str, Column]) -> Listing | None:
+def listing(table: pd.DataFrame | None, columns: dict[str, Column]) -> TextTable | None:
     """Each column is a name in `table` or a function of a row. Columns with nothing in them are left out."""
     if table is None or table.empty:
         return None
@@ -29,7 +29,7 @@ def listing(table: pd.DataFrame | None, columns: dict[str, Column]) -> Listing |
         title: [cell(row.get(c) if isinstance(c, str) else c(row)) for row in records] for title, c in columns.items()
     }
     cells = {title: column for title, column in cells.items() if any(column)}
-    return Listing(list(cells), [list(row) for row in zip(*cells.values(), strict=True)])
+    return TextTable(list(cells), [list(row) for row in zip(*cells.values(), strict=True)])
 
 
 def cell(value: Any) -> str:
@@ -46,5 +46,5 @@ def cell(value: Any) -> str:
     return str(value)
 
 
-def as_it_is(table: pd.DataFrame) -> Listing | None:
+def as_it_is(table: pd.DataFrame) -> TextTable | None:
     return listing(table, {str(name): name for name in table.columns})

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from lesionwise.cohorts.join import CohortData
+from lesionwise.cohort.join import CohortData
 from lesionwise.errors import counted
-from lesionwise.features import altered
+from lesionwise.features import controls
 from lesionwise.features.kinds import known_kinds
 from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
-from lesionwise.keys.sources import TciaSource
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
+from lesionwise.study.sources import TciaSource
 from lesionwise.support.grouping import group
 from lesionwise.support.versions import versions
 
@@ -109,8 +109,8 @@ def _extraction(results: Results) -> Iterator[str]:
         yield (
             f"Stability was the ICC(2,1) over {results.study.checks.perturbations} perturbations of each "
             "patient's largest lesion "
-            f"(shifts up to {altered.SHIFT_VOXELS} voxel, rotations up to {altered.ROTATION_DEGREES}°, "
-            f"volume changes up to {altered.VOLUME_CHANGE:.0%}, and noise at the image's own level)."
+            f"(shifts up to {controls.SHIFT_VOXELS} voxel, rotations up to {controls.ROTATION_DEGREES}°, "
+            f"volume changes up to {controls.VOLUME_CHANGE:.0%}, and noise at the image's own level)."
         )
 
 

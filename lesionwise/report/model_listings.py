@@ -4,12 +4,13 @@ from typing import Any
 
 import pandas as pd
 
-from lesionwise.aggregation.comparison import Comparison
-from lesionwise.aggregation.design import BEST, MAIN, family_of
+from lesionwise.analyses.comparison.analysis import Comparison
+from lesionwise.analyses.comparison.design import BEST, MAIN, family_of
 from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import VOLUME
 from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT
-from lesionwise.report.listings import Column, Listing, as_it_is, capital, listing
+from lesionwise.models.scoring import HORIZON_YEARS
+from lesionwise.report.listings import Column, TextTable, as_it_is, capital, listing
 from lesionwise.report.wording import (
     c_index,
     difference,
@@ -22,10 +23,9 @@ from lesionwise.report.wording import (
     with_interval,
 )
 from lesionwise.results import Analysis
-from lesionwise.survival.scoring import HORIZON_YEARS
 
 
-def model_listings(analysis: Analysis) -> dict[str, Listing | None]:
+def model_listings(analysis: Analysis) -> dict[str, TextTable | None]:
     tables = dict(analysis.tables)
     if (published := tables.get("published_protocol")) is not None:
         real, shuffled = (published[published["outcomes"] == kind] for kind in ("real", "shuffled"))
@@ -45,7 +45,7 @@ def model_listings(analysis: Analysis) -> dict[str, Listing | None]:
     return listings
 
 
-def method_listings(table: pd.DataFrame, analysis: Analysis) -> dict[int, Listing | str | None]:
+def method_listings(table: pd.DataFrame, analysis: Analysis) -> dict[int, TextTable | str | None]:
     """For each subgroup a table or, if no row has a number, the reason. Identical methods have one row."""
     columns: dict[str, Column] = {
         "Method": lambda row: model_title(row["method"]),

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from lesionwise.aggregation.comparison import Comparison
-from lesionwise.aggregation.design import BEST, tested_methods
+from lesionwise.analyses.comparison.analysis import Comparison
+from lesionwise.analyses.comparison.design import BEST, tested_methods
+from lesionwise.analyses.signature.selection import FeatureChoice
 from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import SIZE_BASELINES
-from lesionwise.evaluation.splits import FOLDS
-from lesionwise.keys.clinical import OutcomeKind
+from lesionwise.evaluation.folds import FOLDS
+from lesionwise.models.specs import RANK_RIDGE, ModelSpec
 from lesionwise.report.wording import endpoint_name, listed, model_name
 from lesionwise.results import Analysis, Results
-from lesionwise.signature.selection import Choice
 from lesionwise.stats.added_value import PERMUTATIONS
 from lesionwise.stats.ranks import MOST_COMMON_SHARE
 from lesionwise.study import Aggregation
+from lesionwise.study.clinical import OutcomeKind
 from lesionwise.support.versions import versions
-from lesionwise.survival.specs import RANK_RIDGE, ModelSpec
 
 _REGRESSIONS = {"survival": "Cox", "incidence": "cause-specific Cox", "probability": "logistic"}
 _LEARNERS = {
@@ -163,7 +163,7 @@ def _evaluation(comparison: Comparison, results: Results, settings: Aggregation)
         )
 
 
-def selection_sentence(choice: Choice | None) -> str:
+def selection_sentence(choice: FeatureChoice | None) -> str:
     if not (choice and choice.candidates):
         return "The study file fixed the features."
     pool = f"all {choice.candidates:,} features, since there is no stability cohort"

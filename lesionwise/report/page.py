@@ -10,8 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lesionwise.errors import counted
 from lesionwise.report.checklist import checklist
-from lesionwise.report.cohort_listings import cohort_listings
-from lesionwise.report.gallery import gallery
+from lesionwise.report.cohort_listings import cohort_listings, gallery
 from lesionwise.report.methods_text import methods_paragraphs
 from lesionwise.results import Results
 from lesionwise.support.versions import versions

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from lesionwise.aggregation.design import BEST, MAIN
+from lesionwise.analyses.comparison.design import BEST, MAIN
 from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME
 from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT
 from lesionwise.pooling.methods import METHODS

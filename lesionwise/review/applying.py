@@ -10,7 +10,7 @@ from lesionwise.imaging.notes import Note
 from lesionwise.review.correction import CHANGED, ReviewedPatient
 from lesionwise.review.decisions import Decision, Review, find_lesion, was_edited
 from lesionwise.review.doubts import Key
-from lesionwise.sources.patient import Listing, Patient
+from lesionwise.sources.patient import Listing, PatientFiles
 from lesionwise.support.grouping import group
 
 _ACCEPTED = Note("accepted", "accepted in review")
@@ -22,7 +22,7 @@ def reviewed_listing(listing: Listing, review: Review) -> Listing:
     changes = group(
         (decision for decision in review.decisions if decision.action != "accept"), lambda decision: decision.patient_id
     )
-    patients: list[Patient] = [
+    patients: list[PatientFiles] = [
         ReviewedPatient(patient, changes[patient.patient_id]) if patient.patient_id in changes else patient
         for patient in listing.patients
         if patient.patient_id not in rejected

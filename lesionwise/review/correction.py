@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from lesionwise.errors import Exclusion, Unusable, on_image
-from lesionwise.imaging.carrying import carry
 from lesionwise.imaging.exam import Exam, Lesion, overlap_notes, overlapping
 from lesionwise.imaging.files import File, with_content
 from lesionwise.imaging.geometry import Image, Mask
-from lesionwise.imaging.labelmaps import find_segments
+from lesionwise.imaging.masks.other_scans import carry
 from lesionwise.imaging.notes import Code, Note
-from lesionwise.imaging.overlay import place_segment
-from lesionwise.imaging.volumes import Volume, read_volume
+from lesionwise.imaging.volumes.labelmaps import find_segments
+from lesionwise.imaging.volumes.overlay import place_segment
+from lesionwise.imaging.volumes.reading import Volume, read_volume
 from lesionwise.review.decisions import Decision, by_lesion, fingerprint
-from lesionwise.sources.patient import Patient
+from lesionwise.sources.patient import PatientFiles
 from lesionwise.study import RoiRules
 from lesionwise.support.hashing import digest
 
@@ -39,7 +39,7 @@ _OF_THE_OUTLINE: set[Code] = {
 class ReviewedPatient:
     """A decision that cannot be applied leaves its lesion as it was, and gives an exclusion at stage `unapplied`."""
 
-    source: Patient
+    source: PatientFiles
     changes: list[Decision]  # those that reject or replace a lesion
 
     @property

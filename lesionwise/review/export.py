@@ -3,22 +3,28 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from slugify import slugify
 
 from lesionwise.errors import Exclusion, Unusable
 from lesionwise.imaging.exam import Exam, Lesion
+from lesionwise.imaging.files import scratch_folder
+from lesionwise.imaging.geometry import Grid, Image, to_sitk
 from lesionwise.review.correction import corrected
-from lesionwise.review.decisions import Decision, by_lesion, was_edited
+from lesionwise.review.decisions import MASK_SUFFIX, Decision, by_lesion, content_mark, was_edited
 from lesionwise.review.slices import slices_for_page
-from lesionwise.review.volumes import file_name, write_mask, write_scan
-from lesionwise.sources.patient import Patient
+from lesionwise.sources.patient import PatientFiles
 from lesionwise.study import RoiRules
 from lesionwise.support.hashing import digest
 
 
 @dataclass(frozen=True)
-class Request:
+class ExportJob:
     cohort: str
-    patient: Patient  # as the source has them, so that a rejected lesion can be seen again
+    patient: PatientFiles  # as the source has them, so that a rejected lesion can be seen again
     rows: list[Decision]  # the patient's, in review.csv
     lesions: frozenset[str] | None = None  # to show besides those decided on; None for all
 
@@ -47,7 +53,7 @@ class Exported:
         return self.cohort, self.patient_id, self.lesion
 
 
-def export_patient(request: Request, rules: RoiRules, folder: Path) -> list[Exported | Exclusion]:
+def export_patient(request: ExportJob, rules: RoiRules, folder: Path) -> list[Exported | Exclusion]:
     """The lesions asked for, or why the patient has none."""
     patient_id = request.patient.patient_id
     home = folder / "patients" / f"{file_name(patient_id)}-{digest(request.cohort, patient_id)[:6]}"
@@ -72,7 +78,7 @@ def export_patient(request: Request, rules: RoiRules, folder: Path) -> list[Expo
     return items
 
 
-def _export(request: Request, exam: Exam, lesion: Lesion, row: Decision | None, scan: Path, folder: Path) -> Exported:
+def _export(request: ExportJob, exam: Exam, lesion: Lesion, row: Decision | None, scan: Path, folder: Path) -> Exported:
     patient_id, outline = request.patient.patient_id, lesion.mask.digest
     is_current = row is not None and row.is_about(outline)
     if row and is_current and (row.replacement or Path(row.mask).is_file()):
@@ -98,3 +104,44 @@ def _export(request: Request, exam: Exam, lesion: Lesion, row: Decision | None, 
     slices.write_text(f"receiveSlices({json.dumps(slices.stem)}, {json.dumps(images)});\n")
     volume_ml = shown.mask.count * float(exam.image.grid.spacing.prod()) / 1000
     return Exported(request.cohort, patient_id, lesion.name, volume_ml, outline, scan, mask, slices, row, remark)
+
+
+def file_name(text: str) -> str:
+    """Users' text, made safe for a path on any system. Different texts can give one name."""
+    return slugify(text, max_length=40, lowercase=False, regex_pattern=r"[^A-Za-z0-9_]+") or "unnamed"
+
+
+def write_scan(image: Image, path: Path) -> None:
+    grid = image.grid
+    path.write_bytes(_as_nrrd(to_sitk(image.voxels, grid.spacing, grid.origin, grid.direction)))
+
+
+def write_mask(lesion: Lesion, grid: Grid, stem: Path) -> Path:
+    """On the scan's whole grid, as ITK-SNAP needs. A file that is there already may have been edited, and stays."""
+    voxels = np.zeros(grid.shape, bool)
+    voxels[lesion.mask.box] = lesion.mask.voxels
+    volume = to_sitk(voxels, grid.spacing, grid.origin, grid.direction)
+    segment = {
+        "ID": "Segment_1",
+        "Name": file_name(lesion.name),
+        "Color": "0.94 0.67 0",
+        "LabelValue": "1",
+        "Layer": "0",
+        "Extent": " ".join(f"0 {count - 1}" for count in grid.size),
+    }
+    for key, value in segment.items():
+        volume.SetMetaData(f"Segment0_{key}", value)
+    content = _as_nrrd(volume)
+    path = stem.with_name(f"{stem.name}-{content_mark(content)}{MASK_SUFFIX}")
+    if not path.exists():
+        partial = path.with_suffix(".partial")  # or a stop would leave half a file, to be kept for ever
+        partial.write_bytes(content)
+        partial.replace(path)
+    return path
+
+
+def _as_nrrd(volume: Any) -> bytes:
+    with scratch_folder() as folder:
+        path = Path(folder, "volume.nrrd")
+        sitk.WriteImage(volume, str(path), useCompression=True, compressionLevel=1)
+        return path.read_bytes()

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
+from lesionwise.features.description import label_parts
 from lesionwise.features.suitability import could_be_ct
 from lesionwise.imaging.exam import Scan
 from lesionwise.imaging.geometry import Mask
-from lesionwise.imaging.islands import label_parts
 from lesionwise.support.arrays import Array, Bools, Floats
 
 _MARGIN_MM = 50

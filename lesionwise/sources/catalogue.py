@@ -7,13 +7,18 @@ from dataclasses import dataclass, field, replace
 from pydantic import TypeAdapter
 
 from lesionwise.errors import InputError, RunError, Transient, some
-from lesionwise.keys.sources import TciaSource
 from lesionwise.sources import idc, nbia
-from lesionwise.sources.remote import CONTROLLED_ACCESS, Series, slug
+from lesionwise.sources.remote import CONTROLLED_ACCESS, RemoteSeries, slug
 from lesionwise.store import Store
+from lesionwise.study.sources import TciaSource
+from lesionwise.support import limits
 from lesionwise.support.hashing import digest
+from lesionwise.support.locations import read_input
+from lesionwise.tables.reading import decode, read_table
 
-_SERIES = TypeAdapter(list[Series])
+_SERIES = TypeAdapter(list[RemoteSeries])
+_MARKER = "ListOfSeriesToDownload="
+_UID_COLUMNS = ("SeriesInstanceUID", "Series Instance UID", "Series UID")
 
 
 @dataclass(frozen=True)
@@ -25,11 +30,11 @@ class Catalogue:
     remember: bool = True
     notices: list[str] = field(default_factory=list)
 
-    def collection(self) -> list[Series]:
+    def collection(self) -> list[RemoteSeries]:
         """The collection's own series, and those of the third parties that were asked for."""
         source = self.source
         indexed = idc.list_collection(source, source.tcia) if source.via != "nbia" else []
-        listed: list[Series] = []
+        listed: list[RemoteSeries] = []
         if source.via != "idc":
             listed = self._ask_nbia(source.tcia, lambda: nbia.list_collection(source, source.tcia), indexed)
         if not (listed or indexed):
@@ -46,7 +51,7 @@ class Catalogue:
         by_uid |= {series.uid: _better_copy(series, by_uid.get(series.uid)) for series in listed}
         return _asked_for(list(by_uid.values()), source)
 
-    def look_up(self, uids: list[str]) -> list[Series]:
+    def look_up(self, uids: list[str]) -> list[RemoteSeries]:
         source = self.source
         indexed = idc.look_up(source, uids) if source.via != "nbia" else []
         known = {series.uid for series in indexed}
@@ -55,7 +60,9 @@ class Catalogue:
             return indexed
         return indexed + self._ask_nbia(rest, lambda: nbia.look_up(source, rest), indexed)
 
-    def _ask_nbia(self, question: object, ask: Callable[[], list[Series]], indexed: list[Series]) -> list[Series]:
+    def _ask_nbia(
+        self, question: object, ask: Callable[[], list[RemoteSeries]], indexed: list[RemoteSeries]
+    ) -> list[RemoteSeries]:
         key = digest(self.source.nbia_url, question)
         try:
             listed = ask()
@@ -76,7 +83,7 @@ class Catalogue:
         self.notices.append(f"{why}, so IDC's index alone was used. It lacks series published since its release.")
 
 
-def _better_copy(original: Series, mirror: Series | None) -> Series:
+def _better_copy(original: RemoteSeries, mirror: RemoteSeries | None) -> RemoteSeries:
     """IDC's, unless TCIA has revised the series since. Both list a series' size to the byte."""
     if mirror is None:
         return original
@@ -84,7 +91,7 @@ def _better_copy(original: Series, mirror: Series | None) -> Series:
     return mirror if same else replace(original, third_party=mirror.third_party)
 
 
-def _asked_for(listed: list[Series], source: TciaSource) -> list[Series]:
+def _asked_for(listed: list[RemoteSeries], source: TciaSource) -> list[RemoteSeries]:
     """IDC knows an analysis result by name, and NBIA only by its DOI. Either stands for the whole of it."""
     if isinstance(source.third_party, bool):
         return [series for series in listed if source.third_party or not series.third_party]
@@ -98,3 +105,17 @@ def _asked_for(listed: list[Series], source: TciaSource) -> list[Series]:
             raise InputError(f"third_party: {source.tcia} has no analysis result {asked!r}. It has: {known}")
         dois |= named
     return [series for series in listed if not series.third_party or series.doi in dois]
+
+
+def read_manifest(location: str) -> list[str]:
+    """The series' UIDs, each once."""
+    if location.lower().endswith(".tcia"):
+        uids = decode(read_input(location, "manifest", limits.TABLE_BYTES)).partition(_MARKER)[2].split()
+    else:
+        table = read_table(location, [*_UID_COLUMNS, "drs_uri"], any_of=True)
+        if table.has("drs_uri"):
+            raise InputError(f"{location} lists controlled files. {CONTROLLED_ACCESS}")
+        uids = table.text(next(filter(table.has, _UID_COLUMNS))).tolist()
+    if not any(uids):
+        raise InputError(f"the manifest {location} lists no series")
+    return list(dict.fromkeys(filter(None, uids)))

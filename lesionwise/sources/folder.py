@@ -6,19 +6,19 @@ from statistics import mode
 from typing import Self
 
 from lesionwise.errors import Exclusion, InputError, Stage, Unusable, on_image
-from lesionwise.imaging.carrying import only_elsewhere, with_carried, with_own_outlines
-from lesionwise.imaging.dicom import as_unusable, parse
+from lesionwise.imaging.dicom.headers import Header, in_full
+from lesionwise.imaging.dicom.matching import ONE_SCAN_TWICE, Companion, choose_companion, choose_outlined, rois_on
+from lesionwise.imaging.dicom.pairing import MISSING_SLICES, Outline, has_rival, roi_names, wanted_name
+from lesionwise.imaging.dicom.parsing import as_unusable, parse
+from lesionwise.imaging.dicom.phases import choose_slices
+from lesionwise.imaging.dicom.series import Series, read_series
 from lesionwise.imaging.exam import Exam, Lesion, Scan, check_lesion_count, count_once
 from lesionwise.imaging.files import Opener, with_content
 from lesionwise.imaging.geometry import EmptyRoi
-from lesionwise.imaging.headers import Header, in_full
-from lesionwise.imaging.matching import ONE_SCAN_TWICE, Companion, choose_companion, choose_outlined, rois_on
+from lesionwise.imaging.masks.other_scans import only_elsewhere, with_carried, with_own_outlines
+from lesionwise.imaging.masks.rtstruct import contour_mask
+from lesionwise.imaging.masks.seg import PAST_AN_END, place_frames, read_segments
 from lesionwise.imaging.notes import Note
-from lesionwise.imaging.pairing import MISSING_SLICES, Outline, has_rival, roi_names, wanted_name
-from lesionwise.imaging.phases import choose_slices
-from lesionwise.imaging.rtstruct import contour_mask
-from lesionwise.imaging.seg import PAST_AN_END, place_frames, read_segments
-from lesionwise.imaging.series import Series, read_series
 from lesionwise.sources.index import Spread, index_folder
 from lesionwise.sources.patient import Listing, require_match
 from lesionwise.sources.sorting import Holding, crossed_ids, renamed, sort_files
@@ -212,15 +212,15 @@ def list_folder(
     if ids_from_folders and location.lower().endswith(".zip"):
         store = None  # the cache keeps no names of the folders in a zip
     headers = index_folder(location, store, rois=rules.rois, remember=remember, spread=spread)
-    holdings, strays = sort_files(renamed(headers, location, ids_from_folders, id_map))
-    if not (holdings or strays):
+    holdings, ownerless = sort_files(renamed(headers, location, ids_from_folders, id_map))
+    if not (holdings or ownerless):
         raise InputError(f"no CT, MR or PET series was found in {location}; {NOT_DICOM}")
     if names := set(roi_names(headers)):
         require_match(rules.rois, names, location)
     elif not any(header.kind in ("damaged", "unreadable", "archive") for header in headers):
         raise InputError(f"no RTSTRUCT or SEG was found in {location}")
     patients = list(_patients(holdings, rules))
-    problems = group(strays, lambda header: header.problem)
+    problems = group(ownerless, lambda header: header.problem)
     return Listing(
         patients,
         series=len({header.series_uid for patient in patients for header in patient.headers} - {""}),

@@ -16,19 +16,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lesionwise.errors import InputError, RunError, Transient, cause, some
-from lesionwise.keys.sources import TciaSource
-from lesionwise.sources.remote import Series, refuse_if_untrusted, slug, with_retries
+from lesionwise.sources.remote import RemoteSeries, refuse_if_untrusted, slug, with_retries
+from lesionwise.study.sources import TciaSource
 from lesionwise.support import limits
 from lesionwise.support.locations import read_input
 
 _FILES_AT_ONCE = 8
 
 
-def list_collection(source: TciaSource, collection: str) -> list[Series]:
+def list_collection(source: TciaSource, collection: str) -> list[RemoteSeries]:
     return _listed(source, pc.field("collection_id") == slug(collection))
 
 
-def look_up(source: TciaSource, uids: list[str]) -> list[Series]:
+def look_up(source: TciaSource, uids: list[str]) -> list[RemoteSeries]:
     return _listed(source, pc.field("SeriesInstanceUID").isin(uids)) if uids else []
 
 
@@ -76,13 +76,13 @@ def _index(source: TciaSource) -> Any:
     return idc_index_data.IDC_INDEX_PARQUET_FILEPATH
 
 
-def _listed(source: TciaSource, condition: Any) -> list[Series]:
+def _listed(source: TciaSource, condition: Any) -> list[RemoteSeries]:
     columns = [
         *("SeriesInstanceUID", "PatientID", "StudyInstanceUID", "Modality", "instanceCount", "series_size_MB"),
         *("series_aws_url", "license_short_name", "source_DOI", "analysis_result_id"),
     ]
     return [
-        Series(
+        RemoteSeries(
             row["SeriesInstanceUID"],
             row["PatientID"],
             row["StudyInstanceUID"],
@@ -99,7 +99,7 @@ def _listed(source: TciaSource, condition: Any) -> list[Series]:
     ]
 
 
-def download(source: TciaSource, series: Series, folder: Path) -> None:
+def download(source: TciaSource, series: RemoteSeries, folder: Path) -> None:
     """Fill an empty folder with the whole series, or raise."""
     with _buckets(source) as fs:
         objects = {

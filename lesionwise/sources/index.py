@@ -8,10 +8,10 @@ from itertools import chain
 from more_itertools import constrained_batches
 from pydantic import TypeAdapter
 
+from lesionwise.imaging.dicom.headers import Header, in_full, read_headers
 from lesionwise.imaging.files import AT_ONCE, File, list_files
-from lesionwise.imaging.headers import Header, in_full, read_headers
-from lesionwise.keys.sections import matches
 from lesionwise.store import READER_VERSION, Store
+from lesionwise.study.sections import matches
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import is_url
 from lesionwise.support.progress import track

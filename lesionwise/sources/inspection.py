@@ -1,17 +1,21 @@
-"""What a DICOM folder holds, from its headers alone."""
+"""What a DICOM folder or a samplesheet holds."""
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
-from lesionwise.errors import InputError, Unusable, counted, some
+from lesionwise.errors import Exclusion, InputError, Unusable, counted, some
+from lesionwise.imaging.dicom.headers import Header, Roi
+from lesionwise.imaging.dicom.pairing import MISSING_SLICES, Images
+from lesionwise.imaging.dicom.phases import choose_slices
+from lesionwise.imaging.dicom.stack import Stack
+from lesionwise.imaging.exam import Exam
 from lesionwise.imaging.geometry import sort_planes
-from lesionwise.imaging.headers import Header, Roi
-from lesionwise.imaging.pairing import MISSING_SLICES, Images
-from lesionwise.imaging.phases import choose_slices
-from lesionwise.imaging.stack import Stack
 from lesionwise.sources.folder import NOT_DICOM, DicomPatient
 from lesionwise.sources.index import Spread, index_folder
+from lesionwise.sources.samplesheet import SheetPatient, list_samplesheet
 from lesionwise.sources.sorting import crossed_ids, sort_files
+from lesionwise.study import RoiRules
 from lesionwise.support.grouping import group
 from lesionwise.support.progress import printable
 
@@ -19,9 +23,9 @@ from lesionwise.support.progress import printable
 def inspect_folder(location: str, spread: Spread = map) -> str:
     """For the user's own terminal, so unlike results it shows descriptions, dates and paths."""
     headers = index_folder(location, spread=spread)
-    holdings, strays = sort_files(headers)
+    holdings, ownerless = sort_files(headers)
     patients = [DicomPatient(holding.headers[0].patient_id, holding.headers) for holding in holdings.values()]
-    if not (patients or strays):
+    if not (patients or ownerless):
         raise InputError(f"no CT, MR or PET series was found in {location}; {NOT_DICOM}")
     lines = [line for patient in patients for line in _patient_lines(patient)]
     names = [(p.patient_id, name) for p in patients for h in p.headers for roi in h.rois for name in set(roi.names)]
@@ -30,7 +34,7 @@ def inspect_folder(location: str, spread: Spread = map) -> str:
     lines += [f"{owners[name]:8}  {rois[name]:6}  {name}" for name in sorted(rois, key=lambda n: (-owners[n], n))]
     problems = [f"{p.patient_id}: {problem}" for p in patients for problem in dict.fromkeys(_problems(p))]
     problems += dict.fromkeys(crossed_ids(*pair) for holding in holdings.values() for pair in holding.crossed)
-    problems += [f"{header.file.name}: {header.problem}" for header in strays]
+    problems += [f"{header.file.name}: {header.problem}" for header in ownerless]
     lines += [
         "",
         "Problems" if problems else "No problem shows in the headers.",
@@ -105,3 +109,42 @@ def _geometry_problems(slices: list[Header], rois: list[tuple[Header, Roi]]) -> 
                 yield f"a gap of {width:.4g} mm is too wide to bridge; a lesion that reaches it excludes the patient"
     except Unusable as error:
         yield str(error)
+
+
+def inspect_samplesheet(location: str) -> str:
+    """Reads every mask and its image. It is for the user's own terminal, so unlike results it shows every name."""
+    rules = RoiRules()
+    listing = list_samplesheet(location, rules, needs_masks=False)
+    lines = []
+    problems = list(listing.exclusions)
+    names: set[str] = set()
+    for patient in listing.patients:
+        lines.append(patient.patient_id)
+        assert isinstance(patient, SheetPatient)
+        scans = group(patient.rows, lambda row: row.image)
+        outlined = [rows for rows in scans.values() if any(row.mask for row in rows)]
+        for read in [item for rows in outlined for item in replace(patient, rows=rows).read(rules, names)]:
+            if isinstance(read, Exclusion):
+                problems.append(read)
+            else:
+                lines += _exam_lines(read)
+        if not outlined:
+            problems.append(Exclusion(patient.patient_id, "", "headers", "no mask is given"))
+        elif bare := len(scans) - len(outlined):
+            lines.append(f"  {counted(bare, 'image')} with no mask, not read: a study's `images` carries the outlines")
+        if len({(rows[0].modality, rows[0].description) for rows in scans.values()}) < len(scans):
+            reason = f"{len(scans)} images; a study takes one, unless each has its own `modality` or `description`"
+            problems.append(Exclusion(patient.patient_id, "", "selection", reason))
+    lines += ["", "Problems" if problems else "No problem shows in the files."]
+    lines += [f"  {f'{problem.patient_id} {problem.lesion}'.strip()}: {problem.reason}" for problem in problems]
+    patients = counted(len(listing.patients) + len(listing.exclusions), "patient")
+    lines += ["", f"{patients}, {counted(len(names), 'ROI name')}: {some(sorted(names), 60)}."]
+    return "\n".join(map(printable, lines))
+
+
+def _exam_lines(exam: Exam) -> Iterator[str]:
+    grid = exam.image.grid
+    yield f"  {' x '.join(map(str, grid.size))} voxels of {' x '.join(f'{mm:.4g}' for mm in grid.spacing)} mm"
+    for lesion in exam.lesions:
+        notes = "".join(f"; {note.text}" for note in lesion.notes)
+        yield f"    {lesion.name!r}: {lesion.mask.count * grid.spacing.prod():,.0f} mm3{notes}"

@@ -14,21 +14,21 @@ from typing import Any
 import httpx
 
 from lesionwise.errors import Transient, cause
-from lesionwise.keys.sources import TciaSource
-from lesionwise.sources.remote import CONTROLLED_ACCESS, Busy, Refused, Series, refuse_if_untrusted, with_retries
+from lesionwise.sources.remote import CONTROLLED_ACCESS, Busy, Refused, RemoteSeries, refuse_if_untrusted, with_retries
+from lesionwise.study.sources import TciaSource
 from lesionwise.support import limits
 
 _HASHES = "md5hashes.csv"
 
 
-def list_collection(source: TciaSource, collection: str) -> list[Series]:
+def list_collection(source: TciaSource, collection: str) -> list[RemoteSeries]:
     """Empty for a collection that is misspelt or controlled."""
     return [_series(row) for row in _query(source, Collection=collection)]
 
 
-def look_up(source: TciaSource, uids: list[str]) -> list[Series]:
+def look_up(source: TciaSource, uids: list[str]) -> list[RemoteSeries]:
     """Those of the series that NBIA has. One hit names a collection, whose listing usually holds the rest."""
-    by_uid: dict[str, Series] = {}
+    by_uid: dict[str, RemoteSeries] = {}
     listed = set()
     for uid in uids:
         if uid in by_uid:
@@ -56,11 +56,11 @@ def _query(source: TciaSource, **parameters: str) -> list[dict[str, Any]]:
     return with_retries(ask)
 
 
-def _series(row: dict[str, Any]) -> Series:
+def _series(row: dict[str, Any]) -> RemoteSeries:
     """NBIA leaves out any field that is null."""
     third_party = str(row.get("ThirdPartyAnalysis")).lower() in ("yes", "true")
     doi = row.get("DataDescriptionURI", "").split("doi.org/")[-1].lower()
-    return Series(
+    return RemoteSeries(
         row["SeriesInstanceUID"],
         str(row.get("PatientID", "")),
         row.get("StudyInstanceUID", ""),
@@ -98,7 +98,7 @@ def _get(source: TciaSource, call: str, parameters: dict[str, str]) -> Iterator[
         raise Transient(f"NBIA did not answer in full ({cause(error)})") from error
 
 
-def download(source: TciaSource, series: Series, folder: Path) -> None:
+def download(source: TciaSource, series: RemoteSeries, folder: Path) -> None:
     """Fill an empty folder with the whole series, or raise."""
     archive = folder / "series.zip"
     with (
@@ -121,7 +121,7 @@ def _check_size(size: int) -> None:
         raise Refused(f"the series is past the limit of {limits.SERIES_BYTES // 2**30} GiB")
 
 
-def _unpack(archive: zipfile.ZipFile, series: Series, folder: Path) -> None:
+def _unpack(archive: zipfile.ZipFile, series: RemoteSeries, folder: Path) -> None:
     """After an error of its own NBIA closes the zip normally, so only the count and hashes show that it is whole."""
     _check_size(sum(entry.file_size for entry in archive.infolist()))
     if any("/" in name or "\\" in name for name in archive.namelist()):

@@ -6,13 +6,13 @@ from typing import Protocol, Self
 
 from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.imaging.exam import Exam
-from lesionwise.keys.sections import matches
 from lesionwise.study import RoiRules
+from lesionwise.study.sections import matches
 
 _SLOW_BYTES_A_SECOND = 100_000
 
 
-class Patient(Protocol):
+class PatientFiles(Protocol):
     """One patient's images and masks: small enough to send to a worker, and read there."""
 
     @property
@@ -33,7 +33,7 @@ class Patient(Protocol):
 class Listing:
     """The patients of one source, before any pixel is read."""
 
-    patients: Sequence[Patient]
+    patients: Sequence[PatientFiles]
     series: int
     download_bytes: dict[str, int] = field(default_factory=dict)  # by patient; an upper bound
     exclusions: list[Exclusion] = field(default_factory=list)

@@ -20,7 +20,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class Series:
+class RemoteSeries:
     uid: str
     patient_id: str
     study_uid: str

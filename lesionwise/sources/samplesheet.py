@@ -7,20 +7,20 @@ from statistics import mode
 from typing import Self
 
 from lesionwise.errors import Exclusion, InputError, Stage, Unusable, on_image
-from lesionwise.imaging.carrying import only_elsewhere, with_carried, with_own_outlines
+from lesionwise.imaging.dicom.headers import read_headers
+from lesionwise.imaging.dicom.matching import ONE_SCAN_TWICE, lacks
+from lesionwise.imaging.dicom.series import Series
 from lesionwise.imaging.exam import Exam, Lesion, count_once
 from lesionwise.imaging.files import File, find_file, list_files, with_content
 from lesionwise.imaging.geometry import NO_FILLED_VOXEL
-from lesionwise.imaging.headers import read_headers
-from lesionwise.imaging.labelmaps import EVERY_LABEL, LabelChoice, Segment, find_segments
-from lesionwise.imaging.matching import ONE_SCAN_TWICE, lacks
-from lesionwise.imaging.overlay import place_segment
-from lesionwise.imaging.series import Series
-from lesionwise.imaging.volumes import SUFFIXES, Volume, read_volume
-from lesionwise.keys.sections import matches
+from lesionwise.imaging.masks.other_scans import only_elsewhere, with_carried, with_own_outlines
+from lesionwise.imaging.volumes.labelmaps import EVERY_LABEL, LabelChoice, Segment, find_segments
+from lesionwise.imaging.volumes.overlay import place_segment
+from lesionwise.imaging.volumes.reading import SUFFIXES, Volume, read_volume
 from lesionwise.sources.patient import Listing, require_match
 from lesionwise.sources.sheet_images import SheetImage, check_one_space, read_dicom_image, read_volume_image
 from lesionwise.study import RoiRules
+from lesionwise.study.sections import matches
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import filesystem, parent, resolve

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lesionwise.errors import Unusable
-from lesionwise.imaging.affines import coincide, has_stock_header
-from lesionwise.imaging.dicom import as_unusable
+from lesionwise.imaging.dicom.headers import read_headers
+from lesionwise.imaging.dicom.parsing import as_unusable
+from lesionwise.imaging.dicom.phases import choose_slices
+from lesionwise.imaging.dicom.series import Acquisition, Series, read_series
+from lesionwise.imaging.dicom.suv import KEEP_STORED, SUV_UNITS
 from lesionwise.imaging.exam import Scan
 from lesionwise.imaging.files import File, Opener
 from lesionwise.imaging.geometry import Mask
-from lesionwise.imaging.headers import read_headers
 from lesionwise.imaging.notes import Note
-from lesionwise.imaging.overlay import check_blanks
-from lesionwise.imaging.phases import choose_slices
-from lesionwise.imaging.series import Acquisition, Series, read_series
-from lesionwise.imaging.suv import KEEP_STORED, SUV_UNITS
-from lesionwise.imaging.volumes import Volume, read_volume
+from lesionwise.imaging.volumes.affines import coincide, has_stock_header
+from lesionwise.imaging.volumes.overlay import check_blanks
+from lesionwise.imaging.volumes.reading import Volume, read_volume
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+from lesionwise.imaging.dicom.headers import Header
 from lesionwise.imaging.files import path_parts
-from lesionwise.imaging.headers import Header
 from lesionwise.support.grouping import group
 from lesionwise.tables.ids import IdMap, patient_key
 
@@ -63,7 +63,7 @@ def sort_files(headers: list[Header]) -> tuple[dict[str, Holding], list[Header]]
             with_masks[folder].add(key)
         for depth in range(len(folder) + 1):
             occupants[folder[:depth]].add(key)
-    strays = []
+    ownerless = []
     nameless = [header for header in usable if not header.patient_id]
     for header in nameless + [h for h in headers if h.kind in ("damaged", "unreadable", "archive")]:
         if header.kind == "damaged" and header.patient_id and header.series_uid:
@@ -84,8 +84,8 @@ def sort_files(headers: list[Header]) -> tuple[dict[str, Holding], list[Header]]
             for key in beside:
                 holdings[key].neighbours |= beside
         if not (is_lost and owner) or header.kind == "archive":
-            strays.append(replace(header, problem=header.problem or f"a file has no PatientID; {_ID_REMEDY}"))
-    return dict(sorted(holdings.items())), strays
+            ownerless.append(replace(header, problem=header.problem or f"a file has no PatientID; {_ID_REMEDY}"))
+    return dict(sorted(holdings.items())), ownerless
 
 
 def _owner(path: tuple[str, ...], near: set[str]) -> str | None:

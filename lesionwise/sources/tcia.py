@@ -8,19 +8,18 @@ from pathlib import Path
 from typing import Self
 
 from lesionwise.errors import DownloadFailed, Exclusion, InputError, Transient, some
+from lesionwise.imaging.dicom.headers import IMAGE_MODALITIES, MASK_MODALITIES, Header, read_headers
+from lesionwise.imaging.dicom.pairing import wanted_masks
 from lesionwise.imaging.exam import Exam
 from lesionwise.imaging.files import list_files, scratch_folder
-from lesionwise.imaging.headers import IMAGE_MODALITIES, MASK_MODALITIES, Header, read_headers
-from lesionwise.imaging.pairing import wanted_masks
-from lesionwise.keys.sources import TciaSource
 from lesionwise.sources import idc, nbia
-from lesionwise.sources.catalogue import Catalogue
+from lesionwise.sources.catalogue import Catalogue, read_manifest
 from lesionwise.sources.folder import DicomPatient
-from lesionwise.sources.manifest import read_manifest
 from lesionwise.sources.patient import Listing
-from lesionwise.sources.remote import CONTROLLED_ACCESS, Series, with_retries
+from lesionwise.sources.remote import CONTROLLED_ACCESS, RemoteSeries, with_retries
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
+from lesionwise.study.sources import TciaSource
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 from lesionwise.tables.ids import patient_key
@@ -29,7 +28,7 @@ from lesionwise.tables.ids import patient_key
 @dataclass(frozen=True)
 class TciaPatient:
     patient_id: str
-    series: list[Series]
+    series: list[RemoteSeries]
     source: TciaSource
 
     @property
@@ -47,7 +46,7 @@ class TciaPatient:
             headers += self._fetch(self._images_for(wanted_masks(headers, rules), rules), Path(scratch))
             yield from DicomPatient(self.patient_id, headers).read(rules, names_seen)
 
-    def _images_for(self, masks: list[Header], rules: RoiRules) -> list[Series]:
+    def _images_for(self, masks: list[Header], rules: RoiRules) -> list[RemoteSeries]:
         """Those under the masks, and any that could be one of the named `images`, which only its files can show."""
         images = [series for series in self.series if series.modality in IMAGE_MODALITIES]
         studies = {series.uid: series.study_uid for series in self.series}
@@ -61,7 +60,7 @@ class TciaPatient:
             )
         return [image for image in images if image in needed]
 
-    def _fetch(self, wanted: list[Series], scratch: Path) -> list[Header]:
+    def _fetch(self, wanted: list[RemoteSeries], scratch: Path) -> list[Header]:
         headers = []
         for series in wanted:
             try:
@@ -70,8 +69,8 @@ class TciaPatient:
                 raise DownloadFailed(f"series {series.uid} cannot be downloaded: {error}") from error
         return headers
 
-    def _fetch_one(self, series: Series, folder: Path) -> list[Header]:
-        def attempt(series: Series) -> list[Header]:
+    def _fetch_one(self, series: RemoteSeries, folder: Path) -> list[Header]:
+        def attempt(series: RemoteSeries) -> list[Header]:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             (idc if series.idc_prefix else nbia).download(self.source, series, folder)
@@ -138,7 +137,7 @@ def _mask_kinds(rules: RoiRules) -> tuple[str, ...]:
     return (rules.select.mask_type,) if rules.select.mask_type else MASK_MODALITIES
 
 
-def _credits(used: list[Series]) -> list[dict[str, str]]:
+def _credits(used: list[RemoteSeries]) -> list[dict[str, str]]:
     citations = idc.citations()
     return [
         {"doi": doi, "licence": licence, "citation": citations.get(doi, "")}

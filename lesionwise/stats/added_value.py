@@ -9,7 +9,7 @@ from lesionwise.errors import FitError
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.ridge import fit_ridge, independent_axes
 from lesionwise.support.arrays import Floats
-from lesionwise.support.threads import one_thread
+from lesionwise.support.numerics import one_thread
 
 PERMUTATIONS = 4999
 _AT_ONCE = 500

@@ -6,7 +6,7 @@ import numpy as np
 
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Bools, Floats, Ints
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from lesionwise.errors import FitError
 from lesionwise.stats.concordance import pair_counts
 from lesionwise.stats.outcomes import Outcomes, stratified_folds
 from lesionwise.support.arrays import Bools, Floats, Ints
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 PENALTIES = (10_000.0, 1_000.0, 100.0, 10.0, 1.0)  # strongest first, so that it wins a tie
 SEARCH_FOLDS = 5

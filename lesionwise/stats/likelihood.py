@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 
 class Likelihood(Protocol):

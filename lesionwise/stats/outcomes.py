@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.errors import counted
-from lesionwise.keys.clinical import OutcomeKind
+from lesionwise.study.clinical import OutcomeKind
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 
 YEAR = 365.25  # in days, as times are

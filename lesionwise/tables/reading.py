@@ -14,7 +14,7 @@ import chardet
 import pandas as pd
 
 from lesionwise.errors import InputError, cause, some
-from lesionwise.keys.sections import TableFormat
+from lesionwise.study.sections import TableFormat
 from lesionwise.support import limits
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import read_input

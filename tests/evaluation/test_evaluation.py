@@ -8,20 +8,19 @@ import pandas as pd
 import pytest
 
 from benchmarks.error_rate import SCENARIOS, simulate
-from lesionwise.aggregation import design
-from lesionwise.aggregation.design import Design
-from lesionwise.aggregation.frames import compare_methods
+from lesionwise.analyses.comparison import design
+from lesionwise.analyses.comparison.design import Design
+from lesionwise.api.pooling import compare_methods
 from lesionwise.errors import InputError
 from lesionwise.evaluation.accuracy import Predictions, calibration
 from lesionwise.evaluation.baselines import baseline
 from lesionwise.evaluation.data import ModelData
-from lesionwise.evaluation.folds import FoldJob, fit_all, score_fold
-from lesionwise.evaluation.splits import Fold
+from lesionwise.evaluation.folds import Fold, FoldJob, fit_all, score_fold
+from lesionwise.models.scoring import score_patients
 from lesionwise.pooling.patients import Patients
 from lesionwise.report.page import report_files
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Aggregation
-from lesionwise.survival.scoring import score_patients
 from lesionwise.synthetic.tables import make_tables
 from tests.tabular import analyse, cohort, tables, verdicts
 

@@ -13,8 +13,8 @@ from scipy.spatial.transform import Rotation
 
 from lesionwise.errors import Unusable
 from lesionwise.features import kernels, reference
-from lesionwise.features.altered import altered
 from lesionwise.features.audit import audit_lesion
+from lesionwise.features.controls import control_copy
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.kernels import spline, zones
 from lesionwise.features.parameters import load_parameters, parse_parameters
@@ -259,7 +259,7 @@ def test_a_single_crop_needs_nothing_but_its_voxels():
 
 def test_a_shuffled_copy_is_filtered_as_if_in_its_scan():
     image, mask, parameters = phantoms.image(WIDE), phantoms.box(x=(0, 7), grid=WIDE), parse_parameters(LOG, "test")
-    shuffled = altered(*Cropper(image, parameters).crop_each([Mask.trimmed(mask)]), "shuffled", 0, parameters)
+    shuffled = control_copy(*Cropper(image, parameters).crop_each([Mask.trimmed(mask)]), "shuffled", 0, parameters)
     image.voxels[mask] = shuffled.voxels[shuffled.mask]
     expected = dict(reference.filtered("LoG", image.voxels, mask, WIDE.spacing, LOG["imageType"]["LoG"]))
     assert shuffled.filtered.keys() == expected.keys()

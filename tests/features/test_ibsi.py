@@ -10,7 +10,7 @@ from scipy import ndimage
 from lesionwise.features import kernels
 from lesionwise.features.parameters import parse_parameters
 from lesionwise.imaging.geometry import Grid, Image
-from lesionwise.imaging.volumes import read_volume
+from lesionwise.imaging.volumes.reading import read_volume
 from tests.extraction import ours
 from tests.phantoms import Read
 

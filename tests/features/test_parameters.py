@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 from lesionwise.features import kernels, reference
 from lesionwise.features.parameters import Parameters, feature_names, load_parameters
 from lesionwise.features.records import Extraction, LesionRecord, OnImage
-from lesionwise.imaging.labelmaps import LabelChoice
-from lesionwise.imaging.series import Acquisition
+from lesionwise.imaging.dicom.series import Acquisition
+from lesionwise.imaging.volumes.labelmaps import LabelChoice
 from lesionwise.study import RoiRules
 from tests.extraction import as_volume, assert_equal, on_whole_image, ours
 from tests.phantoms import box, image

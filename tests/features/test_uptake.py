@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lesionwise.cohorts.burden import burden
+from lesionwise.cohort.burden import burden
 from lesionwise.features.uptake import global_peak, measure_uptake
 from lesionwise.imaging.geometry import Grid, Image, Mask
-from lesionwise.imaging.volumes import read_volume
+from lesionwise.imaging.volumes.reading import read_volume
 from tests.features.test_ibsi import as_ibsi_resamples
 from tests.phantoms import Read
 

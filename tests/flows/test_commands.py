@@ -196,7 +196,7 @@ def test_help_plan_and_inspect_never_import_prefect(demo, tmp_path):
 
 def test_kernels_are_cached_where_the_install_is_read_only(tmp_path):
     (tmp_path / "module.py").write_text(
-        "from lesionwise.support.compiling import compiled\n@compiled\ndef one():\n    return 1\n"
+        "from lesionwise.support.numerics import compiled\n@compiled\ndef one():\n    return 1\n"
     )
     (tmp_path / "__pycache__").write_text("not a folder, which stops even root")
     program = "import module; module.one(); print(sum(module.one.stats.cache_hits.values()))"

@@ -11,7 +11,7 @@ import lesionwise
 from lesionwise.errors import InputError, RunError
 from lesionwise.flows.predict import Request, score_input
 from lesionwise.imaging.geometry import Image
-from lesionwise.keys.sections import TableFormat
+from lesionwise.study.sections import TableFormat
 from lesionwise.synthetic.cohort import save
 from tests.command import run_here, write_study
 from tests.extraction import as_volume

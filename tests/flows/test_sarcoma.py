@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import lesionwise
-from lesionwise.cohorts.clinical import read_clinical
-from lesionwise.keys.sections import matches
+from lesionwise.cohort.clinical import read_clinical
 from lesionwise.study import load_study
+from lesionwise.study.sections import matches
 from tests.paths import ROOT
 
 STUDY = load_study(str(ROOT / "studies" / "sarcoma.yaml")).cohorts["sarcoma"]

@@ -8,7 +8,7 @@ import pytest
 
 from lesionwise.errors import InputError, RunError
 from lesionwise.sources.patient import require_match
-from lesionwise.tasks.redaction import redacting, unredacted
+from lesionwise.tasks.failures import redacting, unredacted
 from tests import services
 from tests.command import write_study
 from tests.services import ask

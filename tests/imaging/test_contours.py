@@ -8,7 +8,7 @@ from matplotlib.path import Path as Outline
 from scipy.spatial.transform import Rotation
 
 from lesionwise.imaging.geometry import Grid
-from lesionwise.imaging.polygons import fill_union
+from lesionwise.imaging.masks.polygons import fill_union
 from lesionwise.synthetic import dicom
 from tests.phantoms import Read, box, ct, polygon, structures
 

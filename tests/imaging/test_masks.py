@@ -16,7 +16,7 @@ from lesionwise.features.lesions import read_patient
 from lesionwise.features.parameters import load_parameters
 from lesionwise.features.records import Extraction
 from lesionwise.imaging.geometry import Grid, Mask
-from lesionwise.imaging.polygons import fill
+from lesionwise.imaging.masks.polygons import fill
 from lesionwise.sources.folder import list_folder
 from lesionwise.study import RoiRules
 from lesionwise.support import limits

@@ -10,7 +10,7 @@ from pydicom import Dataset, uid
 from pydicom.datadict import keyword_for_tag
 from pydicom.tag import Tag
 
-from lesionwise.imaging import headers, series, skimming
+from lesionwise.imaging.dicom import headers, series, skimming
 from lesionwise.imaging.files import Opener, OutOfReach, list_files
 from lesionwise.sources.folder import list_folder
 from lesionwise.store import Store

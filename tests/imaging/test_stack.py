@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from lesionwise.imaging.dicom.stack import Stack
 from lesionwise.imaging.geometry import Grid
-from lesionwise.imaging.stack import Stack
 from lesionwise.synthetic import dicom
 from lesionwise.synthetic.cohort import ellipsoid
 from tests.phantoms import GRID, Read, box, ct, image, structures

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lesionwise.errors import Unusable
-from lesionwise.imaging.series import read_series
-from lesionwise.imaging.volumes import read_volume
+from lesionwise.imaging.dicom.series import read_series
+from lesionwise.imaging.volumes.reading import read_volume
 from lesionwise.synthetic.dicom import item
 from tests.archives import as_bytes
 from tests.phantoms import Read, pet, structures

@@ -15,9 +15,9 @@ from scipy.spatial.transform import Rotation
 
 from lesionwise.errors import Unusable
 from lesionwise.imaging.geometry import to_sitk
-from lesionwise.imaging.labelmaps import LabelChoice, find_segments
-from lesionwise.imaging.overlay import place_segment
-from lesionwise.imaging.volumes import read_volume
+from lesionwise.imaging.volumes.labelmaps import LabelChoice, find_segments
+from lesionwise.imaging.volumes.overlay import place_segment
+from lesionwise.imaging.volumes.reading import read_volume
 from tests.phantoms import GRID, box, image, whole
 from tests.volumes import itk, slicer
 

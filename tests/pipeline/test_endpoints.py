@@ -12,10 +12,10 @@ from PIL import Image
 import lesionwise
 from lesionwise.errors import InputError
 from lesionwise.flows.predict import Request, score_input
-from lesionwise.keys.sections import TableFormat
 from lesionwise.report.answers import verdict_table
 from lesionwise.report.methods_text import methods_paragraphs
 from lesionwise.report.page import report_files
+from lesionwise.study.sections import TableFormat
 from tests.tabular import NAMES, analyse, cohort, tables, verdicts
 
 QUICK = {"cohort": "a", "methods": "weighted_mean", "repeats": 1, "min_lesions": 1}

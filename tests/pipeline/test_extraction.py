@@ -9,14 +9,13 @@ import pytest
 
 from lesionwise.features import kernels, lesions
 from lesionwise.features.parameters import load_parameters
-from lesionwise.features.records import Extraction
-from lesionwise.features.vectors import Vector
+from lesionwise.features.records import Extraction, Vector
 from lesionwise.pipeline import extraction
-from lesionwise.pipeline.executor import InProcess, WorkerLost
-from lesionwise.pipeline.monitor import Monitor
 from lesionwise.sources.folder import list_folder
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
+from lesionwise.support.executor import InProcess, WorkerLost
+from lesionwise.support.progress import Monitor
 from tests.phantoms import GRID, box, write_patient
 
 EXTRACTION = Extraction(RoiRules(rois=".*"), load_parameters("aerts"), shuffles=True, perturbations=2)

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
-from lesionwise.aggregation.frames import aggregate, compare_methods
+from lesionwise.api.pooling import aggregate, compare_methods
 from lesionwise.errors import InputError
+from lesionwise.models.steps import LesionScaler
 from lesionwise.pooling.methods import METHODS, radiomic_methods
 from lesionwise.pooling.patients import Patients
-from lesionwise.survival.steps import LesionScaler
 from lesionwise.synthetic.tables import make_tables
 
 LESIONS = pd.DataFrame(

@@ -6,7 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from lesionwise.flows.review import review
-from lesionwise.pipeline.review import Choice
+from lesionwise.pipeline.review import ToShow
 from tests.command import run_here, write_study
 from tests.phantoms import box, write_patient
 
@@ -31,7 +31,7 @@ class Study:
 
     def review(self, everyone=True, patients=(), out=None):
         study = self._file(review="review/review.csv")
-        review(str(study), str(out or self.folder), str(self.home / "results"), Choice(everyone, patients), None)
+        review(str(study), str(out or self.folder), str(self.home / "results"), ToShow(everyone, patients), None)
 
     def run(self, reviewed=True):
         return run_here(self._file(**{"review": "review/review.csv"} if reviewed else {}), self.home / "results")

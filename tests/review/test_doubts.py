@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lesionwise.features.collection import Extracted
+from lesionwise.features.description import far_islands
 from lesionwise.features.records import OnImage
+from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.geometry import Mask
-from lesionwise.imaging.islands import far_islands
-from lesionwise.imaging.series import Acquisition
 from lesionwise.review.doubts import with_cohort_doubts
 from tests.command import run_here, write_study
 from tests.phantoms import GRID, box

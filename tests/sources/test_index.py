@@ -35,7 +35,7 @@ def test_several_processes_give_the_same_headers(tmp_path, monkeypatch):
     alone = index.index_folder(str(tmp_path))
     monkeypatch.setattr(index, "_WORTH_WORKERS", 1)
     monkeypatch.setattr(index, "_JOB_FILES", 5)
-    monkeypatch.setattr("lesionwise.imaging.headers._read", None)  # so only another process can read one
+    monkeypatch.setattr("lesionwise.imaging.dicom.headers._read", None)  # so only another process can read one
     with Workers(2) as workers:
         assert index.index_folder(str(tmp_path), spread=workers.map_here) == alone
     assert {header.kind for header in alone} == {"image", "mask", "unreadable"}

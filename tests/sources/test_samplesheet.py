@@ -3,19 +3,18 @@ import pandas as pd
 import pytest
 import SimpleITK as sitk
 
-from lesionwise.cohorts.join import join_cohort
+from lesionwise.cohort.join import join_cohort
 from lesionwise.errors import Exclusion, InputError
 from lesionwise.features.collection import PatientFeatures, collect
 from lesionwise.features.lesions import read_patient
 from lesionwise.features.parameters import load_parameters
-from lesionwise.features.records import Extraction
-from lesionwise.features.vectors import Vector
+from lesionwise.features.records import Extraction, Vector
 from lesionwise.imaging.geometry import to_sitk
-from lesionwise.imaging.labelmaps import EVERY_LABEL, LabelChoice
+from lesionwise.imaging.volumes.labelmaps import EVERY_LABEL, LabelChoice
+from lesionwise.sources.inspection import inspect_samplesheet
 from lesionwise.sources.patient import Listing
 from lesionwise.sources.samplesheet import list_samplesheet
-from lesionwise.sources.sheet_inspection import inspect_samplesheet
-from lesionwise.study import Cohort, RoiRules
+from lesionwise.study import CohortSettings, RoiRules
 from lesionwise.synthetic.cohort import save
 from tests.phantoms import GRID, box, ct, image, whole
 from tests.volumes import itk, slicer
@@ -76,7 +75,7 @@ def test_a_copied_scan_or_another_modality_stays_out_of_the_model(tmp_path):
     patients = list_samplesheet(str(tmp_path / "sheet.csv"), extraction.rules).patients
     found = [PatientFeatures(read_patient(patient, extraction)[0], {(0, "real"): Vector()}) for patient in patients]
     columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
-    spec = Cohort(source={"samplesheet": "sheet.csv"}, clinical=columns)
+    spec = CohortSettings(source={"samplesheet": "sheet.csv"}, clinical=columns)
     outcomes = pd.DataFrame({"time": 1, "event": 1}, list("ABCD"))
     cohort = join_cohort("c", spec, collect(found, extraction), outcomes, Listing([], 0))
     assert cohort.clinical.index.tolist() == ["A", "C"]

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 import lesionwise
 from lesionwise.errors import InputError, Unusable
-from lesionwise.imaging.carrying import carry
 from lesionwise.imaging.geometry import TIE, Grid, Image, Mask
-from lesionwise.keys.sources import TciaSource
-from lesionwise.sources.sheet_inspection import inspect_samplesheet
+from lesionwise.imaging.masks.other_scans import carry
+from lesionwise.sources.inspection import inspect_samplesheet
 from lesionwise.sources.tcia import list_tcia
 from lesionwise.study import RoiRules, parse_rules
+from lesionwise.study.sources import TciaSource
 from lesionwise.synthetic.cohort import save
 from tests.extraction import as_volume
 from tests.phantoms import GRID, Read, box, ct, image, mr, pet, structures, whole

@@ -10,11 +10,11 @@ import pytest
 
 from lesionwise.errors import DownloadFailed, InputError, RunError
 from lesionwise.flows.preview import preview
-from lesionwise.keys.sources import TciaSource
 from lesionwise.sources import idc, remote
 from lesionwise.sources.tcia import list_tcia
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
+from lesionwise.study.sources import TciaSource
 from tests.archives import publish_clinical
 from tests.command import Command, run_here, write_study
 from tests.paths import ROOT

@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 import lesionwise
-from lesionwise.stats.normal_scores import find_knots, knot_ranks, normal_scores
 from lesionwise.stats.outcomes import Outcomes
+from lesionwise.stats.ranks import find_knots, knot_ranks, normal_scores
 from lesionwise.stats.ridge import SLIGHT_PENALTY, TAUS, fit_ridge
 from lesionwise.synthetic.tables import make_tables
 from tests.stats.test_survival import SEEDS, sample

@@ -14,14 +14,14 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.metrics import concordance_index_censored
 
 from lesionwise.errors import FitError
-from lesionwise.pooling.rows import Rows
+from lesionwise.models.selection import MinimumRedundancyMaximumRelevance
+from lesionwise.pooling.patients import Rows
 from lesionwise.stats.concordance import concordance_index, count_pairs, feature_concordance
 from lesionwise.stats.cox import PENALTIES, baseline_hazard, fit_cox, search_penalty
 from lesionwise.stats.curves import log_rank
 from lesionwise.stats.intervals import Estimate, above_zero
 from lesionwise.stats.outcomes import Outcomes, stratified_folds
 from lesionwise.stats.ranks import spearman, varies
-from lesionwise.survival.selection import MinimumRedundancyMaximumRelevance
 
 SEEDS = st.integers(0, 10**6)
 

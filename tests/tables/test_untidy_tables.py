@@ -9,16 +9,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lesionwise.cohorts.feature_table import read_features
+from lesionwise.cohort.feature_table import read_features
 from lesionwise.errors import InputError
 from lesionwise.features.names import feature_columns
-from lesionwise.keys.sources import FeatureSource
 from lesionwise.pipeline.plan import make_plan
 from lesionwise.study import RoiRules, parse_study
+from lesionwise.study.sources import FeatureSource
 from lesionwise.tables.reading import read_table
 from lesionwise.tables.writing import to_csv, to_parquet
 from tests.tables import field
-from tests.tables.test_tables import clinical, features
+from tests.cohort.test_reading import clinical, features
 
 RANDOM = np.random.default_rng(0)
 COHORT = pd.DataFrame(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lesionwise.support.arrays import Floats, Ints
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 _COUNT_LOG_COUNT = np.arange(4096) * np.log2(np.arange(4096).clip(1))
 

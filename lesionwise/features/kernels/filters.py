@@ -14,7 +14,7 @@ from lesionwise.features import reference
 from lesionwise.features.kernels import laplacian
 from lesionwise.features.kernels.region import Neighbours, Region, bordered
 from lesionwise.support.arrays import Array, Bools, Floats
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 _POINTWISE = {
     "Square": lambda values, peak: (values * (1 / np.sqrt(peak))) ** 2,

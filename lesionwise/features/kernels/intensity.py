@@ -7,7 +7,7 @@ import numpy as np
 
 from lesionwise.features.kernels.region import Region
 from lesionwise.support.arrays import Array, Floats, Ints
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 EPSILON = float(np.spacing(1))
 _NAMES = (

@@ -6,7 +6,7 @@ from lesionwise.features.kernels import emphasis
 from lesionwise.features.kernels.intensity import Levels
 from lesionwise.features.kernels.region import Neighbours, Region
 from lesionwise.support.arrays import Array, Floats, Ints
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 _GLDM = emphasis.names("SmallDependence", "LargeDependence", "Dependence", "", "Dependence")
 _RETIRED = ("GrayLevelNonUniformityNormalized", "DependencePercentage")  # PyRadiomics never returns these

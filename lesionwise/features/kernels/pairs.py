@@ -7,7 +7,7 @@ from lesionwise.features.kernels.emphasis import count_log_count, statistics
 from lesionwise.features.kernels.intensity import EPSILON, Levels
 from lesionwise.features.kernels.region import Neighbours, Region
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 _GLCM = (
     *("Autocorrelation", "JointAverage", "SumAverage", "SumSquares", "Correlation", "ClusterTendency", "ClusterShade"),

@@ -8,7 +8,7 @@ import numpy as np
 from lesionwise.features import reference
 from lesionwise.features.kernels.region import bordered
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 # Every way to fill the eight corners of a cube. Bit 4z + 2y + x of its number is that corner.
 _CUBES = ((np.arange(256)[:, np.newaxis] >> np.arange(8)) & 1).astype(bool).reshape(256, 2, 2, 2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lesionwise.imaging.geometry import Image
 from lesionwise.support.arrays import Array, Bools, Floats
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 _POLE = np.sqrt(3) - 2
 _MARGIN = 24  # a voxel's pull falls by the pole at each step, so here it is 2e-14

@@ -8,7 +8,7 @@ from lesionwise.features.kernels import emphasis
 from lesionwise.features.kernels.intensity import Levels
 from lesionwise.features.kernels.region import Neighbours, Region, directions
 from lesionwise.support.arrays import Array, Ints
-from lesionwise.support.compiling import compiled
+from lesionwise.support.numerics import compiled
 
 _NAMES = emphasis.names("SmallArea", "LargeArea", "SizeZone", "Zone", "Zone")
 

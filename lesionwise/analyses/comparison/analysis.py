@@ -1,0 +1,203 @@
+"""The aggregation study: every method cross-validated, scored on patients kept apart, and refitted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from lesionwise.analyses.comparison import refitting
+from lesionwise.analyses.comparison.design import MAIN, Design, Subgroup
+from lesionwise.analyses.comparison.details import Sample, describe_models, hazard_ratios, missing_data
+from lesionwise.analyses.comparison.published import published_protocol
+from lesionwise.analyses.comparison.questions import Questions
+from lesionwise.analyses.comparison.tables import BySubgroup, filter_table, method_table, selection_table
+from lesionwise.analyses.diagnostics import feature_shift
+from lesionwise.cohort.join import CohortData, common_features
+from lesionwise.errors import Exclusion
+from lesionwise.evaluation.accuracy import Predictions
+from lesionwise.evaluation.baselines import CLINICAL, CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME
+from lesionwise.evaluation.data import SMALLEST_BATCH, ModelData, batches_of
+from lesionwise.evaluation.folds import cross_validation, fit_once
+from lesionwise.evaluation.runner import Runner
+from lesionwise.evaluation.scores import evaluate
+from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT, QUESTIONS, Verdict, not_tested
+from lesionwise.models.frozen import LinearModel
+from lesionwise.models.specs import ModelSpec
+from lesionwise.study import Aggregation
+
+
+@dataclass
+class Comparison:
+    features: list[str]  # those that every cohort has
+    left_out: pd.DataFrame  # each method with no row or no model file, and why
+    models: dict[str, LinearModel]  # by file name
+    tables: dict[str, pd.DataFrame]  # by file name, each with a `cohort` column
+    exclusions: dict[str, list[Exclusion]]  # by cohort
+    main: ModelSpec | None = None
+    verdicts: list[Verdict] = field(default_factory=list)
+    predictions: dict[tuple[str, str], Predictions] = field(default_factory=dict)  # by sample and model
+
+
+def compare(
+    cohort: CohortData, validation: Sequence[CohortData], settings: Aggregation, seed: int, run: Runner, endpoints: int
+) -> Comparison:
+    """`endpoints` is how many share the 5% with this one."""
+    if cohort.lesions.empty:
+        return _nothing_to_compare("no patient has this outcome")
+    unusable = {other.name: reason for other in validation if (reason := _unfit(other, cohort, settings))}
+    cohorts = [cohort, *(other for other in validation if other.name not in unusable)]
+    data = _data(cohorts, settings, seed)
+    subgroups = Design.of(settings, seed, with_main=True).subgroups(data)
+    cross_validated = cross_validate(data, subgroups, settings.repeats, seed, run)
+    scored_once = _score_others(data, subgroups, run)
+    refitted = refitting.refit_on_everyone(data, subgroups, run)
+    risks, without_risk = refitting.risk_table(data, refitted.models)
+
+    tables = {
+        "aggregation": method_table(cross_validated, data.training, seed, endpoints),
+        "selected_features": selection_table(cross_validated),
+        "volume_filter": filter_table(cross_validated),
+        "lesion_influence": refitting.influence_table(data, refitted.models, settings.min_lesions[0]),
+    }
+    if settings.holdout:
+        tables["holdout"] = method_table(scored_once, ~data.training & (data.cohorts == cohort.name), seed, endpoints)
+    if settings.published_protocol:
+        tables["published_protocol"] = published_protocol(data, subgroups, settings, run)
+    left_out = [(subgroup.min_lesions, *reason) for subgroup in subgroups for reason in subgroup.left_out.items()]
+    comparison = Comparison(
+        data.patients.features.names.tolist(),
+        pd.DataFrame(left_out + refitted.failures, columns=["min_lesions", "method", "reason"]),
+        refitted.models,
+        {name: table.assign(cohort=cohort.name) for name, table in tables.items()},
+        _by_cohort(data, [*_unharmonised(data, settings).items(), *without_risk.items()]),
+    )
+    comparison.tables |= _validation_tables(data, scored_once, cohorts, unusable, seed, endpoints)
+    comparison.tables |= {"risks": risks, "missing_data": pd.concat(map(missing_data, cohorts))}
+    _judge_main_model(comparison, subgroups[0], _samples(cohorts, cross_validated, scored_once), unusable, endpoints)
+    return comparison
+
+
+def _unfit(other: CohortData, training: CohortData, settings: Aggregation) -> str:
+    if reason := other.unfit_to_validate(training):
+        return reason
+    factor = settings.combat
+    if factor and not (set(batches_of(other, factor)) & set(batches_of(training, factor))) - {""}:
+        return f"ComBat cannot harmonise a {factor} that it never saw in training"
+    return ""
+
+
+def _nothing_to_compare(reason: str) -> Comparison:
+    left_out = pd.DataFrame(columns=["min_lesions", "method", "reason"])
+    verdicts = [not_tested(question, reason) for question in QUESTIONS]
+    return Comparison([], left_out, {}, {}, {}, verdicts=verdicts)
+
+
+def cross_validate(data: ModelData, subgroups: list[Subgroup], repeats: int, seed: int, run: Runner) -> BySubgroup:
+    evaluations = {}
+    for subgroup in subgroups:
+        members = data.training & data.subgroup(subgroup.min_lesions)
+        split = cross_validation(data, members, repeats, seed, subgroup.min_lesions)
+        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, run, _in_detail(subgroup))
+    return evaluations
+
+
+def _score_others(data: ModelData, subgroups: list[Subgroup], run: Runner) -> BySubgroup:
+    """Fit once on the training patients, and score everyone else once."""
+    evaluations = {}
+    for subgroup in subgroups:
+        members = data.subgroup(subgroup.min_lesions)
+        others = members & ~data.training
+        # Where no sample could give an estimate, as with three lesions in a single-lesion cohort, fitting is wasted.
+        if data.outcomes[others].shortfall:
+            others = np.zeros_like(others)
+        split = fit_once(data, members & data.training, others)
+        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, run, _in_detail(subgroup))
+    return evaluations
+
+
+def _data(cohorts: list[CohortData], settings: Aggregation, seed: int) -> ModelData:
+    data = ModelData.of(cohorts, common_features(cohorts), seed)
+    if settings.combat:
+        data = data.with_batches(cohorts, settings.combat)
+    return data.with_perturbations(cohorts[0]) if settings.min_icc else data
+
+
+def _in_detail(subgroup: Subgroup) -> dict[str, str]:
+    """The main and clinical models: each one's name in the tables of detail, by its name among the methods."""
+    if not subgroup.main:
+        return {}
+    clinical = (CLINICAL, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS)
+    return {subgroup.main: MAIN} | {spec.name: spec.name for spec in subgroup.specs if spec.name in clinical}
+
+
+def _samples(cohorts: list[CohortData], cross_validated: BySubgroup, scored_once: BySubgroup) -> list[Sample]:
+    """In the widest subgroup. The first is cross-validation."""
+    widest, first = min(cross_validated), cohorts[0]
+    data = cross_validated[widest].data
+    members = data.subgroup(widest)
+    samples = [Sample(CROSS_VALIDATION, first, cross_validated[widest], members & data.training)]
+    for cohort in cohorts:
+        kept_apart = ~data.training & (data.cohorts == cohort.name)
+        if kept_apart.any():
+            where = HELD_OUT if cohort is first else cohort.name
+            samples.append(Sample(where, cohort, scored_once[widest], members & kept_apart))
+    return samples
+
+
+def _judge_main_model(
+    comparison: Comparison, widest: Subgroup, samples: list[Sample], unusable: dict[str, str], endpoints: int
+) -> None:
+    cross_validated, *others = samples
+    if not widest.main:
+        comparison.verdicts = [not_tested(question, "the main method does not apply") for question in QUESTIONS]
+        return
+    comparison.main = cross_validated.evaluation.specs[widest.main]
+    comparison.verdicts = Questions(widest.main, cross_validated, others, unusable, endpoints).verdicts()
+    details = describe_models(samples, _in_detail(widest))
+    comparison.predictions = details.predictions
+    cohort, out_of_fold = cross_validated.cohort, details.predictions.get((CROSS_VALIDATION, MAIN))
+    ratios = hazard_ratios(cross_validated.evaluation.data, cohort, out_of_fold)
+    comparison.tables |= details.tables | {"hazard_ratios": ratios.assign(cohort=cohort.name)}
+
+
+def _validation_tables(
+    data: ModelData,
+    scored_once: BySubgroup,
+    cohorts: list[CohortData],
+    unusable: dict[str, str],
+    seed: int,
+    endpoints: int,
+) -> dict[str, pd.DataFrame]:
+    training, *others = cohorts
+    scores, shifts = [], []
+    for cohort in others:
+        members = data.cohorts == cohort.name
+        scores.append(method_table(scored_once, members, seed, endpoints).assign(cohort=cohort.name))
+        shifts.append(feature_shift(training, cohort, data.patients.features.names.tolist()).assign(cohort=cohort.name))
+    for name, reason in unusable.items():
+        nobody = method_table(scored_once, np.zeros(len(data.patients), bool), seed)
+        scores.append(nobody.assign(cohort=name, reason=reason))
+    return {name: pd.concat(parts) for name, parts in (("validation", scores), ("feature_shift", shifts)) if parts}
+
+
+def _unharmonised(data: ModelData, settings: Aggregation) -> dict[int, str]:
+    """By position, why ComBat keeps a patient out of a subgroup, for the first such subgroup."""
+    reasons: dict[int, str] = {}
+    for n in settings.min_lesions:
+        for index in np.flatnonzero((data.patients.counts >= n) & ~data.subgroup(n)).tolist():
+            assert data.patients.batches is not None
+            batch = data.patients.batches[index] or "unknown"
+            reason = (
+                f"ComBat cannot harmonise the {settings.combat} {batch!r}: under {SMALLEST_BATCH} training patients "
+                f"with {n} or more lesions share it"
+            )
+            reasons.setdefault(index, reason)
+    return reasons
+
+
+def _by_cohort(data: ModelData, reasons: list[tuple[int, str]]) -> dict[str, list[Exclusion]]:
+    exclusions: dict[str, list[Exclusion]] = {}
+    for index, reason in reasons:
+        exclusions.setdefault(data.cohorts[index], []).append(Exclusion(data.patients.ids[index], "", "model", reason))
+    return exclusions

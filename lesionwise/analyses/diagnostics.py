@@ -1,0 +1,127 @@
+"""Checks on whether to believe a result: scanner effects, stability, shifted features and each lesion's influence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import scipy  # which imports its slow `stats` only on first use
+
+
+
+from lesionwise.cohort.join import CohortData
+from lesionwise.cohort.lesions import lesion_volumes
+from lesionwise.features.names import feature_columns
+from lesionwise.models.frozen import LinearModel
+from lesionwise.models.scoring import assess
+from lesionwise.pooling.methods import METHODS
+from lesionwise.pooling.patients import Patients
+from lesionwise.stats.agreement import agreement_table
+from lesionwise.stats.ranks import spearman, varies
+from lesionwise.support.arrays import Floats
+
+FACTORS = ("manufacturer", "scanner", "kernel", "slice_thickness", "pixel_spacing", "site")
+FALSE_DISCOVERY_RATE = 0.05
+_SMALLEST_GROUP = 5
+_COLUMNS = ["factor", "feature", "variance_explained", "p_value", "follows"]
+FAR = 0.8  # standard deviations: a large effect, by the usual convention
+MANY = 0.1  # of the features
+
+
+@dataclass(frozen=True)
+class CohortChecks:
+    scanners: pd.DataFrame
+    scanner_effects: pd.DataFrame
+    perturbation: pd.DataFrame  # empty unless three patients were perturbed
+
+
+def check_cohort(cohort: CohortData) -> CohortChecks:
+    """On each patient's largest lesion, since a patient's lesions are not independent."""
+    lesions = cohort.lesions[cohort.lesions[cohort.features].notna().any(axis=1)]
+    largest = lesions.loc[lesion_volumes(lesions).groupby(lesions["patient_id"]).idxmax()].set_index("patient_id")
+    described = largest.filter(FACTORS).join(cohort.clinical.filter(["site"]))
+    factors = described.mask(described == "").dropna(axis=1, how="all").infer_objects()
+    effects = scanner_effects(factors, largest[cohort.features])
+    return CohortChecks(tabulate_scanners(factors), effects, perturbation_agreement(cohort))
+
+
+def perturbation_agreement(cohort: CohortData) -> pd.DataFrame:
+    repeats = [values for patient, values in cohort.extracted.perturbed.items() if patient in cohort.clinical.index]
+    if len(repeats) < 3:
+        return pd.DataFrame()
+    return agreement_table(np.array(repeats), feature_columns(cohort.extracted.lesions.columns))
+
+
+def tabulate_scanners(factors: pd.DataFrame) -> pd.DataFrame:
+    """`factors` has a row for each patient."""
+    rows = [
+        (factor, f"{level:.2f} mm" if isinstance(level, float) else level, count)
+        for factor, column in factors.items()
+        for level, count in (column.round(2) if column.dtype == float else column).value_counts().sort_index().items()
+    ]
+    return pd.DataFrame(rows, columns=["factor", "level", "patients"])
+
+
+def scanner_effects(factors: pd.DataFrame, features: pd.DataFrame) -> pd.DataFrame:
+    """A rank test of each feature against each factor that varies: Kruskal-Wallis, or Spearman for millimetres."""
+    tables = [pd.DataFrame(columns=_COLUMNS)]
+    for factor, column in factors.items():
+        sizes = column.map(column.value_counts())
+        used = (column.notna() if column.dtype == float else sizes >= _SMALLEST_GROUP).to_numpy()
+        levels = column[used]
+        if levels.nunique() < 2 or len(levels) - levels.value_counts().max() < _SMALLEST_GROUP:
+            continue
+        values = features[used].dropna(axis=1)
+        values = values.loc[:, varies(values.to_numpy())]
+        share, p_values = _association(levels, values.to_numpy())
+        follows = scipy.stats.false_discovery_control(p_values) <= FALSE_DISCOVERY_RATE
+        tables.append(
+            pd.DataFrame(dict(zip(_COLUMNS, (factor, values.columns, share, p_values, follows), strict=True)))
+        )
+    return pd.concat(tables[1:] or tables, ignore_index=True)
+
+
+def _association(levels: pd.Series, values: Floats) -> tuple[Floats, Floats]:
+    """The share of each feature's rank variance that the factor explains, and its p-value."""
+    count = len(levels)
+    if levels.dtype == float:
+        share = spearman(levels.to_numpy(), values) ** 2
+        return share, scipy.stats.beta.sf(share, 0.5, (count - 2) / 2)
+    test = scipy.stats.kruskal(*(values[(levels == level).to_numpy()] for level in levels.unique()), axis=0)
+    return np.asarray(test.statistic / (count - 1)), np.asarray(test.pvalue)
+
+
+def lesion_influence(model: LinearModel, patients: Patients) -> pd.DataFrame:
+    """One row for each lesion that the patient can still be scored without."""
+    patients = patients.with_features(model.lesion_features)
+    risk, _ = assess(model, patients)
+    spare = np.flatnonzero((patients.counts[patients.owners] > 1) & ~np.isnan(risk[patients.owners]))
+    owners = patients.owners[spare]
+    copies = patients[owners]
+    without, _ = assess(model, copies.only(copies.rows != patients.rows[spare][copies.owners]))
+    table = pd.DataFrame(
+        {
+            "patient_id": patients.ids[owners],
+            "lesion": patients.lesions.names[spare],
+            "risk": risk[owners],
+            "risk_without": without,
+            "change_in_sd": (without - risk[owners]) / (np.nanstd(risk) or np.inf) if len(spare) else [],
+            "changes_risk_group": (without > model.risk_threshold) != (risk[owners] > model.risk_threshold),
+        }
+    ).dropna()
+    size = table["change_in_sd"].abs()
+    return table.assign(drives_risk=(size > 0) & (size == size.groupby(table["patient_id"]).transform("max")))
+
+
+def feature_shift(training: CohortData, other: CohortData, features: list[str]) -> pd.DataFrame:
+    """Each feature's shift in standard deviations. It is found from ranks, so that no long tail sways it."""
+    before, after = (
+        METHODS["weighted_mean"].combine(Patients.of(cohort.lesions, features=features), 1).values
+        for cohort in (training, other)
+    )
+    known = ~np.isnan(before).all(axis=0) & ~np.isnan(after).all(axis=0)
+    before, after = before[:, known], after[:, known]
+    test = scipy.stats.mannwhitneyu(after, before, method="asymptotic", nan_policy="omit")
+    pairs = np.sum(~np.isnan(after), axis=0) * np.sum(~np.isnan(before), axis=0)
+    shift = np.sqrt(2) * scipy.special.ndtri((test.statistic + 0.5) / (pairs + 1))
+    shifted = (np.abs(shift) > FAR) & (test.pvalue < 0.01)
+    return pd.DataFrame({"feature": np.array(features)[known], "shift_in_sd": shift, "shifted": shifted})

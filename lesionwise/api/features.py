@@ -1,0 +1,205 @@
+"""`lesionwise.extract`: features in this process, with no study file."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any, get_args
+
+import pandas as pd
+import SimpleITK as sitk
+
+from lesionwise.errors import Exclusion, InputError, Transient, Unusable, cause, counted, some
+from lesionwise.features.collection import feature_table
+from lesionwise.features.cropping import Crop, Cropper
+from lesionwise.features.description import View
+from lesionwise.features.lesions import LesionJob, compute
+from lesionwise.features.parameters import Parameters, feature_names, load_parameters, parse_parameters, preset_for
+from lesionwise.features.records import Extraction, Vector
+from lesionwise.features.suitability import could_be_ct
+from lesionwise.imaging.exam import Lesion
+from lesionwise.imaging.volumes.labelmaps import find_segments
+from lesionwise.imaging.volumes.overlay import place_segment
+from lesionwise.imaging.volumes.reading import SUFFIXES, Role, Volume, read_volume
+from lesionwise.pipeline.extraction import extract_uncached
+from lesionwise.review.doubts import with_cohort_doubts
+from lesionwise.sources.folder import list_folder
+from lesionwise.sources.patient import require_match
+from lesionwise.sources.samplesheet import is_table, list_samplesheet
+from lesionwise.study import PRESETS, Engine, PetValues, parse_rules
+from lesionwise.study.sections import matches
+from lesionwise.support.executor import InProcess
+from lesionwise.support.locations import as_location, resolve
+
+
+def extract(
+    image: sitk.Image | str | os.PathLike[str],
+    mask: sitk.Image | str | os.PathLike[str] | None = None,
+    params: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    rois: str | None = None,
+    images: Mapping[str, Mapping[str, Any]] | None = None,
+    pet_values: PetValues = "suv",
+    engine: Engine = "kernels",
+) -> pd.DataFrame:
+    """Compute PyRadiomics' features for one image and its mask, or for every patient of a folder or samplesheet.
+
+    Nothing is cached, and one core is used. For a large cohort, `lesionwise extract` is quicker and can resume.
+
+    Parameters
+    ----------
+    image
+        With a `mask`: a SimpleITK image, or the path of a NIfTI, NRRD or MetaImage file.
+        Without one: a folder or zip of DICOM, or a samplesheet.
+    mask
+        A label map, in any of the forms that `image` takes. Each label is a lesion, unless `params` sets `label`.
+    params
+        The name of a preset, a PyRadiomics parameter file, or a dictionary with the content of such a file.
+        Its resampling and normalising are applied. The default is the preset for each scan's kind: "geady" for CT,
+        "pet" or "mr". A lone image does not say its kind, so it needs `params` unless its values are a CT's.
+    rois
+        A regular expression for the whole names of the ROIs to use, ignoring case. DICOM needs one.
+    images
+        For several scans of each patient in a folder or samplesheet, as in a study file:
+        ``{"ct": {"modality": "CT"}, "pet": {"modality": "PT"}}``. An image's `extraction` takes what `params` takes.
+    pet_values
+        "suv" converts the PET of a folder or samplesheet to SUV by body weight. "stored" does not, and needs `params`.
+    engine
+        "kernels", or "pyradiomics" to have PyRadiomics itself compute every value. For a folder or samplesheet, a
+        sample of the kernels' values is checked against PyRadiomics, as in a run.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With a `mask`: a row for each label, with `label`, `lesion` (its name), `notes` and the features.
+        Without one: a row for each lesion, with `patient_id`, `lesion`, its size, its scan, `notes` and the features.
+        A lesion that can have no features, such as a single voxel, has NaN for each.
+        `attrs["exclusions"]` lists each such lesion, and every patient or ROI that was left out, with the reason.
+
+    Warns
+    -----
+    UserWarning
+        If there are any exclusions, or `params` leaves a lone image's lesion one or two grey levels.
+
+    Raises
+    ------
+    InputError
+        If a file or `params` cannot be used, the mask does not fit the image, no ROI matches, no patient is left, or
+        the settings leave most of a cohort's lesions one or two grey levels.
+
+    Examples
+    --------
+    >>> lesionwise.extract("ct.nii.gz", "mask.nii.gz", "aerts")["original_shape_VoxelVolume"]
+    >>> lesions = lesionwise.extract("dicom/", rois="GTV.*")
+    >>> pandas.DataFrame(lesions.attrs["exclusions"])
+    """
+    if engine not in get_args(Engine):
+        raise InputError(f"`engine` must be one of {some(get_args(Engine))}, not {engine!r}")
+    extraction = replace(_extraction(params, rois, images or {}, pet_values), engine=engine)
+    if mask is None:
+        table, exclusions = _of_cohort(image, extraction, has_rois=bool(rois))
+    elif images:
+        raise InputError("`images` is for a folder or samplesheet, not for one image and its `mask`")
+    else:
+        table, exclusions = _of_label_map(_volume(image, "image"), _volume(mask, "mask"), extraction)
+    table.attrs["exclusions"] = [asdict(exclusion) for exclusion in exclusions]
+    if exclusions:
+        count = counted(len(exclusions), "exclusion")
+        warnings.warn(f"{count}, listed in attrs['exclusions']: {_in_words(exclusions)}", stacklevel=2)
+    return table
+
+
+def _extraction(
+    params: object, rois: str | None, images: Mapping[str, Mapping[str, Any]], pet_values: str
+) -> Extraction:
+    if not (isinstance(images, Mapping) and all(isinstance(keys, Mapping) for keys in images.values())):
+        raise InputError("`images` must be like {'ct': {'modality': 'CT'}, 'pet': {'modality': 'PT'}}")
+    kinds = {name: {key: keys[key] for key in keys if key != "extraction"} for name, keys in images.items()}
+    rules = parse_rules({"rois": rois or ".*", "images": kinds, "pet_values": pet_values})
+    by_image = {name: _parameters(keys["extraction"]) for name, keys in images.items() if keys.get("extraction")}
+    return Extraction.of(rules, None if params is None else _parameters(params), by_image)
+
+
+def _parameters(params: object) -> Parameters:
+    if isinstance(params, Mapping):
+        return parse_parameters(dict(params), "`params`")
+    name = as_location(params, "params")
+    return load_parameters(name if name in PRESETS else resolve(name))
+
+
+def _of_cohort(source: object, extraction: Extraction, *, has_rois: bool) -> tuple[pd.DataFrame, list[Exclusion]]:
+    if isinstance(source, sitk.Image) or as_location(source, "image").lower().endswith(SUFFIXES):
+        raise InputError("a single image needs its `mask`")
+    location = resolve(as_location(source, "image"))
+    extraction.feature_names("", "`params`")  # or settings that cannot work would be blamed on each scan
+    if is_table(location):
+        listing = list_samplesheet(location, extraction.rules, extraction.label_choice)
+    elif has_rois:
+        listing = list_folder(location, extraction.rules)
+    else:
+        raise InputError("`rois` is needed for DICOM; `lesionwise inspect` lists the ROI names in a folder")
+    extracted = extract_uncached(listing, extraction, InProcess())
+    if extracted.lesions.empty:
+        raise InputError(f"no patient is left: {_in_words(extracted.exclusions)}")
+    extracted.refuse_flattened()
+    return with_cohort_doubts(extracted).lesions, extracted.exclusions
+
+
+def _volume(source: object, role: Role) -> Volume:
+    if not isinstance(source, sitk.Image | str | os.PathLike):
+        raise InputError(f"`{role}` must be a SimpleITK image or a path, not {type(source).__name__}")
+    try:
+        return read_volume(source, role)
+    except Unusable as error:
+        raise InputError(str(error)) from None
+    except (OSError, Transient) as error:
+        raise InputError(f"cannot read the {role} {source}: {cause(error)}") from None
+
+
+def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple[pd.DataFrame, list[Exclusion]]:
+    if not (extraction.parameters or could_be_ct(scan.image.voxels)):
+        raise InputError("the image's values are not a CT's; set `params` to 'pet' for SUV, 'mr', or your own settings")
+    parameters, pattern = extraction.parameters or preset_for("CT"), extraction.rules.rois
+    try:
+        segments = find_segments(labels, scan, parameters.label_choice)
+        require_match(pattern, {segment.name for segment in segments}, "the mask")
+        segments = [segment for segment in segments if matches(pattern, segment.name)]
+        lesions = [place_segment(segment, labels, scan) for segment in segments if segment.mask]
+        cropper = Cropper(scan.image, parameters)
+    except Unusable as error:
+        raise InputError(str(error)) from None
+    crops = cropper.crop_each([lesion.mask for lesion in lesions], itk_only=extraction.engine == "pyradiomics")
+    vectors = [_features(lesion, crop, parameters, extraction) for lesion, crop in zip(lesions, crops, strict=True)]
+    names = max((vector.names for vector in vectors), key=len, default=()) or feature_names(parameters, "`params`")
+    described = pd.DataFrame(
+        [(lesion.number, lesion.name, "; ".join(note.text for note in lesion.notes)) for lesion in lesions],
+        columns=["label", "lesion", "notes"],
+    )
+    exclusions = [Exclusion("", segment.name, "mask", "the ROI is empty") for segment in segments if not segment.mask]
+    for lesion, vector in zip(lesions, vectors, strict=True):
+        if vector.failure:
+            exclusions.append(Exclusion("", lesion.name, "extraction", vector.failure))
+    return pd.concat([described, feature_table(vectors, tuple(names))], axis=1), exclusions
+
+
+def _features(lesion: Lesion, crop: Crop | Unusable, parameters: Parameters, extraction: Extraction) -> Vector:
+    if isinstance(crop, Unusable):
+        return Vector(failure=str(crop))
+    view = View(crop, parameters)
+    try:
+        vector = compute(LesionJob({"": view}, "real", extraction.seed), extraction)
+    except Exception:
+        feature_names(parameters, "`params`")  # raises InputError if the settings are at fault
+        raise
+    if view.flattened:
+        remedy = "set `params` to 'pet' for SUV, to 'mr', or to a smaller binWidth"
+        warnings.warn(f"{lesion.name} has one or two grey levels, so its texture means little; {remedy}", stacklevel=4)
+    return vector
+
+
+def _in_words(exclusions: list[Exclusion]) -> str:
+    named = []
+    for exclusion in exclusions:
+        who = f"{exclusion.patient_id} {exclusion.lesion}".strip() or "a file"
+        named.append(f"{who} ({exclusion.reason})")
+    return some(named, 3, quote=False)

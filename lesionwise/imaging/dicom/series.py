@@ -1,0 +1,138 @@
+"""A DICOM series as one image. A regular one has the geometry and pixel type that SimpleITK would give it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+
+import numpy as np
+from pydicom import Dataset
+
+from lesionwise.errors import Unusable
+from lesionwise.imaging.dicom.headers import Header
+from lesionwise.imaging.dicom.parsing import as_text, frame_value, parse, planes_of, text
+from lesionwise.imaging.dicom.pixels import Slice, slice_like, slices_of
+from lesionwise.imaging.dicom.stack import Stack
+from lesionwise.imaging.dicom.suv import in_suv
+from lesionwise.imaging.geometry import Box, Grid, Image, Mask, check_voxel_count, sort_planes
+from lesionwise.imaging.notes import Note
+from lesionwise.support.arrays import Array, Bools
+
+SEVERAL_ACQUISITIONS = "the series holds several acquisitions, and the mask's references do not single one out"
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    """How a scan was made. Empty where the source does not say."""
+
+    modality: str = ""
+    manufacturer: str = ""
+    scanner: str = ""
+    kernel: str = ""
+    slice_thickness: float | None = None
+    pixel_spacing: float | None = None
+    slice_spacing: float | None = None
+    units: str = ""
+
+
+@dataclass(frozen=True)
+class Series:
+    image: Image
+    acquisition: Acquisition
+    notes: list[Note]  # on anything that was corrected
+    stack: Stack
+    slices: list[Slice]
+    is_suv: bool
+
+    def measured_part(self, mask: Mask) -> tuple[Mask, list[Note]]:
+        """A mask less any padding. Raises Unusable if the scan does not show the lesion."""
+        self.stack.check_covers(mask)
+        voxels = mask.voxels.copy()
+        for z, section in enumerate(voxels, mask.start[0]):
+            for index in self.stack.sources(z):
+                section &= ~self._padding_under(section, mask.box[1:], index)
+        if not voxels.any():
+            raise Unusable("the ROI lies outside the scan's field of view")
+        if not (lost := mask.count - np.count_nonzero(voxels)):
+            return mask, []
+        note = Note("padding", f"{lost:,} voxels outside the scan's field of view were left out")
+        return Mask.trimmed(voxels, mask.start), [note]
+
+    def _padding_under(self, section: Bools, box: tuple[slice, ...], index: int) -> Bools:
+        """Padding reaches the slice's edge. The same value elsewhere, such as a zero, was measured."""
+        alike = self.stack.shifted(index, self.slices[index].like_padding(), fill=True)
+        if not (alike[box] & section).any():
+            return np.zeros_like(section)
+        from scipy import ndimage  # slow to import, and seldom needed
+
+        parts, _ = ndimage.label(np.pad(alike, 1, constant_values=True))
+        return np.asarray(parts[1:-1, 1:-1][box] == parts[0, 0])
+
+
+class _Sliced(Image):
+    """Regular slices that are rescaled only where they are looked at."""
+
+    def __init__(self, slices: list[Slice], dtype: np.dtype[np.generic], stack: Stack) -> None:
+        self._slices, self._dtype, self._stack = slices, dtype, stack
+
+    @property
+    def grid(self) -> Grid:
+        return self._stack.grid
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]:
+        return self._dtype
+
+    @cached_property
+    def voxels(self) -> Array:
+        return self._stack.resample(plane.values(self._dtype) for plane in self._slices).voxels
+
+    def part(self, box: Box) -> Array:
+        depths = np.arange(len(self._slices))[box[0]].ravel()
+        planes = np.array([self._slices[z].values(self._dtype, box[1:]) for z in depths])
+        return planes.reshape(len(depths), *planes.shape[-2:])
+
+
+def read_series(files: Iterable[bytes], headers: Sequence[Header] = (), *, suv: bool) -> Series:
+    """With the files' `headers`, few need to be parsed. With `suv`, a PET is converted to SUV by body weight."""
+    slices: list[Slice] = []
+    parsed: dict[str, tuple[Dataset, Slice]] = {}  # one for each coding of pixels
+    for content, header in zip_longest(files, headers):
+        raw = header.pixels if header and header.pixels and header.pixels.fits(content) else None
+        if raw and raw.coding in parsed:
+            dataset, model = parsed[raw.coding]
+            check_voxel_count((*model.plane.size, len(slices) + 1))
+            if alike := slice_like(dataset, model, header.planes[0], memoryview(content)[raw.offset :]):
+                slices.append(alike)
+                continue
+        dataset = parse(content)
+        planes = planes_of(dataset)
+        check_voxel_count((*planes[0].size, len(slices) + len(planes)))
+        is_suv = suv and text(dataset, "Modality") == "PT"
+        for frame, stored in enumerate(slices_of(dataset, planes)):
+            slices.append(in_suv(dataset, frame, stored) if is_suv else stored)
+        if raw and not is_suv:  # each slice of a PET may have a time of its own
+            parsed[raw.coding] = dataset, slices[-1]
+    groups = [[slices[index] for index in group] for group in sort_planes([s.plane for s in slices])]
+    dtype = np.result_type(*{s.dtype for s in slices})
+    for first, *repeats in groups:
+        if not all(np.array_equal(first.values(dtype), other.values(dtype)) for other in repeats):
+            raise Unusable(f"slice positions repeat with different pixels: {SEVERAL_ACQUISITIONS}")
+    distinct = [group[0] for group in groups]
+    stack = Stack.of([s.plane for s in distinct])
+    is_regular = stack.is_even and not stack.shifts.any()
+    image = _Sliced(distinct, dtype, stack) if is_regular else stack.resample(s.values(dtype) for s in distinct)
+    notes = list(stack.notes)
+    if dropped := len(slices) - len(distinct):
+        notes.append(Note("duplicate_slices", f"{dropped} duplicate slices dropped"))
+    acquisition = Acquisition(
+        text(dataset, "Modality"),
+        text(dataset, "Manufacturer"),
+        text(dataset, "ManufacturerModelName"),
+        as_text(frame_value(dataset, 0, "CTReconstructionSequence", "ConvolutionKernel")),
+        slices[-1].plane.thickness,
+        round(float(stack.grid.spacing[0]), 4),
+        round(float(stack.grid.spacing[2]), 4),
+        distinct[0].units,
+    )
+    return Series(image, acquisition, notes, stack, distinct, is_suv)

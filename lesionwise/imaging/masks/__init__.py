@@ -1,0 +1,1 @@
+"""RTSTRUCT and SEG as masks, and masks on other scans."""

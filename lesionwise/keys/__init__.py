@@ -1,1 +1,0 @@
-"""The parts of a study file that study.py is built from."""

@@ -1,0 +1,152 @@
+"""The JSON file that carries a model to new patients."""
+
+import json
+import os
+from contextlib import suppress
+from posixpath import basename
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from lesionwise.errors import InputError, RunError, some
+from lesionwise.features.parameters import Parameters
+from lesionwise.models.calibration import Stored
+from lesionwise.models.frozen import LinearModel
+from lesionwise.store import Store
+from lesionwise.study import Engine, RoiRules
+from lesionwise.study.clinical import SURVIVAL
+from lesionwise.study.sections import TableFormat, explain
+from lesionwise.study.sources import VolumeColumn
+from lesionwise.support import limits
+from lesionwise.support.hashing import digest
+from lesionwise.support.locations import as_location, filesystem, parent, read_input, resolve
+
+MODEL_FORMAT = 2  # format 1 has fewer keys, and each that it lacks has a default
+
+
+class SideTable(Stored):
+    """How a table beside the lesions was read in training."""
+
+    patient: str
+    lesion: str | None = None
+    own_features: str | None = None
+    rename: dict[str, str] = Field(default_factory=dict)
+    missing_values: list[str] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, keys: TableFormat) -> "SideTable":
+        return cls(**keys.model_dump(include=set(cls.model_fields)))
+
+
+class ModelFile(Stored):
+    """A model with everything needed to read and score a new patient."""
+
+    format: Literal["lesionwise-model"] = "lesionwise-model"
+    format_version: int = MODEL_FORMAT
+    versions: dict[str, str]
+    study: str
+    cohort: str
+    endpoint: str = SURVIVAL
+    synthetic: bool
+    rules: RoiRules
+    extraction: Parameters | None  # of a lone scan
+    image_extractions: dict[str, Parameters] = Field(default_factory=dict)  # of each of `rules.images`
+    engine: Engine | None  # None if it was trained on a feature table
+    modalities: list[str]
+    patient_column: str
+    lesion_column: str | None
+    missing_values: list[str] = Field(default_factory=list)  # the training table's marks
+    volume: VolumeColumn | None = None  # if the user named the column that sizes lesions
+    clinical: SideTable | None = None  # if the model has covariates
+    join: SideTable | None = None  # if own features were joined from another table
+    batch: str | None  # what ComBat's batches are: `site`, or a property of the scanner
+    model: LinearModel
+
+    def save(self, location: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, for `load_model` or `lesionwise predict`.
+
+        Parameters
+        ----------
+        location
+            A path or URL. A file that is there is replaced.
+
+        Raises
+        ------
+        InputError
+            If it cannot be written there.
+
+        Examples
+        --------
+        >>> lesionwise.fit(lesions, outcomes).save("main.json")
+        """
+        location = resolve(as_location(location, "location"))
+        try:
+            Store(parent(location)).write(basename(location), self.to_json())
+        except RunError as error:
+            raise InputError(str(error)) from None
+
+    def to_json(self) -> bytes:
+        content = self.model_dump(mode="json")
+        content["sha256"] = _checksum(content)
+        # A line for each key and each term. With `indent`, json gives each number a line, and is ten times as slow.
+        lines = ",\n".join(f'"{key}": {json.dumps(value)}' for key, value in content.items())
+        return f"{{\n{lines}\n}}\n".replace('{"name":', '\n{"name":').encode()
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    """Of the values, so that reformatting the file is harmless and a changed digit is not."""
+    images = content["rules"].get("images", {})  # their order says whose outlines are used
+    return digest(json.dumps(content, sort_keys=True).encode(), *images)
+
+
+def load_model(location: str | os.PathLike[str]) -> ModelFile:
+    """Read a model file.
+
+    Parameters
+    ----------
+    location
+        A path or URL, such as a file in a run's models/ folder.
+
+    Returns
+    -------
+    ModelFile
+        The model, for `predict`.
+
+    Raises
+    ------
+    InputError
+        If the file is absent, damaged, edited, or from a newer lesionwise.
+
+    Examples
+    --------
+    >>> model = lesionwise.load_model("vwa.json")
+    """
+    location = as_location(location, "location")
+    fs, path = filesystem(resolve(location))
+    try:
+        content = read_input(resolve(location), "model file", limits.MODEL_BYTES)
+    except InputError as error:
+        with suppress(Exception):  # only a hint
+            neighbours = sorted(map(basename, fs.ls(parent(path), detail=False)))
+            error.args = (f"{error}. That folder has {some(neighbours, 20)}",)
+        raise
+    try:
+        stored = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the model file {location} is damaged: it is not JSON ({error})") from None
+    if not isinstance(stored, dict) or stored.get("format") != "lesionwise-model":
+        raise InputError(f"{location} is not a lesionwise model file")
+    if isinstance(version := stored.get("format_version"), int) and version > MODEL_FORMAT:
+        raise InputError(
+            f"{location} has model format {version}, newer than this lesionwise reads ({MODEL_FORMAT}); upgrade"
+        )
+    checksum = stored.pop("sha256", None)
+    try:
+        model = ModelFile.model_validate(stored)
+    except ValidationError as error:
+        raise InputError(f"the model file {location} is damaged: {explain(error)}") from None
+    if checksum != _checksum(stored):
+        raise InputError(f"the model file {location} is damaged or edited: its values do not match its sha256")
+    if "pet_values" not in stored["rules"]:  # from 0.1.0, which never converted to SUV
+        return model.model_copy(update={"rules": model.rules.model_copy(update={"pet_values": "stored"})})
+    return model
