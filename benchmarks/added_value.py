@@ -15,15 +15,15 @@ from scipy.special import expit
 from scipy.stats import norm, rankdata, zscore
 
 from lesionwise.api.arguments import spec_of
-from lesionwise.cohort.feature_table import read_features
+from lesionwise.cohort.admission import checked
+from lesionwise.cohort.from_table import read_features
 from lesionwise.evaluation.added_value import global_test
 from lesionwise.pooling.methods import METHODS
-from lesionwise.pooling.patients import Patients
 from lesionwise.stats import added_value
 from lesionwise.stats.outcomes import Outcomes
-from lesionwise.study import RoiRules
 from lesionwise.study.sources import FeatureSource
 from lesionwise.synthetic.tables import make_tables
+from tests.tabular import patients_of
 
 HNSCC = Path(__file__).parents[2] / "shared" / "data" / "tables" / "hnscc_lesions.csv.gz"
 HNSCC_DEATHS = 84
@@ -49,13 +49,13 @@ def size_of(seed):
 
 
 def synthetic(seed):
-    return Patients.of(make_tables(size_of(seed), seed=seed)[0], {"primary": "T1"})
+    return patients_of(make_tables(size_of(seed), seed=seed)[0], {"primary": "T1"})
 
 
 @cache
 def _hnscc():
     source = FeatureSource(features=str(HNSCC), patient="Subject_label", lesion="ROI_label")
-    return Patients.of(read_features(source, RoiRules(rois="GTV-.*"))[0], {"primary": "GTV-P"})
+    return patients_of(checked(read_features(source)[0], "GTV-.*").rows, {"primary": "GTV-P"})
 
 
 def hnscc(seed):
@@ -89,7 +89,7 @@ def with_signal(features, effect, seed, *, yes_or_no=False):
     """The signal is make_tables' own, or else one texture feature drawn at random."""
     if features is synthetic and not yes_or_no:
         lesions, outcomes = make_tables(size_of(seed), texture_effect=effect, seed=seed)
-        return says_yes(Patients.of(lesions, {"primary": "T1"}), Outcomes.of(outcomes), seed)
+        return says_yes(patients_of(lesions, {"primary": "T1"}), Outcomes.of(outcomes), seed)
     patients, rng = features(seed), np.random.default_rng([seed, len(NULLS)])
     texture = np.flatnonzero(pd.Series(patients.features.names).str.contains("_gl|_ngtdm"))
     pooled = METHODS["weighted_mean"].combine(patients, 1).values[:, rng.choice(texture)]

@@ -20,13 +20,13 @@ from lesionwise.errors import FitError
 from lesionwise.evaluation.baselines import VOLUME
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import FOLDS, fit_all
-from lesionwise.evaluation.runner import one_by_one
 from lesionwise.pooling.methods import radiomic_methods
-from lesionwise.pooling.patients import Patients
 from lesionwise.stats.concordance import concordance_index
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Aggregation
+from lesionwise.support.executor import Executor
 from lesionwise.synthetic.tables import make_tables
+from tests.tabular import patients_of
 
 # With no signal at all, every method truly equals volume: the hardest case for the verdict.
 SCENARIOS = {
@@ -40,7 +40,7 @@ LABELS = {"primary": "T1"}
 
 def cohort(size, seed, effects):
     lesions, outcomes = make_tables(size, seed=seed, **effects)
-    return Patients.of(lesions, LABELS, seed), Outcomes.of(outcomes)
+    return patients_of(lesions, LABELS, seed), Outcomes.of(outcomes)
 
 
 def simulate(effects, seed, *, methods=None, min_lesions=(1, 2, 3), repeats=5):
@@ -49,20 +49,26 @@ def simulate(effects, seed, *, methods=None, min_lesions=(1, 2, 3), repeats=5):
     fresh, fresh_outcomes = cohort(2000, seed + 10**6, effects)
     truths = defaultdict(list)
 
-    def run(function, data, jobs):
+    def note_truths(jobs):
         for job in jobs[:FOLDS]:
             min_lesions, train = job.specs[0].min_lesions, np.array(job.fold.train)
             own = fresh.counts >= min_lesions
             for method, fitted in fit_all(job.specs, patients[train], outcomes[train]).items():
                 if not isinstance(fitted, FitError):
                     truths[min_lesions, method].append(concordance_index(fresh_outcomes[own], fitted.risk(fresh[own])))
-        return one_by_one(function, data, jobs)
+
+    class Noting(Executor):
+        def map_shared(self, function, data, jobs):
+            note_truths(jobs)
+            return super().map_shared(function, data, jobs)
 
     data = ModelData.of_one_cohort(patients, outcomes)
     settings = Aggregation(cohort="synthetic", methods=methods, min_lesions=min_lesions)
     with threadpool_limits(1):
         table = method_table(
-            cross_validate(data, Design.of(settings, seed).subgroups(data), repeats, seed, run), data.training, seed
+            cross_validate(data, Design.of(settings, seed).subgroups(data), repeats, seed, Noting()),
+            data.training,
+            seed,
         )
     table = table.dropna(subset="c_index")
     truth = np.array([np.mean(truths[key]) for key in zip(table["min_lesions"], table["method"], strict=True)])

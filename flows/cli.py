@@ -1,7 +1,5 @@
 """The command line: arguments in, exit status out. Each command imports only what it needs."""
 
-import atexit
-import gc
 import os
 import sys
 from pathlib import Path
@@ -24,7 +22,7 @@ _RESULTS = "lesionwise-results"
 StudyFile = Annotated[str, Argument(metavar="STUDY", help="The study file: a path or URL.")]
 Scans = Annotated[str, Argument(metavar="INPUT", help="A folder, zip or URL of DICOM, or a samplesheet.")]
 Out = Annotated[str, Option(metavar="URL", help="Where results and cache go: a folder or s3://bucket/prefix.")]
-Workers = Annotated[int | None, Option(min=1, help="Local worker processes.  [default: one for each core]")]
+WorkerCount = Annotated[int | None, Option(min=1, help="Local worker processes.  [default: one for each core]")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="An existing Dask scheduler to use instead.")]
 Engine = Annotated[
     Literal["kernels", "pyradiomics"] | None, Option(help="What computes the features.  [default: kernels]")
@@ -32,7 +30,7 @@ Engine = Annotated[
 PatientIds = Annotated[
     Literal["header", "folder"], Option(help="Take DICOM patients' IDs from PatientID, or from folder names.")
 ]
-IdMap = Annotated[str | None, Option(metavar="TABLE", help="Two columns: a DICOM ID, and the ID to use for it.")]
+IdMap = Annotated[str | None, Option(metavar="TABLE", help="Two columns: an ID, and the one to use or pair with it.")]
 Port = Annotated[int, Option(min=0, max=65535, help="The UI's port on 127.0.0.1.")]
 
 
@@ -46,7 +44,7 @@ def _root(version: Annotated[bool, Option("--version", help="Print the version a
 
 
 @app.command()
-def demo(out: Out = "lesionwise-demo", workers: Workers = None) -> None:
+def demo(out: Out = "lesionwise-demo", workers: WorkerCount = None) -> None:
     """Run the whole pipeline offline, on a synthetic DICOM cohort."""
     from lesionwise.flows import commands
 
@@ -64,17 +62,18 @@ def init(
 ) -> None:
     """Write a commented study file from what a folder and a clinical table hold."""
     from lesionwise.drafting.study import write_draft
-    from lesionwise.support.progress import printable
-    from lesionwise.tasks.local import map_on_workers
+    from lesionwise.support.progress import show
+    from lesionwise.tasks.workers import Workers
 
-    print("\n".join(map(printable, write_draft(source, clinical, sheet, out, map_on_workers))))
+    with Workers() as executor:
+        show(write_draft(source, clinical, sheet, out, executor))
 
 
 @app.command()
 def run(
     study: StudyFile,
     out: Out = _RESULTS,
-    workers: Workers = None,
+    workers: WorkerCount = None,
     scheduler: Scheduler = None,
     engine: Engine = None,
 ) -> None:
@@ -99,14 +98,14 @@ def extract(
         Literal["suv", "stored"], Option(help="Convert PET to SUV by body weight, or keep its stored values.")
     ] = "suv",
     out: Out = _RESULTS,
-    workers: Workers = None,
+    workers: WorkerCount = None,
     scheduler: Scheduler = None,
     engine: Engine = None,
     patient_ids: PatientIds = "header",
     id_map: IdMap = None,
 ) -> None:
     """Extract each lesion's features, with no model."""
-    from lesionwise.flows.extract import extract_features
+    from lesionwise.flows import commands
     from lesionwise.sources.samplesheet import is_table
     from lesionwise.study import parse_study
 
@@ -119,7 +118,7 @@ def extract(
         "extraction": params,
         "cohorts": {kind: {"source": keys, "rois": rois or ".*", "id_map": id_map, "pet_values": pet_values}},
     }
-    extract_features(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler)
+    commands.extract(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler)
 
 
 @app.command()
@@ -140,10 +139,11 @@ def inspect(source: Scans) -> None:
     from lesionwise.sources.inspection import inspect_folder, inspect_samplesheet
     from lesionwise.sources.samplesheet import is_table
     from lesionwise.support.locations import resolve
-    from lesionwise.tasks.local import map_on_workers
+    from lesionwise.tasks.workers import Workers
 
     location = resolve(source)
-    print(inspect_samplesheet(location) if is_table(location) else inspect_folder(location, map_on_workers))
+    with Workers() as executor:
+        print(inspect_samplesheet(location) if is_table(location) else inspect_folder(location, executor))
 
 
 @app.command()
@@ -153,13 +153,13 @@ def review(
     everyone: Annotated[bool, Option("--all", help="Show every lesion, and not only those in doubt.")] = False,
     patient: Annotated[list[str] | None, Option(metavar="ID", help="Show this patient; may be repeated.")] = None,
     results: Annotated[str, Option(metavar="URL", help="The --out of `run`, whose cache is shared.")] = _RESULTS,
-    workers: Workers = None,
+    workers: WorkerCount = None,
 ) -> None:
     """Write a page on which to accept, reject or correct outlines."""
-    from lesionwise.flows.review import review
+    from lesionwise.flows import commands
     from lesionwise.pipeline.review import ToShow
 
-    review(study, out, results, ToShow(everyone, patient or ()), workers)
+    commands.review(study, out, results, ToShow(everyone, patient or ()), workers)
 
 
 @app.command()
@@ -175,21 +175,21 @@ def predict(
     missing_values: Annotated[list[str] | None, Option(metavar="MARK", help="Means no value; may be repeated.")] = None,
     batch: Annotated[str | None, Option(help="The site or scanner, for a model with ComBat.")] = None,
     samplesheet: Annotated[bool, Option("--samplesheet", help="Take INPUT for a samplesheet.")] = False,
-    workers: Workers = None,
+    workers: WorkerCount = None,
     patient_ids: PatientIds = "header",
     id_map: IdMap = None,
     clinical: Annotated[str | None, Option(metavar="TABLE", help="The covariates, if the model has any.")] = None,
     join: Annotated[str | None, Option(metavar="TABLE", help="Your own features, if training joined some.")] = None,
 ) -> None:
     """Score new patients with a model."""
-    from lesionwise.flows.predict import Request, score_input
+    from lesionwise.flows.predict import PredictOptions, score_input
     from lesionwise.study.sections import TableFormat
 
     table_format = TableFormat(sheet=sheet, decimal=decimal, missing_values=missing_values or [])
-    request = Request(
+    options = PredictOptions(
         source, rois, patient, lesion, batch, samplesheet, workers, table_format, patient_ids, id_map, clinical, join
     )
-    score_input(model, request, out)
+    score_input(model, options, out)
 
 
 @app.command()
@@ -197,7 +197,7 @@ def serve(
     study: StudyFile,
     cron: Annotated[str, Option(metavar="EXPR", help="When to run, in UTC: '0 2 * * *' is 02:00 each night.")],
     out: Out = _RESULTS,
-    workers: Workers = None,
+    workers: WorkerCount = None,
     scheduler: Scheduler = None,
     port: Port = 0,
     settle_seconds: Annotated[
@@ -236,9 +236,6 @@ def ui(port: Port = 4200) -> None:
 
 
 def main() -> None:
-    # Imports make half a million objects that all stay. Searching them for garbage took a quarter of a short command.
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
     if sys.argv[1:2] != ["serve"]:  # elsewhere the terminal gets progress and a summary, and the UI gets the log
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:

@@ -1,50 +1,58 @@
-"""The commands that start a Prefect server. Each checks its study and tables before it does."""
+"""The commands that work on a study. Each checks it before any server starts."""
 
-import gc
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from lesionwise.errors import InputError
+from lesionwise.pipeline.review import ToShow, blinded, review_folder, write_review
+from lesionwise.pipeline.stages import Run, Stages, run_stages
 from lesionwise.store import Store
 from lesionwise.study import Study, load_study
 from lesionwise.support.locations import is_url, resolve
-from lesionwise.support.progress import printable
-from lesionwise.tasks.local import Item, OnDemand, Result
+from lesionwise.support.progress import Monitor, printable, show
+from lesionwise.tasks.workers import Workers
 
 
 def run(study: Study, out: str, workers: int | None, scheduler: str | None) -> None:
-    from lesionwise.pipeline.plan import make_plan
-    from lesionwise.support.progress import Monitor
+    from lesionwise.flows.server import prefect_server
 
-    store, monitor = Store(out), Monitor()
-    store.check_writable()
-    with OnDemand(workers, scheduler, study.timeout_minutes, monitor.say) as cluster, ExitStack() as servers:
+    with _planned(study, out, workers, scheduler) as (work, executor):
+        if work.plan.imaged_patients and not work.store.latest_run():  # later runs may find all their work cached
+            executor.start_soon()
+        work.monitor.say("Starting Prefect...")
+        with prefect_server(preload="lesionwise.flows.study") as page:
+            from lesionwise.flows.study import run_planned
 
-        @cache
-        def prefect() -> str:
-            from lesionwise.flows.server import prefect_server
+            work.monitor.say(f"The study is sound. Watch the run at {page}")
+            summary = run_planned(work.plan, work.store, executor)
+    show(summary)
 
-            monitor.say("Starting Prefect...")
-            return str(servers.enter_context(prefect_server(preload="lesionwise.flows.study")))
 
-        def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterable[Result]:
-            results = cluster.map_here(function, items)
-            prefect()  # while the workers read a large folder's headers
-            return results
+def extract(study: Study, out: str, workers: int | None, scheduler: str | None) -> None:
+    with _planned(study, out, workers, scheduler) as (work, executor):
+        work = replace(work, executor=executor.for_patients(work.plan.imaged_patients))
+        summary = run_stages(work, Stages()).summary
+    show(summary)
 
-        plan = make_plan(study, store, spread=spread)
-        if plan.imaged_patients and not store.latest_run():  # later runs may find all their work in the cache
-            cluster.workers.start_soon()
-        monitor.say(f"The study is sound. Watch the run at {prefect()}")
-        from lesionwise.flows.study import run_planned
 
-        gc.freeze()  # or each full collection walks everything imported, while the workers wait on the scheduler
-        summary = run_planned(plan, store, cluster.workers)
-    print("\n".join(map(printable, summary)))
+def review(study_file: str, out: str, results: str, choice: ToShow, workers: int | None) -> None:
+    study = load_study(study_file)
+    scans_only, folder = blinded(study), review_folder(out)
+    with _planned(scans_only, results, workers, None) as (work, executor):
+        work = replace(work, executor=executor.for_patients(work.plan.imaged_patients))
+        summary = write_review(study, work, folder, choice)
+    show(summary)
+
+
+@contextmanager
+def _planned(study: Study, out: str, workers: int | None, scheduler: str | None) -> Iterator[tuple[Run, Workers]]:
+    monitor = Monitor()
+    with Workers(workers, scheduler, study.timeout_minutes, monitor.say) as executor:
+        yield Run.planned(study, out, executor, monitor), executor
 
 
 def demo(out: str, workers: int | None) -> None:
@@ -64,17 +72,13 @@ def serve(
     from prefect.client.schemas.schedules import CronSchedule
 
     from lesionwise.flows.server import prefect_server
-    from lesionwise.pipeline.plan import make_plan
-    from lesionwise.tasks.workers import Workers
 
     try:
         CronSchedule(cron=cron)
     except ValueError:
         raise InputError(f"--cron {cron!r} is not a cron expression, such as '0 2 * * *'") from None
-    settings, store = load_study(study), Store(out)
-    store.check_writable()
-    with Workers(workers, scheduler) as executor:
-        make_plan(settings, store, spread=executor.map_here)
+    with _planned(load_study(study), out, workers, scheduler) as (work, _):
+        settings, store = work.plan.study, work.store
     with prefect_server(port, schedules=True) as page:
         from prefect.types.entrypoint import EntrypointType
         from slugify import slugify

@@ -2,101 +2,112 @@
 
 import os
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
+from lesionwise.cohort.admission import Cohort
+from lesionwise.cohort.from_table import JoinedTable
+from lesionwise.cohort.lesions import LesionTable
 from lesionwise.errors import InputError, RunError, counted, some
-from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
 from lesionwise.features.records import Extraction
-from lesionwise.models.calibration import NO_SIGNAL
 from lesionwise.models.file import ModelFile, load_model
-from lesionwise.models.prediction import predict_extracted
-from lesionwise.pipeline.model_inputs import read_covariates, read_lesions, with_joined
+from lesionwise.models.prediction import admit, clinical_for, lesions_for, score
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.samplesheet import COLUMNS, is_table, list_samplesheet
 from lesionwise.store import Store
-from lesionwise.study import parse_rules
 from lesionwise.study.sections import TableFormat
 from lesionwise.support.locations import filesystem, parent, resolve
-from lesionwise.support.progress import printable
-from lesionwise.tables.ids import read_id_map
-from lesionwise.tables.reading import read_table
+from lesionwise.support.progress import printable, show
+from lesionwise.tables.ids import IdMap, read_id_map
+from lesionwise.tables.reading import Table, read_table
 from lesionwise.tables.writing import to_csv
-from lesionwise.tasks.local import OnDemand
+from lesionwise.tasks.workers import Workers
 
 
 @dataclass(frozen=True)
-class Request:
+class PredictOptions:
     source: str
-    rois: str | None
-    patient: str | None
-    lesion: str | None
-    batch: str | None
-    samplesheet: bool
-    workers: int | None
-    table_format: TableFormat
+    rois: str | None = None
+    patient: str | None = None
+    lesion: str | None = None
+    batch: str | None = None
+    samplesheet: bool = False
+    workers: int | None = None
+    table_format: TableFormat = field(default_factory=TableFormat)
     patient_ids: str = "header"
     id_map: str | None = None
     clinical: str | None = None
     join: str | None = None
 
 
-def score_input(model: str, request: Request, out: str) -> None:
-    source, out = resolve(request.source), resolve(out)
-    _check_out(out, request)
-    file = load_model(model)
-    if request.rois:
-        file = file.model_copy(update={"rules": parse_rules(file.rules.model_dump() | {"rois": request.rois})})
-    if file.engine and is_table(source) and _lists_images(source):
-        request = replace(request, samplesheet=True)
-    fs, path = filesystem(source)
-    images = request.samplesheet or source.lower().endswith(".zip") or fs.isdir(path)
-    if images and file.model.covariates and not request.clinical:
-        raise InputError(f"the model needs the covariates {some(file.model.covariates)}: give --clinical TABLE")
-    if images and file.join and not request.join:
-        raise InputError("the model needs features of your own as well: give --join TABLE")
-    if images:
-        extracted = _extract(file, source, request)
-    else:
-        extracted = read_lesions(file, source, request.patient, request.lesion, request.table_format)
-    if request.join:
-        extracted = with_joined(file, extracted, request.join)
-    clinical = None
-    if (request.clinical or file.model.covariates) and len(extracted.lesions):
-        ids = sorted(set(extracted.lesions["patient_id"]))
-        clinical = read_covariates(file, request.clinical or source, ids, request.patient, request.table_format)
-    scores, exclusions = predict_extracted(file, extracted, clinical, request.batch)
-
+def score_input(model: str, options: PredictOptions, out: str) -> None:
+    out = resolve(out)
+    _check_out(out, options)
+    file = load_model(model).with_rules(options.rois)
+    scored = score(file, _cohort(file, options), options.batch)
     folder, name = Store(parent(out)), os.path.basename(out)
-    rows = [(e.patient_id, e.lesion, e.stage, e.reason) for e in exclusions]
-    folder.write(name, to_csv(scores))
-    folder.write(
-        _exclusions_file(name),
-        to_csv(pd.DataFrame(rows, columns=["patient_id", "lesion", "stage", "reason"], dtype="str")),
-    )
+    rows = [(e.patient_id, e.lesion, e.stage, e.reason) for e in scored.exclusions]
+    folder.write(name, to_csv(scored.scores))
+    exclusions = pd.DataFrame(rows, columns=["patient_id", "lesion", "stage", "reason"], dtype="str")
+    folder.write(_exclusions_file(name), to_csv(exclusions))
     for patient, lesion, _, reason in rows:
         what = f"Left out {lesion} of" if lesion else "Not scored:"
         print(printable(f"{what} {patient or 'a file'}: {reason}"), file=sys.stderr)
-    if scores.empty:
+    if scored.scores.empty:
         raise RunError("no patient could be scored")
-    if not file.model.calibration_slope:
-        print(NO_SIGNAL)
-    if file.synthetic:
-        print("This model was trained on synthetic data.")
-    unusual = (scores["outside_training_range"] != "").sum()
-    print(f"Scored {counted(len(scores), 'patient')}; far outside the training range: {unusual:,}. Scores: {out}")
+    unusual, filled = ((scored.scores[flag] != "").sum() for flag in ("outside_training_range", "filled_in"))
+    counts = f"far outside the training range: {unusual:,}; with a value filled in: {filled:,}"
+    show([*scored.cautions, f"Scored {counted(len(scored.scores), 'patient')}; {counts}. Scores: {out}"])
 
 
-def _check_out(out: str, request: Request) -> None:
+def _cohort(file: ModelFile, options: PredictOptions) -> Cohort:
+    source, id_map = resolve(options.source), read_id_map(options.id_map and resolve(options.id_map))
+    if file.engine and is_table(source) and _lists_images(source):
+        options = replace(options, samplesheet=True)
+    fs, path = filesystem(source)
+    images = options.samplesheet or source.lower().endswith(".zip") or fs.isdir(path)
+    if images and file.model.covariates and not options.clinical:
+        raise InputError(f"the model needs the covariates {some(file.model.covariates)}: give --clinical TABLE")
+    if images and file.join and not options.join:
+        raise InputError("the model needs features of your own as well: give --join TABLE")
+    if options.clinical and not file.clinical:
+        raise InputError("--clinical is for a model with covariates, and this one has none")
+    if options.join and not file.join:
+        raise InputError("--join is for a model that was trained with a joined table of features")
+    id_columns, clinical = [file.patient_column, "patient_id"], None
+    if file.clinical:
+        columns = [*filter(None, [options.patient]), file.clinical.patient, *id_columns]
+        clinical = clinical_for(file, *_read(options.clinical or source, columns, options.table_format, []))
+    if images:
+        lesions = _extract(file, source, options, id_map)
+    else:
+        columns = [options.patient] if options.patient else id_columns
+        table, patient = _read(source, columns, options.table_format, file.missing_values)
+        lesion = options.lesion or next(filter(table.has, filter(None, (file.lesion_column, "lesion"))), None)
+        lesions = lesions_for(file, table, patient, lesion)
+    if options.join and (keys := file.join):
+        table, patient = _read(options.join, [keys.patient], TableFormat(), keys.missing_values)
+        lesions = JoinedTable.of(table, patient, keys.lesion, str(keys.own_features)).added_to(lesions, id_map)
+    return admit(file, lesions, clinical, id_map)
+
+
+def _read(location: str, patient_columns: list[str], given: TableFormat, trained_marks: list[str]) -> tuple[Table, str]:
+    """The table, and the first of these columns that it has."""
+    table_format = given.model_copy(update={"missing_values": [*given.missing_values, *trained_marks]})
+    table = read_table(resolve(location), patient_columns, table_format, any_of=True)
+    return table, next(filter(table.has, patient_columns))
+
+
+def _check_out(out: str, options: PredictOptions) -> None:
     if not out.lower().endswith(".csv"):
         raise InputError("--out must name a .csv file")
     inputs = {
-        "INPUT": request.source,
-        "--clinical": request.clinical,
-        "--join": request.join,
-        "--id-map": request.id_map,
+        "INPUT": options.source,
+        "--clinical": options.clinical,
+        "--join": options.join,
+        "--id-map": options.id_map,
     }
     for name, location in inputs.items():
         if location and resolve(location) in (out, _exclusions_file(out)):
@@ -115,7 +126,7 @@ def _lists_images(table: str) -> bool:
         return False
 
 
-def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
+def _extract(file: ModelFile, source: str, options: PredictOptions, id_map: IdMap) -> LesionTable:
     if not file.engine:
         raise InputError(
             "this model was trained on a feature table, so its extraction settings are unknown. "
@@ -125,16 +136,15 @@ def _extract(file: ModelFile, source: str, request: Request) -> Extracted:
 
     for_ct = file.modalities == ["CT"]
     extraction = Extraction(file.rules, file.extraction, file.engine, images=file.image_extractions, for_ct=for_ct)
-    with OnDemand(request.workers) as cluster:
-        if request.samplesheet:
+    with Workers(options.workers) as executor:
+        if options.samplesheet:
             listing = list_samplesheet(source, file.rules, extraction.label_choice)
         else:
             listing = list_folder(
                 source,
                 file.rules,
-                spread=cluster.map_here,
-                ids_from_folders=request.patient_ids == "folder",
-                id_map=read_id_map(request.id_map and resolve(request.id_map)),
+                executor=executor,
+                ids_from_folders=options.patient_ids == "folder",
+                id_map=id_map,
             )
-        executor = cluster.executor_for(len(listing.patients))
-        return extract_uncached(listing, extraction, executor)
+        return extract_uncached(listing, extraction, executor.for_patients(len(listing.patients)))

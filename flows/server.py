@@ -1,6 +1,5 @@
 """A Prefect server on loopback that lives exactly as long as the command that started it."""
 
-import gc
 import importlib
 import os
 import secrets
@@ -165,13 +164,10 @@ def _serve(port: int) -> None:
     print(address, flush=True)
     os.dup2(2, 1)  # the parent reads no more
     os.environ.update(PREFECT_API_URL=f"{address}/api", PREFECT_SERVER_CORS_ALLOWED_ORIGINS=address)
-    gc.disable()  # what is imported stays for good, and collecting among it takes a second
     import uvicorn
     from prefect.server.api.server import create_app
 
     app = create_app(final=True)
-    gc.freeze()
-    gc.enable()
     uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on")).run([listener])
 
 

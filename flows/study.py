@@ -1,6 +1,7 @@
 """The flow: a study in, a published run out."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import PureWindowsPath
 from typing import Annotated, Any
@@ -53,16 +54,16 @@ def run_study(
     monitor = FlowMonitor()
     try:
         with housekeeping():
-            settings, store = load_study(study).with_engine(engine), Store(out)
-            store.check_writable()
+            settings = load_study(study).with_engine(engine)
             with Workers(workers, scheduler, settings.timeout_minutes, monitor.say) as executor:
-                make_plan = partial(plan_study, settings, store, executor.map_here)
-                plan, previous = make_plan(), latest_provenance(store)
-                if not (previous and is_up_to_date(previous, plan)):
-                    plan = once_settled(plan, make_plan, settle_seconds, monitor)
-                published = run_stages(Run(plan, store, executor, monitor), TASKS, only_if_changed=only_if_changed)
+                run = Run.planned(settings, out, executor, monitor, plan_study)
+                previous = latest_provenance(run.store)
+                if not (previous and is_up_to_date(previous, run.plan)):
+                    plan_again = partial(plan_study, settings, run.store, executor=executor)
+                    run = replace(run, plan=once_settled(run.plan, plan_again, settle_seconds, monitor))
+                published = run_stages(run, TASKS, only_if_changed=only_if_changed)
             if keep_runs:
-                monitor.log(f"Deleted {prune(store, keep_runs)}")
+                monitor.log(f"Deleted {prune(run.store, keep_runs)}")
             return published.summary
     except (InputError, RunError) as error:
         Monitor().say(f"Error: {unredacted(error)}")  # on the terminal alone

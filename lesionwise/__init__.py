@@ -17,9 +17,9 @@ _HOMES = {
     "fit": "lesionwise.api.models",
     "validate": "lesionwise.api.models",
     "load_model": "lesionwise.models.file",
-    "predict": "lesionwise.models.prediction",
+    "predict": "lesionwise.api.models",
     "extract": "lesionwise.api.features",
-    "read_outcomes": "lesionwise.api.outcomes",
+    "read_outcomes": "lesionwise.api.study",
     "run": "lesionwise.api.study",
 }
 
@@ -27,13 +27,13 @@ if TYPE_CHECKING:
     from lesionwise.api.features import extract as extract
     from lesionwise.api.models import added_value as added_value
     from lesionwise.api.models import fit as fit
+    from lesionwise.api.models import predict as predict
     from lesionwise.api.models import validate as validate
-    from lesionwise.api.outcomes import read_outcomes as read_outcomes
     from lesionwise.api.pooling import aggregate as aggregate
     from lesionwise.api.pooling import compare_methods as compare_methods
+    from lesionwise.api.study import read_outcomes as read_outcomes
     from lesionwise.api.study import run as run
     from lesionwise.models.file import load_model as load_model
-    from lesionwise.models.prediction import predict as predict
 else:
     __all__ = sorted(_HOMES)
 

@@ -80,3 +80,11 @@ def safe_cause(error: BaseException) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def in_words(exclusions: list[Exclusion]) -> str:
+    named = []
+    for exclusion in exclusions:
+        who = f"{exclusion.patient_id} {exclusion.lesion}".strip() or "a file"
+        named.append(f"{who} ({exclusion.reason})")
+    return some(named, 3, quote=False)

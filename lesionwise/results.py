@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,22 +10,19 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from lesionwise.analyses.diagnostics import CohortChecks
-from lesionwise.cohort.join import CohortData
-from lesionwise.cohort.lesions import MASK_VOLUME, with_own
-from lesionwise.features.kinds import known_kinds
+from lesionwise.cohort.admission import Cohort
+from lesionwise.cohort.lesions import MASK_VOLUME, ExtractionLog, with_own
+from lesionwise.errors import Exclusion
 from lesionwise.review.doubts import outline_warnings
 from lesionwise.study import Study
 from lesionwise.study.clinical import OutcomeKind
-from lesionwise.study.sources import FeatureSource
-from lesionwise.support.grouping import group
-from lesionwise.support.versions import versions
-from lesionwise.tables.writing import to_csv, to_parquet
+from lesionwise.study.sources import TciaSource
+from lesionwise.tables.writing import labelled, stacked, to_csv, to_parquet
 
 if TYPE_CHECKING:  # slow to import, and a run may have no model
     from lesionwise.analyses.comparison.analysis import Comparison
     from lesionwise.analyses.signature.analysis import SignatureResult
     from lesionwise.evaluation.verdicts import Verdict
-    from lesionwise.models.frozen import LinearModel
 
 LESION_COLUMNS = ["cohort", "patient_id", "lesion", "image_series_uid", "mask_series_uid", "voxel_count"]
 EXCLUSION_COLUMNS = ["cohort", "patient_id", "lesion", "stage", "reason"]
@@ -37,7 +35,7 @@ class Analysis:
     endpoint: str
     kind: OutcomeKind
     secondaries: int  # how many share its 5%, or 0 for the primary endpoint
-    cohorts: dict[str, CohortData]  # with the patients who have this outcome
+    cohorts: dict[str, Cohort]  # with the patients who have this outcome
     comparison: Comparison | None
     signature: SignatureResult | None
     folder: str  # under models/ and figures/
@@ -50,18 +48,26 @@ class Analysis:
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return _stacked([part.tables for part in (self.comparison, self.signature) if part])
+        return stacked([part.tables for part in (self.comparison, self.signature) if part])
 
 
 @dataclass
 class Results:
     study: Study
-    cohorts: dict[str, CohortData]
+    cohorts: dict[str, Cohort]
     analyses: list[Analysis] = field(default_factory=list)  # the primary endpoint first
     differences: list[str] = field(default_factory=list)  # between training and validation cohorts
-    readings: list[str] = field(default_factory=list)  # how the tables were read
     checks: dict[str, CohortChecks] = field(default_factory=dict)
     changes: list[str] = field(default_factory=list)  # since the run before
+
+    @property
+    def logs(self) -> dict[str, ExtractionLog]:
+        """Of the cohorts that were extracted here."""
+        return {name: cohort.lesions.log for name, cohort in self.cohorts.items() if cohort.lesions.log}
+
+    @property
+    def readings(self) -> list[str]:
+        return [f"Cohort {name!r}: {line}" for name, cohort in self.cohorts.items() for line in cohort.readings]
 
     @property
     def notices(self) -> list[str]:
@@ -69,32 +75,39 @@ class Results:
 
     @property
     def warnings(self) -> list[str]:
-        notices = [notice for cohort in self.cohorts.values() for notice in cohort.listing.notices]
-        if any(audit.disagreements for cohort in self.cohorts.values() for audit in cohort.extracted.audits):
+        notices = [notice for log in self.logs.values() for notice in log.listing.notices]
+        if any(audit.disagreements for log in self.logs.values() for audit in log.audits):
             notices.append("The compiled kernels disagreed with PyRadiomics, so PyRadiomics computed every feature.")
-        in_results = [
-            notes
-            for cohort in self.cohorts.values()
-            for (patient, _), notes in cohort.extracted.notes.items()
-            if patient in cohort.clinical.index
-        ]
-        notices += outline_warnings(in_results)
+        tables = [cohort.lesions for cohort in self.cohorts.values()]
+        notices += outline_warnings([lesions.notes.get(key, []) for lesions in tables for key in lesions.keys])
         failures = [
             analysis.signature.gene_failure
             for analysis in self.analyses
             if analysis.signature and analysis.signature.gene_failure
         ]
         notices += [f"Gene sets were not tested: {failure}." for failure in dict.fromkeys(failures)]
-        exclusions = [exclusion for cohort in self.cohorts.values() for exclusion in cohort.exclusions]
+        exclusions = [exclusion for lesions in tables for exclusion in lesions.exclusions]
         if unfinished := sum(exclusion.transient for exclusion in exclusions):
             notices.append(f"{unfinished} exclusions come from failures that may pass. The next run tries them again.")
-        if failed := sum(cohort.extracted.failed_controls for cohort in self.cohorts.values()):
+        if failed := sum(log.failed_controls for log in self.logs.values()):
             notices.append(f"{failed} shuffled or perturbed copies failed. The next run tries them again.")
         return notices + self.differences
 
+    def left_out(self, name: str) -> list[Exclusion]:
+        """Of a cohort, before any model was fitted."""
+        cohort, source = self.cohorts[name], self.study.cohorts[name].source
+        is_part_of_collection = isinstance(source, TciaSource) and (source.patients or source.limit)
+        reason = "in the clinical table, but the source has no such patient"
+        absent = (
+            []
+            if is_part_of_collection
+            else [Exclusion(patient, "", "clinical", reason) for patient in cohort.only_listed]
+        )
+        return sorted(cohort.lesions.exclusions + absent)
+
     @cached_property
     def exclusions(self) -> pd.DataFrame:
-        in_cohorts = [(name, exclusion) for name, cohort in self.cohorts.items() for exclusion in cohort.exclusions]
+        in_cohorts = [(name, exclusion) for name in self.cohorts for exclusion in self.left_out(name)]
         for analysis in self.analyses:
             for by_cohort in (part.exclusions for part in (analysis.comparison, analysis.signature) if part):
                 in_cohorts += [(name, exclusion) for name, listed in by_cohort.items() for exclusion in listed]
@@ -113,15 +126,16 @@ class Results:
                 "scanners": checks.scanners,
                 "scanner_effects": checks.scanner_effects,
                 "perturbation": checks.perturbation,
-                "patients": self.cohorts[cohort].patient_table(),
+                "patients": _patient_table(self.cohorts[cohort]),
             }
-            parts.append({name: _in_cohort(cohort, table) for name, table in of_checks.items()})
-        return {"exclusions": self.exclusions} | {name: _cohort_first(table) for name, table in _stacked(parts).items()}
+            parts.append({name: labelled(table, cohort=cohort) for name, table in of_checks.items()})
+        tables = {name: labelled(table, **table.filter(["cohort"])) for name, table in stacked(parts).items()}
+        return {"exclusions": self.exclusions} | tables
 
     def lesion_table(self) -> pd.DataFrame:
-        tables = [_in_cohort(name, cohort.lesions) for name, cohort in self.cohorts.items()]
+        tables = [labelled(cohort.lesions.rows, cohort=name) for name, cohort in self.cohorts.items()]
         table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
-        own_features = [name for cohort in self.cohorts.values() for name in cohort.own_features if name != MASK_VOLUME]
+        own_features = [name for c in self.cohorts.values() for name in c.lesions.own_features if name != MASK_VOLUME]
         features = with_own(table.columns, filter(table.columns.__contains__, own_features))
         described = table.drop(columns=features)
         described = described.reindex(
@@ -134,56 +148,29 @@ class Results:
         lesions = self.lesion_table()
         files = {"lesions.parquet": to_parquet(lesions), "lesions.csv": to_csv(lesions)}
         files |= {f"{name}.csv": to_csv(table) for name, table in self.tables.items()}
-        aggregation, signature = self.study.aggregation, self.study.signature
         for analysis in self.analyses:
-            folder = f"models/{analysis.folder}"
-            if analysis.comparison and aggregation:
-                for name, model in analysis.comparison.models.items():
-                    cohort = analysis.cohorts[aggregation.cohort]
-                    files[f"{folder}{name}.json"] = self._model_file(model, cohort, aggregation.combat)
-            if analysis.signature and analysis.signature.model and signature:
-                cohort = analysis.cohorts[signature.train]
-                files[f"{folder}signature.json"] = self._model_file(analysis.signature.model, cohort, None)
+            files |= {f"models/{analysis.folder}{name}.json": file for name, file in self._model_files(analysis)}
         return files
 
-    def _model_file(self, model: LinearModel, cohort: CohortData, batch: str | None) -> bytes:
-        from lesionwise.models.file import ModelFile, SideTable
+    def _model_files(self, analysis: Analysis) -> Iterator[tuple[str, bytes]]:
+        from lesionwise.models.file import ModelFile
 
-        study, source, clinical, join = self.study, cohort.spec.source, cohort.spec.clinical, cohort.spec.join
-        assert clinical
-        needs_own = not set(cohort.own_features).isdisjoint(model.needed_features)
-        settings = cohort.extracted.settings(cohort.lesions)
-        return ModelFile(
-            versions=versions(),
-            study=study.name,
-            cohort=cohort.name,
-            endpoint=cohort.endpoint_name,
-            synthetic=study.synthetic,
-            rules=cohort.spec.rules,
-            extraction=None if cohort.spec.images else next(iter(settings.values()), None),
-            image_extractions=settings if cohort.spec.images else {},
-            engine=cohort.extracted.engine,
-            modalities=known_kinds(cohort.lesions),
-            patient_column=source.patient if isinstance(source, FeatureSource) else "patient_id",
-            lesion_column=source.lesion if isinstance(source, FeatureSource) else "lesion",
-            missing_values=source.missing_values if isinstance(source, FeatureSource) else [],
-            volume=source.volume if isinstance(source, FeatureSource) else None,
-            clinical=SideTable.of(clinical) if model.covariates else None,
-            join=SideTable.of(join) if join and needs_own else None,
-            batch=batch if model.combat else None,
-            model=model,
-        ).to_json()
+        aggregation, signature = self.study.aggregation, self.study.signature
+        if analysis.comparison and aggregation:
+            cohort = analysis.cohorts[aggregation.cohort].without_holdout()
+            for name, model in analysis.comparison.models.items():
+                yield name, ModelFile.of(model, cohort, self.study).to_json()
+        if analysis.signature and analysis.signature.model and signature:
+            cohort = analysis.cohorts[signature.train].without_holdout()
+            yield "signature", ModelFile.of(analysis.signature.model, cohort, self.study).to_json()
 
 
-def _in_cohort(name: str, table: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat([pd.DataFrame({"cohort": name}, table.index, dtype="str"), table], axis=1)
-
-
-def _stacked(parts: list[dict[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
-    """Tables of one name, one under another. A table with no row is left out."""
-    named = group([item for part in parts for item in part.items() if len(item[1])], lambda item: item[0])
-    return {name: pd.concat([table for _, table in pairs], ignore_index=True) for name, pairs in named.items()}
-
-
-def _cohort_first(table: pd.DataFrame) -> pd.DataFrame:
-    return table[["cohort", *table.columns.drop("cohort")]] if "cohort" in table else table
+def _patient_table(cohort: Cohort) -> pd.DataFrame:
+    """How the clinical table was read, for each patient in the results."""
+    burden, tables = cohort.lesions.burden(), []
+    endpoints = {name: endpoint.table for name, endpoint in cohort.clinical.endpoints.items()}
+    for name, outcomes in (endpoints or {"": burden[[]]}).items():
+        table = outcomes.reindex(columns=["time", "event"]).rename(columns={"time": "time_days"})
+        table = table.astype({"event": "Int64"}).join(burden).join(outcomes.filter(["competing"]).astype("Int64"))
+        tables.append(labelled(table, endpoint=name))
+    return pd.concat(tables).rename_axis("patient_id").reset_index()

@@ -24,7 +24,7 @@ from lesionwise.support.locations import filesystem, is_url, resolve
 
 FORMAT_VERSION = 1
 # Raise this with any change to how headers are read, or to which voxels a lesion has. Scans are then read again.
-READER_VERSION = 3
+READER_VERSION = 4
 # Raise this with any change to the features of the same voxels. Every lesion is then extracted again.
 EXTRACTOR_VERSION = 1
 _CACHE = f"cache/v{FORMAT_VERSION}"

@@ -10,48 +10,32 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
-from prefect import Task, artifacts, get_run_logger, task
+from prefect import Task, artifacts, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.runtime import deployment, task_run
 from prefect.utilities.annotations import quote
 
 from lesionwise.errors import RunError
-from lesionwise.features.collection import Extracted, PatientFeatures
 from lesionwise.pipeline import extraction, stages
-from lesionwise.pipeline.extraction import CohortExtractor, PatientFailed, PatientStage
-from lesionwise.pipeline.plan import Plan, make_plan
+from lesionwise.pipeline.extraction import PatientFailed
+from lesionwise.pipeline.plan import make_plan
 from lesionwise.pipeline.provenance import Provenance
 from lesionwise.pipeline.stages import Published, Run, Stages
 from lesionwise.report.page import data_uri
 from lesionwise.results import Results
-from lesionwise.sources.index import Spread
-from lesionwise.sources.patient import PatientFiles
-from lesionwise.store import Store
-from lesionwise.study import Study
 from lesionwise.support.progress import Monitor
 from lesionwise.tasks.failures import redacting
 
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_NAMES: set[str] = set()
 LAST_TASKS: deque[str] = deque(maxlen=20)  # once the server has these as ended, it has caught up
 Item = TypeVar("Item")
 _ARTIFACT_ROWS = 500
-
-
-def _task_body(stage: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Redacts its errors, and notes that it ran. A hook would do the noting, but logs two lines each time."""
-
-    @wraps(stage)
-    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        LAST_TASKS.append(task_run.id)
-        return stage(*arguments, **options)
-
-    return redacting(call)
 
 
 def _download_failed(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool:
@@ -63,57 +47,24 @@ def _source_is_down(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bo
     return isinstance(state.data, RunError)
 
 
-# Results stay in our own cache: Prefect's would be a pickle.
-_EVERY_TASK: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
+def _as_task(stage: Callable[..., Result], name: str, title: str, **retrying: Any) -> Callable[..., Result]:
+    """A task that redacts its errors, and notes that it ran. A hook would do the noting, but logs two lines."""
+
+    @wraps(stage)
+    def body(*arguments: Any, **options: Any) -> Result:
+        LAST_TASKS.append(task_run.id)
+        return stage(*arguments, **options)
+
+    _NAMES.add(name)
+    # Results stay in our own cache: Prefect's would be a pickle.
+    call: Any = Task(
+        redacting(body), name, task_run_name=title, cache_policy=NO_CACHE, persist_result=False, **retrying
+    )
+    # Unquoted, each argument would be searched for futures, down to the header of every slice.
+    return lambda *arguments, **options: call(*map(quote, arguments), **options)
 
 
-@task(
-    name="plan-study",
-    task_run_name="Check the study and list its patients",
-    retries=2,
-    retry_delay_seconds=30,
-    retry_condition_fn=_source_is_down,
-    **_EVERY_TASK,
-)
-@_task_body
-def plan_study(study: Study, store: Store, spread: Spread) -> Plan:
-    return make_plan(study, store, spread=spread)
-
-
-@task(name="extract-lesions", task_run_name="Extract lesions", **_EVERY_TASK)
-@_task_body
-def extract_lesions(run: Run, each_patient: PatientStage) -> dict[str, Extracted]:
-    return stages.extract(run, each_patient)
-
-
-@task(
-    name="extract-patient",
-    task_run_name="{cohort.name}: {patient.patient_id}",
-    retries=1,
-    retry_delay_seconds=5,
-    retry_condition_fn=_download_failed,
-    **_EVERY_TASK,
-)
-@_task_body
-def extract_patient(cohort: CohortExtractor, patient: PatientFiles) -> PatientFeatures:
-    return extraction.extract_patient(cohort, patient)
-
-
-@task(name="analyse", task_run_name="Analyse", **_EVERY_TASK)
-@_task_body
-def analyse(run: Run, extracted: dict[str, Extracted]) -> Results:
-    return stages.analyse(run, extracted)
-
-
-@task(name="report", task_run_name="Write tables and the report", **_EVERY_TASK)
-@_task_body
-def report(results: Results) -> dict[str, bytes]:
-    return stages.report(results)
-
-
-@task(name="publish", task_run_name="Publish", **_EVERY_TASK)
-@_task_body
-def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Provenance) -> Published:
+def _publish(run: Run, results: Results, files: dict[str, bytes], provenance: Provenance) -> Published:
     published = stages.publish(run, results, files, provenance)
     for name in ("verdicts", "aggregation", "signature", "exclusions"):
         if name in published.tables:
@@ -132,19 +83,22 @@ def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Pro
     return published
 
 
-def _quoted(stage: Task[..., Any]) -> Callable[..., Any]:
-    """Or Prefect would search each argument for futures, down to the header of every slice."""
-    return lambda *arguments: stage(*map(quote, arguments))
-
-
 def _says_something(record: logging.LogRecord) -> bool:
     """Each of these tasks logs what it did, and the UI shows its state. Other tasks' logs are left alone."""
-    is_ours = getattr(record, "task_name", None) in {stage.name for stage in (plan_study, *_STAGES)}
+    is_ours = getattr(record, "task_name", None) in _NAMES
     return not (is_ours and record.getMessage() == "Finished in state Completed()")
 
 
-_STAGES: tuple[Task[..., Any], ...] = (extract_lesions, extract_patient, analyse, report, publish)
-TASKS = Stages(*map(_quoted, _STAGES))
+_WHILE_DOWN: dict[str, Any] = {"retries": 2, "retry_delay_seconds": 30, "retry_condition_fn": _source_is_down}
+_ONCE_MORE: dict[str, Any] = {"retries": 1, "retry_delay_seconds": 5, "retry_condition_fn": _download_failed}
+plan_study = _as_task(make_plan, "plan-study", "Check the study and list its patients", **_WHILE_DOWN)
+TASKS = Stages(
+    _as_task(stages.extract, "extract-lesions", "Extract lesions"),
+    _as_task(extraction.extract_patient, "extract-patient", "{cohort.name}: {patient.patient_id}", **_ONCE_MORE),
+    _as_task(stages.analyse, "analyse", "Analyse"),
+    _as_task(stages.report, "report", "Write tables and the report"),
+    _as_task(_publish, "publish", "Publish"),
+)
 logging.getLogger("prefect.task_runs").addFilter(_says_something)
 
 

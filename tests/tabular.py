@@ -1,11 +1,20 @@
 """Whole analyses of synthetic tables, in this process and without Prefect."""
 
-from lesionwise.evaluation.runner import one_by_one
+from dataclasses import replace
+
+import pandas as pd
+
+from lesionwise.api.arguments import cohort_of
+from lesionwise.cohort.clinical import Clinical
+from lesionwise.cohort.follow_up import endpoint_in
 from lesionwise.features.reference import catalogue
-from lesionwise.pipeline import analysis
 from lesionwise.pipeline.plan import make_plan
+from lesionwise.pipeline.stages import analyse_cohorts
+from lesionwise.pooling.patients import Patients
 from lesionwise.study import parse_study
+from lesionwise.support.executor import IN_PROCESS
 from lesionwise.synthetic.tables import make_tables
+from lesionwise.tables.reading import Table
 
 NAMES = [
     f"{image}_{kind}_{name}"
@@ -39,9 +48,22 @@ def cohort(folder, name, lesions, outcomes=None, rules=None, **clinical):
 
 def analyse(folder, **study):
     plan = make_plan(parse_study({"name": "synthetic", "synthetic": True} | study, str(folder)))
-    return analysis.analyse(plan, {name: cohort.extracted for name, cohort in plan.cohorts.items()}, one_by_one)
+    return analyse_cohorts(plan, plan.tables, IN_PROCESS)
 
 
 def verdicts(results, endpoint=0):
     """By question."""
     return {verdict.question: verdict for verdict in results.analyses[endpoint].verdicts}
+
+
+def patients_of(lesions, labels=None, seed=0):
+    admitted = cohort_of(lesions, None, labels, None, None)
+    return Patients.of(admitted, admitted.lesions.features, seed)
+
+
+def with_outcomes(ids):
+    """A clinical table in which each of these patients has an outcome."""
+    table = Table.of(pd.DataFrame({"patient_id": list(ids), "time": 1, "event": 1}), "outcomes")
+    return replace(Clinical.blank(table.cells.index), endpoints={"survival": endpoint_in(table)}).by_patient(
+        table, "patient_id"
+    )

@@ -38,7 +38,7 @@ def test_a_draft_runs_once_the_user_has_named_the_event(tmp_path):
     cohort = load_study(str(study)).cohorts["main"]
     assert [name for name in [*names, "gtvn_17"] if matches(cohort.rois, name)] == ["GTVp", "GTVn_2", "gtvn_17"]
     assert cohort.labels == {"primary": "GTVp"}
-    clinical = make_plan(load_study(str(study))).cohorts["main"].clinical
+    clinical = make_plan(load_study(str(study))).cohorts["main"].clinical.endpoints["survival"].table
     assert clinical.loc[["P0", "P1"], ["time", "event"]].to_numpy().tolist() == [[300, 1], [301, 0]]
     with pytest.raises(InputError, match="is there already"):
         write_draft(str(tmp_path / "dicom"), None, None, study)

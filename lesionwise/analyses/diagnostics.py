@@ -1,18 +1,15 @@
-"""Checks on whether to believe a result: scanner effects, stability, shifted features and each lesion's influence."""
+"""Checks on whether to believe a result: scanner effects, stability, and how two cohorts differ."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import scipy  # which imports its slow `stats` only on first use
 
-
-
-from lesionwise.cohort.join import CohortData
-from lesionwise.cohort.lesions import lesion_volumes
+from lesionwise.cohort.admission import Cohort, common_features
+from lesionwise.cohort.lesions import MASK_VOLUME
 from lesionwise.features.names import feature_columns
-from lesionwise.models.frozen import LinearModel
-from lesionwise.models.scoring import assess
 from lesionwise.pooling.methods import METHODS
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.agreement import agreement_table
@@ -34,21 +31,23 @@ class CohortChecks:
     perturbation: pd.DataFrame  # empty unless three patients were perturbed
 
 
-def check_cohort(cohort: CohortData) -> CohortChecks:
+def check_cohort(cohort: Cohort) -> CohortChecks:
     """On each patient's largest lesion, since a patient's lesions are not independent."""
-    lesions = cohort.lesions[cohort.lesions[cohort.features].notna().any(axis=1)]
-    largest = lesions.loc[lesion_volumes(lesions).groupby(lesions["patient_id"]).idxmax()].set_index("patient_id")
-    described = largest.filter(FACTORS).join(cohort.clinical.filter(["site"]))
+    features = cohort.lesions.features
+    lesions = cohort.lesions.rows[cohort.lesions.rows[features].notna().any(axis=1)]
+    largest = lesions.loc[lesions.groupby("patient_id")[MASK_VOLUME].idxmax()].set_index("patient_id")
+    described = largest.filter(FACTORS).assign(site=cohort.clinical.site)
     factors = described.mask(described == "").dropna(axis=1, how="all").infer_objects()
-    effects = scanner_effects(factors, largest[cohort.features])
+    effects = scanner_effects(factors, largest[features])
     return CohortChecks(tabulate_scanners(factors), effects, perturbation_agreement(cohort))
 
 
-def perturbation_agreement(cohort: CohortData) -> pd.DataFrame:
-    repeats = [values for patient, values in cohort.extracted.perturbed.items() if patient in cohort.clinical.index]
-    if len(repeats) < 3:
+def perturbation_agreement(cohort: Cohort) -> pd.DataFrame:
+    perturbed, features = cohort.lesions.perturbed, feature_columns(cohort.lesions.rows.columns)
+    if perturbed is None or len(ids := cohort.clinical.ids.intersection(perturbed.index).tolist()) < 3:
         return pd.DataFrame()
-    return agreement_table(np.array(repeats), feature_columns(cohort.extracted.lesions.columns))
+    features = [name for name in features if name in perturbed]
+    return agreement_table(cohort.lesions.repeats(ids, features), features)
 
 
 def tabulate_scanners(factors: pd.DataFrame) -> pd.DataFrame:
@@ -90,33 +89,10 @@ def _association(levels: pd.Series, values: Floats) -> tuple[Floats, Floats]:
     return np.asarray(test.statistic / (count - 1)), np.asarray(test.pvalue)
 
 
-def lesion_influence(model: LinearModel, patients: Patients) -> pd.DataFrame:
-    """One row for each lesion that the patient can still be scored without."""
-    patients = patients.with_features(model.lesion_features)
-    risk, _ = assess(model, patients)
-    spare = np.flatnonzero((patients.counts[patients.owners] > 1) & ~np.isnan(risk[patients.owners]))
-    owners = patients.owners[spare]
-    copies = patients[owners]
-    without, _ = assess(model, copies.only(copies.rows != patients.rows[spare][copies.owners]))
-    table = pd.DataFrame(
-        {
-            "patient_id": patients.ids[owners],
-            "lesion": patients.lesions.names[spare],
-            "risk": risk[owners],
-            "risk_without": without,
-            "change_in_sd": (without - risk[owners]) / (np.nanstd(risk) or np.inf) if len(spare) else [],
-            "changes_risk_group": (without > model.risk_threshold) != (risk[owners] > model.risk_threshold),
-        }
-    ).dropna()
-    size = table["change_in_sd"].abs()
-    return table.assign(drives_risk=(size > 0) & (size == size.groupby(table["patient_id"]).transform("max")))
-
-
-def feature_shift(training: CohortData, other: CohortData, features: list[str]) -> pd.DataFrame:
+def feature_shift(training: Cohort, other: Cohort, features: list[str]) -> pd.DataFrame:
     """Each feature's shift in standard deviations. It is found from ranks, so that no long tail sways it."""
     before, after = (
-        METHODS["weighted_mean"].combine(Patients.of(cohort.lesions, features=features), 1).values
-        for cohort in (training, other)
+        METHODS["weighted_mean"].combine(Patients.of(cohort, features), 1).values for cohort in (training, other)
     )
     known = ~np.isnan(before).all(axis=0) & ~np.isnan(after).all(axis=0)
     before, after = before[:, known], after[:, known]
@@ -125,3 +101,27 @@ def feature_shift(training: CohortData, other: CohortData, features: list[str]) 
     shift = np.sqrt(2) * scipy.special.ndtri((test.statistic + 0.5) / (pairs + 1))
     shifted = (np.abs(shift) > FAR) & (test.pvalue < 0.01)
     return pd.DataFrame({"feature": np.array(features)[known], "shift_in_sd": shift, "shifted": shifted})
+
+
+def differences(training: Cohort, other: Cohort) -> Iterator[str]:
+    """Warnings that a validation cohort was not measured as the training cohort was."""
+    shared, trained_on = common_features([training, other]), len(training.lesions.features)
+    if lost := trained_on - len(shared):
+        yield (
+            f"Cohort {other.name!r} lacks {lost:,} of the {trained_on:,} features of {training.name!r}, "
+            "so the models that are scored there were trained without them."
+        )
+    shifted = feature_shift(training, other, shared)["shifted"]
+    if shifted.mean() >= MANY:
+        yield (
+            f"Features have shifted in {other.name!r}: {shifted.sum():,} of {len(shifted):,} lie over {FAR} standard "
+            f"deviations from those of {training.name!r}. Scanners, extraction or the patients differ, so a model's "
+            "risks and risk groups may not carry over."
+        )
+    if other.refusal:
+        yield f"Cohort {other.name!r} is not scored: {other.refusal}."
+    if unknown := [repr(cohort.name) for cohort in (training, other) if not cohort.lesions.recipe]:
+        yield (
+            f"The feature table of {' and of '.join(unknown)} does not record its extraction settings. "
+            f"Check that {training.name!r} and {other.name!r} were extracted alike."
+        )

@@ -1,60 +1,60 @@
-"""A notebook's arguments, checked as a study file's keys are."""
+"""A notebook's arguments, as what a study file would give."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lesionwise.analyses.comparison.design import BEST, Design, always_run
-from lesionwise.cohort.endpoints import by_patient, endpoint_in
-from lesionwise.cohort.lesions import MASK_VOLUME, with_own, with_volume
-from lesionwise.cohort.own_features import named_by, refuse_clinical
-from lesionwise.errors import InputError, some
-from lesionwise.evaluation.data import ModelData
-from lesionwise.features.names import has_volume
+from lesionwise.api import warn_of
+from lesionwise.cohort.admission import Cohort
+from lesionwise.cohort.clinical import Clinical, read_covariate
+from lesionwise.cohort.follow_up import endpoint_in
+from lesionwise.cohort.from_table import EACH_ROW, lesions_in, named_by
+from lesionwise.errors import InputError, in_words, some
 from lesionwise.models.specs import ModelSpec
 from lesionwise.pooling.functions import PoolingFunction, as_method, function_name
 from lesionwise.pooling.methods import Method, radiomic_methods
-from lesionwise.pooling.patients import Patients, covariate_arrays
 from lesionwise.study import Aggregation, parse_rules
+from lesionwise.study.clinical import SURVIVAL
 from lesionwise.study.sections import parse_section
 from lesionwise.study.sources import VolumeColumn
+from lesionwise.tables.reading import Table
 
 Pooling = str | PoolingFunction
+LESIONS, OUTCOMES = "the lesion table", "the table of outcomes"
 
 
-def volume_in(column: str | None) -> VolumeColumn | None:
-    return None if column is None else parse_section(VolumeColumn, {"column": column, "unit": "mm3"})
+def cohort_of(
+    lesions: pd.DataFrame,
+    clinical: Clinical | None,
+    labels: Mapping[str, str] | None,
+    features: str | None,
+    volume: str | None,
+) -> Cohort:
+    table = Table.of(lesions, LESIONS)
+    sized_by = None if volume is None else parse_section(VolumeColumn, {"column": volume, "unit": "mm3"})
+    own = [] if features is None else named_by(parse_rules({"rois": features}).rois, table, ["patient_id", volume])
+    found = lesions_in(table, "patient_id", lesion_column(table), own, sized_by)
+    clinical = clinical or Clinical.blank(pd.Index(found.patient_ids))
+    cohort = Cohort.of(found, clinical, parse_rules({"labels": labels or {}}))
+    if not len(cohort):
+        raise InputError(f"no patient is left: {in_words(cohort.lesions.exclusions)}")
+    warn_of(cohort.lesions.exclusions, stacklevel=4)
+    return cohort
 
 
-def patients_in(
-    lesions: pd.DataFrame, labels: Mapping[str, str] | None, features: str | None, volume: str | None, seed: int
-) -> Patients:
-    if not isinstance(lesions, pd.DataFrame):
-        raise InputError(f"the lesions must be a DataFrame, not {type(lesions).__name__}")
-    own_features = []
-    if features is not None:
-        pattern = parse_rules({"rois": features}).rois
-        own_features = named_by(
-            pattern, lesions.columns.drop(volume, errors="ignore") if volume else lesions, "the lesions"
-        )
-    if column := volume_in(volume):
-        lesions = with_volume(lesions, column)
-    if volume or (MASK_VOLUME in lesions and not has_volume(lesions.columns)):
-        own_features.append(MASK_VOLUME)
-    elif not has_volume(lesions.columns):
-        raise InputError("the lesion table has neither VoxelVolume nor MeshVolume; name a column with `volume=`")
-    return Patients.of(lesions, labels, seed, with_own(lesions.columns, own_features))
+def lesion_column(table: Table) -> str:
+    return "lesion" if table.has("lesion") else EACH_ROW
 
 
-def data_of(patients: Patients, outcomes: pd.DataFrame, covariates: Sequence[str]) -> ModelData:
-    covariates = [covariates] if isinstance(covariates, str) else list(covariates)
-    endpoint = endpoint_in(outcomes, patients.ids, covariates)
-    refuse_clinical(patients.features.names, ["time", "event", "competing", "outcome", *covariates])
-    columns = by_patient(outcomes, "outcomes", covariates).loc[patients.ids, covariates]
-    patients = replace(patients, covariates=covariate_arrays(columns))
-    return ModelData.of_one_cohort(patients, endpoint.outcomes(patients.ids))
+def clinical_of(outcomes: pd.DataFrame, covariates: Sequence[str]) -> Clinical:
+    table, names = Table.of(outcomes, OUTCOMES), [covariates] if isinstance(covariates, str) else covariates
+    columns = pd.DataFrame({name: read_covariate(table, name) for name in names}, table.cells.index)
+    clinical = replace(Clinical.blank(table.cells.index, OUTCOMES), covariates=columns)
+    return replace(clinical, endpoints={SURVIVAL: endpoint_in(table)}).by_patient(table, "patient_id")
 
 
 def settings_of(**keys: object) -> Aggregation:
@@ -63,13 +63,15 @@ def settings_of(**keys: object) -> Aggregation:
 
 def design_of(methods: Sequence[Pooling] | Pooling | None, learner: Any, seed: int, **keys: object) -> Design:
     """Functions and estimators come only this way, since no file may name code to run."""
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"the seed must be a whole number of 0 or more, not {seed!r}")
     if isinstance(methods, str) or callable(methods):
         methods = [methods]
     named = None if methods is None else [method for method in methods if not callable(method)]
     is_estimator = hasattr(learner, "fit") and hasattr(learner, "get_params") and not isinstance(learner, type)
     if not is_estimator and not isinstance(learner, str):
         raise InputError(f"the learner must be a name or an instance of a scikit-survival estimator, not {learner!r}")
-    design = Design.of(settings_of(methods=named, learner="ridge_cox" if is_estimator else learner, **keys), seed)
+    design = Design.of(settings_of(methods=named, learner="ridge_cox" if is_estimator else learner, **keys), int(seed))
     pooling: dict[str, str | Method] = dict(design.methods)
     for function in filter(callable, methods or ()):
         if (name := function_name(function)) in (*pooling, *always_run(), BEST):

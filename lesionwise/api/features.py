@@ -3,23 +3,26 @@
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, get_args
 
 import pandas as pd
 import SimpleITK as sitk
 
-from lesionwise.errors import Exclusion, InputError, Transient, Unusable, cause, counted, some
-from lesionwise.features.collection import feature_table
+from lesionwise.api import warn_of, with_exclusions
+from lesionwise.cohort.from_scans import feature_table
+from lesionwise.cohort.lesions import RECIPE
+from lesionwise.errors import Exclusion, InputError, Transient, Unusable, cause, in_words, some
 from lesionwise.features.cropping import Crop, Cropper
 from lesionwise.features.description import View
 from lesionwise.features.lesions import LesionJob, compute
 from lesionwise.features.parameters import Parameters, feature_names, load_parameters, parse_parameters, preset_for
+from lesionwise.features.recipe import Recipe
 from lesionwise.features.records import Extraction, Vector
-from lesionwise.features.suitability import could_be_ct
+from lesionwise.features.suitability import could_be_ct, refuse_flattened
 from lesionwise.imaging.exam import Lesion
 from lesionwise.imaging.volumes.labelmaps import find_segments
-from lesionwise.imaging.volumes.overlay import place_segment
+from lesionwise.imaging.volumes.overlay import check_blanks, place_segment
 from lesionwise.imaging.volumes.reading import SUFFIXES, Role, Volume, read_volume
 from lesionwise.pipeline.extraction import extract_uncached
 from lesionwise.review.doubts import with_cohort_doubts
@@ -28,7 +31,7 @@ from lesionwise.sources.patient import require_match
 from lesionwise.sources.samplesheet import is_table, list_samplesheet
 from lesionwise.study import PRESETS, Engine, PetValues, parse_rules
 from lesionwise.study.sections import matches
-from lesionwise.support.executor import InProcess
+from lesionwise.support.executor import IN_PROCESS
 from lesionwise.support.locations import as_location, resolve
 
 
@@ -73,6 +76,7 @@ def extract(
     pandas.DataFrame
         With a `mask`: a row for each label, with `label`, `lesion` (its name), `notes` and the features.
         Without one: a row for each lesion, with `patient_id`, `lesion`, its size, its scan, `notes` and the features.
+        In both, the column `extraction` records the settings, so that a model can check them.
         A lesion that can have no features, such as a single voxel, has NaN for each.
         `attrs["exclusions"]` lists each such lesion, and every patient or ROI that was left out, with the reason.
 
@@ -102,11 +106,8 @@ def extract(
         raise InputError("`images` is for a folder or samplesheet, not for one image and its `mask`")
     else:
         table, exclusions = _of_label_map(_volume(image, "image"), _volume(mask, "mask"), extraction)
-    table.attrs["exclusions"] = [asdict(exclusion) for exclusion in exclusions]
-    if exclusions:
-        count = counted(len(exclusions), "exclusion")
-        warnings.warn(f"{count}, listed in attrs['exclusions']: {_in_words(exclusions)}", stacklevel=2)
-    return table
+    warn_of(exclusions)
+    return with_exclusions(table, exclusions)
 
 
 def _extraction(
@@ -138,11 +139,11 @@ def _of_cohort(source: object, extraction: Extraction, *, has_rois: bool) -> tup
         listing = list_folder(location, extraction.rules)
     else:
         raise InputError("`rois` is needed for DICOM; `lesionwise inspect` lists the ROI names in a folder")
-    extracted = extract_uncached(listing, extraction, InProcess())
-    if extracted.lesions.empty:
-        raise InputError(f"no patient is left: {_in_words(extracted.exclusions)}")
-    extracted.refuse_flattened()
-    return with_cohort_doubts(extracted).lesions, extracted.exclusions
+    lesions = extract_uncached(listing, extraction, IN_PROCESS)
+    if not len(lesions):
+        raise InputError(f"no patient is left: {in_words(lesions.exclusions)}")
+    refuse_flattened(lesions.images.values())
+    return with_cohort_doubts(lesions).rows, lesions.exclusions
 
 
 def _volume(source: object, role: Role) -> Volume:
@@ -165,6 +166,7 @@ def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple
         require_match(pattern, {segment.name for segment in segments}, "the mask")
         segments = [segment for segment in segments if matches(pattern, segment.name)]
         lesions = [place_segment(segment, labels, scan) for segment in segments if segment.mask]
+        lesions = [lesion.noted(*check_blanks(scan, lesion.mask)[1]) for lesion in lesions]
         cropper = Cropper(scan.image, parameters)
     except Unusable as error:
         raise InputError(str(error)) from None
@@ -174,7 +176,7 @@ def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple
     described = pd.DataFrame(
         [(lesion.number, lesion.name, "; ".join(note.text for note in lesion.notes)) for lesion in lesions],
         columns=["label", "lesion", "notes"],
-    )
+    ).assign(**{RECIPE: Recipe({"": parameters}, extraction.rules).as_text()})
     exclusions = [Exclusion("", segment.name, "mask", "the ROI is empty") for segment in segments if not segment.mask]
     for lesion, vector in zip(lesions, vectors, strict=True):
         if vector.failure:
@@ -195,11 +197,3 @@ def _features(lesion: Lesion, crop: Crop | Unusable, parameters: Parameters, ext
         remedy = "set `params` to 'pet' for SUV, to 'mr', or to a smaller binWidth"
         warnings.warn(f"{lesion.name} has one or two grey levels, so its texture means little; {remedy}", stacklevel=4)
     return vector
-
-
-def _in_words(exclusions: list[Exclusion]) -> str:
-    named = []
-    for exclusion in exclusions:
-        who = f"{exclusion.patient_id} {exclusion.lesion}".strip() or "a file"
-        named.append(f"{who} ({exclusion.reason})")
-    return some(named, 3, quote=False)

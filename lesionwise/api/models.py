@@ -5,29 +5,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 
 from lesionwise.analyses.comparison.design import inapplicable, size_baselines
 from lesionwise.analyses.comparison.tables import method_table
-from lesionwise.api.arguments import Pooling, data_of, patients_in, spec_of, volume_in
-from lesionwise.cohort.endpoints import endpoint_in
-from lesionwise.errors import FitError, InputError
+from lesionwise.api import warn_of
+from lesionwise.api.arguments import LESIONS, OUTCOMES, Pooling, clinical_of, cohort_of, lesion_column, spec_of
+from lesionwise.cohort.admission import Cohort
+from lesionwise.cohort.lesions import LesionTable
+from lesionwise.errors import FitError, InputError, in_words
 from lesionwise.evaluation.added_value import AddedValue, global_test
 from lesionwise.evaluation.baselines import clinical_models, measured
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.scores import Evaluation
-from lesionwise.features.kinds import known_kinds
 from lesionwise.models.calibration import NO_SIGNAL
-from lesionwise.models.file import ModelFile, SideTable
-from lesionwise.models.frozen import LinearModel
-from lesionwise.models.learners import LinearLearner
-from lesionwise.models.prediction import Model, patients_for, score
+from lesionwise.models.file import ModelFile
+from lesionwise.models.frozen import FrozenModel
+from lesionwise.models.prediction import Scored, admit, clinical_for, lesions_for, score
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec
 from lesionwise.models.training import calibrate
-from lesionwise.models.unsaved import LiveModel, UnsavedModel
-from lesionwise.study import DEFAULT_METHOD, parse_rules
-from lesionwise.support.versions import versions
+from lesionwise.study import DEFAULT_METHOD
+from lesionwise.tables.reading import Table
 
 
 def added_value(
@@ -71,7 +69,8 @@ def added_value(
     >>> lesionwise.added_value(lesions, outcomes).p_value
     """
     spec = spec_of(method, RANK_RIDGE, seed)
-    data = _data_for(spec, data_of(patients_in(lesions, labels, features, volume, seed), outcomes, covariates))
+    cohort = cohort_of(lesions, clinical_of(outcomes, covariates), labels, features, volume)
+    data = _data_for(spec, cohort)
     try:
         return global_test(spec, data.patients, data.outcomes, covariates=bool(data.patients.covariates))
     except FitError as error:
@@ -90,7 +89,7 @@ def fit(
     features: str | None = None,
     volume: str | None = None,
     seed: int = 0,
-) -> Model:
+) -> ModelFile:
     """Fit one model to all these patients. By default it is a study's main model.
 
     Parameters
@@ -104,9 +103,9 @@ def fit(
 
     Returns
     -------
-    ModelFile or UnsavedModel
+    ModelFile
         For `predict` and `validate`. `model.save(path)` writes it as JSON. With a function or a learner that is not
-        linear it is an UnsavedModel, which scores patients but cannot be saved.
+        linear, it scores patients but cannot be saved.
 
     Raises
     ------
@@ -119,51 +118,31 @@ def fit(
     >>> model.save("main.json")
     """
     spec = spec_of(method, learner, seed, selection=selection)
-    data = _data_for(spec, data_of(patients_in(lesions, labels, features, volume, seed), outcomes, covariates))
+    cohort = cohort_of(lesions, clinical_of(outcomes, covariates), labels, features, volume)
+    data = _data_for(spec, cohort)
     if data.patients.covariates:
         spec = replace(clinical_models(spec)[-1], name=spec.name)
-    if len(kinds := known_kinds(lesions)) > 1:
-        raise InputError(f"the lesions come from several kinds of scan, {' and '.join(kinds)}; give one")
     try:
         trained = calibrate(spec.fit(data.patients, data.outcomes), data.patients, data.outcomes)
     except FitError as error:
         raise InputError(f"the model cannot be fitted: {error}") from None
     if not trained.calibration.calibration_slope:
         warnings.warn(NO_SIGNAL, stacklevel=2)
-    rules = parse_rules({"labels": labels or {}})
-    if callable(method) or not isinstance(trained.fitted.step("learn"), LinearLearner):
-        why = "it holds a pooling function" if callable(method) else "its learner is not a built-in linear one"
-        live = LiveModel(trained, data.patients.features.names.tolist())
-        return UnsavedModel(live, rules, volume_in(volume), kinds, why)
-    return ModelFile(
-        versions=versions(),
-        study="",
-        cohort="",
-        synthetic=False,
-        rules=rules,
-        extraction=None,
-        engine=None,
-        modalities=kinds,
-        patient_column="patient_id",
-        lesion_column="lesion",
-        volume=volume_in(volume),
-        clinical=SideTable(patient="patient_id") if spec.covariates else None,
-        batch=None,
-        model=LinearModel.freeze(trained, data.patients),
-    )
+    return ModelFile.of(FrozenModel.freeze(trained, data.patients), cohort)
 
 
 def validate(
-    model: Model,
+    model: ModelFile,
     lesions: pd.DataFrame,
     outcomes: pd.DataFrame,
     *,
     labels: Mapping[str, str] | None = None,
     batch: str | None = None,
+    rois: str | None = None,
 ) -> pd.DataFrame:
     """Score a frozen model in other patients, beside their tumours' size.
 
-    A model does not record whom it learned from. It is for you to keep those patients out.
+    A patient whose scan or features the model learned from is left out, whatever their ID.
 
     Parameters
     ----------
@@ -173,7 +152,7 @@ def validate(
         As for `compare_methods`. `outcomes` also holds any covariates of the model.
     labels
         Patterns for lesion names, where they differ from those in training.
-    batch
+    batch, rois
         As for `predict`.
 
     Returns
@@ -186,36 +165,98 @@ def validate(
     Raises
     ------
     InputError
-        If a feature that the model needs is not a column, or the outcomes are of another kind than in training.
+        As for `predict`; and if nobody is left, or the outcomes are of another kind than in training.
 
     Examples
     --------
     >>> lesionwise.validate(model, other_lesions, other_outcomes)[["method", "c_index", "delta_volume"]]
     """
-    if labels is not None and isinstance(model, Model):
-        rules = parse_rules(model.rules.model_dump() | {"labels": model.rules.labels | dict(labels)})
-        if isinstance(model, ModelFile):
-            model = model.model_copy(update={"rules": rules})
-        else:
-            model = replace(model, rules=rules)
-    patients, other_kinds = patients_for(model, lesions, outcomes, batch)
-    scores, refused = score(model, patients)
-    patients = patients[np.isin(patients.ids, scores["patient_id"].tolist())]
-    if not len(patients):
-        raise InputError(
-            f"no patient could be scored: {next(iter((other_kinds | refused).values()), 'there are none')}"
-        )
-    data = ModelData.of_one_cohort(patients, endpoint_in(outcomes, patients.ids).outcomes(patients.ids))
+    model = _checked(model).with_rules(rois, labels)
+    clinical = clinical_for(model, Table.of(outcomes, OUTCOMES), "patient_id", with_outcomes=True)
+    cohort = admit(model, _lesions_for(model, lesions), clinical)
+    scored = _score(model, cohort, batch)
+    warn_of(scored.exclusions)
+    if not len(patients := scored.patients):
+        raise InputError(f"no patient could be scored: {in_words(scored.exclusions)}")
+    data = ModelData.of_one_cohort(patients, cohort.outcomes(patients.ids))
     if data.outcomes.is_yes_or_no != (model.model.predicts == "probability"):
         raise InputError("of the model and these outcomes, one is a yes or no and the other a time to an event")
-    risks = {ModelSpec(model.model.method, model.model.pooling, ""): scores["risk"].to_numpy(float)}
+    risks = {ModelSpec(model.model.method, model.model.pooling, ""): scored.scores["risk"].to_numpy(float)}
     risks |= {baseline: measured(baseline, patients) for baseline in size_baselines(patients)}
     table = method_table({1: Evaluation.of_risks(data, risks)}, data.training, model.model.seed)
-    table.attrs["not_scored"] = other_kinds | refused
+    table.attrs["not_scored"] = scored.not_scored
     return table
 
 
-def _data_for(spec: ModelSpec, data: ModelData) -> ModelData:
+def predict(
+    file: ModelFile,
+    lesions: pd.DataFrame,
+    *,
+    clinical: pd.DataFrame | None = None,
+    batch: str | None = None,
+    rois: str | None = None,
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Score patients with a model.
+
+    Parameters
+    ----------
+    file
+        A model, from `fit` or `load_model`.
+    lesions
+        One row a lesion, with `patient_id` and the model's features, as `extract` gives them.
+    clinical
+        For a model with covariates, one row a patient: `patient_id` and those columns. Without it, they must be
+        columns of `lesions`.
+    batch
+        For a model with ComBat, everyone's site or scanner. Without it, a column named as `file.batch` is used.
+    rois
+        A pattern for the lesions to use, if they are named otherwise than in training. The default is the model's.
+
+    Returns
+    -------
+    scores : pandas.DataFrame
+        One row a patient: risk, risk group, and predicted survival, incidence or probability.
+    not_scored : dict
+        The reason for each patient who has no row.
+
+    Raises
+    ------
+    InputError
+        If a feature or covariate that the model needs is not a column, or the lesions were extracted with other
+        settings than the model's.
+
+    Examples
+    --------
+    >>> scores, not_scored = lesionwise.predict(model, lesions)
+    """
+    file, covariates = _checked(file).with_rules(rois), None
+    if file.model.covariates:
+        table = Table.of(lesions, LESIONS) if clinical is None else Table.of(clinical, "the clinical table")
+        covariates = clinical_for(file, table, "patient_id")
+    scored = _score(file, admit(file, _lesions_for(file, lesions), covariates), batch)
+    return scored.scores, scored.not_scored
+
+
+def _checked(model: object) -> ModelFile:
+    if not isinstance(model, ModelFile):
+        raise InputError("give a model, as from `fit` or `load_model`, and then a DataFrame of lesions")
+    return model
+
+
+def _lesions_for(model: ModelFile, lesions: pd.DataFrame) -> LesionTable:
+    table = Table.of(lesions, LESIONS, model.missing_values)
+    return lesions_for(model, table, "patient_id", lesion_column(table))
+
+
+def _score(model: ModelFile, cohort: Cohort, batch: str | None) -> Scored:
+    scored = score(model, cohort, batch)
+    for caution in scored.cautions:
+        warnings.warn(caution, stacklevel=3)
+    return scored
+
+
+def _data_for(spec: ModelSpec, cohort: Cohort) -> ModelData:
+    data = ModelData.of([cohort], cohort.lesions.features, spec.seed)
     if reason := inapplicable(spec.method, 1, data.patients):
         raise InputError(f"{spec.name} does not apply: {reason}")
     if reason := data.outcomes[spec.covers(data.patients)].shortfall:

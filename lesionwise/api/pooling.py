@@ -8,11 +8,14 @@ import pandas as pd
 from lesionwise.analyses.comparison.analysis import cross_validate
 from lesionwise.analyses.comparison.design import inapplicable
 from lesionwise.analyses.comparison.tables import method_table
-from lesionwise.api.arguments import Pooling, data_of, design_of, patients_in, settings_of, spec_of
+from lesionwise.api import with_exclusions
+from lesionwise.api.arguments import Pooling, clinical_of, cohort_of, design_of, settings_of, spec_of
 from lesionwise.errors import FitError, InputError
-from lesionwise.evaluation.runner import one_by_one
+from lesionwise.evaluation.data import ModelData
 from lesionwise.models.specs import RANK_RIDGE, PaperSelection
 from lesionwise.models.steps import LesionScaler, Pool
+from lesionwise.pooling.patients import Patients
+from lesionwise.support.executor import IN_PROCESS
 
 
 def aggregate(
@@ -63,7 +66,8 @@ def aggregate(
     >>> lesionwise.aggregate(lesions, "vwa")
     """
     spec = spec_of(method, RANK_RIDGE, seed, min_lesions)
-    pooling, patients = spec.method, patients_in(lesions, labels, features, volume, seed)
+    cohort = cohort_of(lesions, None, labels, features, volume)
+    pooling, patients = spec.method, Patients.of(cohort, cohort.lesions.features, spec.seed)
     if reason := inapplicable(pooling, spec.min_lesions, patients):
         raise InputError(f"{spec.name} does not apply: {reason}")
     patients = patients[(patients.counts >= spec.min_lesions) & pooling.covers(patients)]
@@ -117,11 +121,12 @@ def compare_methods(
     -------
     pandas.DataFrame
         The rows of aggregation.csv. Where there are too few patients for an estimate, `reason` says so.
+        `attrs["exclusions"]` lists each patient or lesion that was left out, as in a study. A warning tells of them.
 
     Raises
     ------
     InputError
-        If a patient has no usable outcome, or a column or setting is wrong.
+        If a column or setting is wrong, or a lesion is listed twice.
 
     Examples
     --------
@@ -129,6 +134,7 @@ def compare_methods(
     >>> table[["min_lesions", "method", "c_index", "beats_volume"]]
     """
     design = design_of(methods, learner, seed, min_lesions=min_lesions, selection=selection)
-    data = data_of(patients_in(lesions, labels, features, volume, seed), outcomes, covariates)
-    evaluations = cross_validate(data, design.subgroups(data), settings_of(repeats=repeats).repeats, seed, one_by_one)
-    return method_table(evaluations, data.training, seed)
+    cohort, seed = cohort_of(lesions, clinical_of(outcomes, covariates), labels, features, volume), design.template.seed
+    data = ModelData.of([cohort], cohort.lesions.features, seed)
+    evaluations = cross_validate(data, design.subgroups(data), settings_of(repeats=repeats).repeats, seed, IN_PROCESS)
+    return with_exclusions(method_table(evaluations, data.training, seed), cohort.lesions.exclusions)

@@ -1,12 +1,18 @@
-"""`lesionwise.run`: a whole study in this process."""
+"""`lesionwise.run` and `lesionwise.read_outcomes`: a study's files, in this process."""
 
 import os
+from typing import Any
 
-from lesionwise.pipeline.plan import make_plan
+import pandas as pd
+
+from lesionwise.cohort.admission import refuse_one_sided
+from lesionwise.cohort.clinical import read_clinical
+from lesionwise.errors import InputError
 from lesionwise.pipeline.stages import Published, Run, Stages, run_stages
-from lesionwise.store import Store
 from lesionwise.study import load_study
-from lesionwise.support.executor import InProcess
+from lesionwise.study.clinical import ClinicalSettings
+from lesionwise.study.sections import parse_section
+from lesionwise.support.executor import IN_PROCESS
 from lesionwise.support.locations import as_location
 from lesionwise.support.progress import Monitor
 
@@ -45,7 +51,46 @@ def run(
     >>> published = lesionwise.run("study.yaml", "results")
     >>> published.tables["aggregation"][["method", "c_index"]]
     """
-    settings, store = load_study(as_location(study, "study")), Store(as_location(out, "out"))
-    store.check_writable()
-    work = Run(make_plan(settings, store), store, InProcess(), Monitor())
+    work = Run.planned(load_study(as_location(study, "study")), as_location(out, "out"), IN_PROCESS, Monitor())
     return run_stages(work, Stages(), only_if_changed=only_if_changed)
+
+
+def read_outcomes(table: str | os.PathLike[str], *, endpoint: str | None = None, **keys: Any) -> pd.DataFrame:
+    """Read a clinical table into the outcomes that `fit` and the others take.
+
+    Parameters
+    ----------
+    table
+        A CSV, TSV, xlsx or parquet file.
+    endpoint
+        Which of `endpoints` to read, if the keys give several. The default is the first.
+    keys
+        Those of `clinical` in a study file, such as `patient`, `time`, `time_unit`, `event` and `covariates`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each patient who has the outcome: `patient_id`, then `time` in days and `event`, or `outcome`, and
+        any covariates.
+
+    Raises
+    ------
+    InputError
+        For a wrong key, column or code, as in a study.
+
+    Examples
+    --------
+    >>> outcomes = lesionwise.read_outcomes(
+    ...     "clinical.xlsx", patient="ID", time="OS", time_unit="months", event="Status", event_values=["Dead"]
+    ... )
+    """
+    spec = parse_section(ClinicalSettings, keys | {"table": as_location(table, "table")})
+    endpoint = endpoint or next(iter(spec.outcomes))
+    if endpoint not in spec.outcomes:
+        raise InputError(f"there is no endpoint {endpoint!r} under `endpoints`")
+    clinical, _ = read_clinical(spec)
+    refuse_one_sided(clinical.endpoints[endpoint], clinical.location)
+    outcomes = clinical.endpoints[endpoint].table
+    if spec.outcomes[endpoint].outcome:
+        outcomes = outcomes.rename(columns={"event": "outcome"})
+    return outcomes.dropna().join(clinical.covariates).reset_index()

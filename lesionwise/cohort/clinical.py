@@ -1,82 +1,161 @@
 """The clinical table: each patient's outcomes, with any other columns that the study names."""
 
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohort.endpoints import has_any_outcome, outcome_columns, side_by_side
-from lesionwise.cohort.follow_up import describe_codes, read_outcomes, require_events
-from lesionwise.errors import InputError
+from lesionwise.cohort.follow_up import Endpoint, read_endpoints
+from lesionwise.errors import InputError, some
 from lesionwise.study import Holdout
 from lesionwise.study.clinical import ClinicalSettings
 from lesionwise.study.sources import TciaSource
+from lesionwise.support.arrays import Array
 from lesionwise.tables.cells import as_text
 from lesionwise.tables.ids import patient_key
 from lesionwise.tables.reading import Table, parse_table, read_table
-from lesionwise.tables.values import among, categories, looks_numeric, measurements, spellings
+from lesionwise.tables.values import among, as_codes, categories, looks_numeric, measurements, spellings
 
 _IDC = "idc://"
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4}
+Levels = dict[str, list[str] | None]  # by covariate, its categories, or None for a number
+
+
+@dataclass(frozen=True)
+class Clinical:
+    """Every part is indexed alike: by patient ID, once it has been through `by_patient`."""
+
+    location: str
+    endpoints: dict[str, Endpoint]  # the primary first
+    covariates: pd.DataFrame  # numbers, or categories in one spelling
+    stage: pd.DataFrame
+    subgroups: pd.DataFrame
+    written: pd.DataFrame  # each stage and category as the table most often spells it
+    site: pd.Series  # empty for everyone, where the study names none
+    held_out: pd.Series
+
+    @classmethod
+    def blank(cls, index: pd.Index, location: str = "") -> "Clinical":
+        nothing, no_site = pd.DataFrame(index=index), pd.Series(None, index, "str")
+        return cls(location, {}, nothing, nothing, nothing, nothing, no_site, pd.Series(False, index))
+
+    @property
+    def ids(self) -> pd.Index:
+        return self.covariates.index
+
+    def take(self, rows: Sequence[Hashable], ids: Sequence[Hashable] | None = None) -> "Clinical":
+        """These rows, perhaps under other IDs."""
+        index = pd.Index(list(rows if ids is None else ids), dtype="str", name="patient_id")
+        parts = (self.covariates, self.stage, self.subgroups, self.written, self.site, self.held_out)
+        endpoints = {name: endpoint.take(rows, index) for name, endpoint in self.endpoints.items()}
+        return Clinical(self.location, endpoints, *(part.loc[list(rows)].set_axis(index) for part in parts))
+
+    def by_patient(self, table: Table, patient: str) -> "Clinical":
+        """From the table's rows to its patients, who may be listed twice only with the same values."""
+        ids = table.text(patient)
+        table.refuse(patient, (ids == "") & self.has_any_outcome, "an outcome has no patient ID")
+        keys = ids.map(patient_key)
+        outcomes = [endpoint.table for endpoint in self.endpoints.values()]
+        parts = [keys, *outcomes, self.covariates, self.stage, self.subgroups, self.site, self.held_out]
+        distinct = keys[~pd.concat(parts, axis=1, ignore_index=True).duplicated() & (ids != "")]
+        conflicting = keys.isin(distinct[distinct.duplicated()])
+        table.refuse(patient, conflicting, "a patient is listed twice with different values")
+        return self.take(distinct.index, ids[distinct.index])
+
+    @property
+    def has_any_outcome(self) -> pd.Series:
+        known = [endpoint.is_known for endpoint in self.endpoints.values()]
+        return pd.concat([pd.Series(False, self.ids), *known], axis=1).any(axis=1)
+
+    def as_written(self, columns: pd.DataFrame) -> pd.DataFrame:
+        """Its covariates, stage or subgroups, in the user's own spelling."""
+        return columns.assign(**self.written.filter(list(columns)))
+
+    @property
+    def levels(self) -> Levels:
+        return {
+            name: None if column.dtype == float else sorted(column.dropna().unique())
+            for name, column in self.covariates.items()
+        }
+
+    def covariates_like(self, levels: Levels) -> dict[str, Array]:
+        """As a model knows them: floats, or text with None for a gap. A column that is absent is all gaps."""
+        own = self.covariates.rename(columns=str.casefold)
+        arrays = {}
+        for name, known in levels.items():
+            column = own.get(name.casefold(), pd.Series(np.nan, self.ids))
+            if known is None:
+                arrays[name] = column.to_numpy(float) if column.dtype == float else np.full(len(column), np.nan)
+                continue
+            spelt = {code.removesuffix("."): level for code, level in zip(as_codes(known), known, strict=True)}
+            written = as_text(column).tolist()
+            codes = [code.removesuffix(".") for code in as_codes(written)]
+            texts = [
+                text if text in known else spelt.get(code, text) for text, code in zip(written, codes, strict=True)
+            ]
+            arrays[name] = np.array([text or None for text in texts], object)
+        return arrays
+
+    def unlike_covariates(self, levels: Levels) -> str:
+        """Why a model with these covariates cannot score this cohort, or nothing if it can."""
+        for name, column in self.covariates_like(levels).items():
+            given = pd.Series(column).dropna()
+            if given.empty:
+                return f"this cohort lacks the covariate {name!r}, or has words for its numbers; see `clinical.rename`"
+            if (known := levels[name]) is not None and given.isin(known).mean() <= 0.5:
+                return (
+                    f"this cohort codes {name!r} as {some(given.unique())}, and training as "
+                    f"{some(filter(None, known))}; see `clinical.recode`"
+                )
+        return ""
 
 
 def read_clinical(
     spec: ClinicalSettings, holdout: Holdout | None = None, source: object = None
-) -> tuple[pd.DataFrame, Table]:
-    """Indexed by patient ID, with each endpoint's `outcome_columns`, which are NaN where the table has no value.
-
-    Other columns are `site`, `holdout`, and `covariate:`, `stage:` or `subgroup:` before a column's name.
-    `shown:` before the name of a stage or category gives each level as the table most often spells it.
-    The table's `notices` say which codes were taken as censored. The cohort's `source` may say where IDC is.
-    """
-    endpoints = spec.outcomes
-    follow_up = [column for outcome in endpoints.values() for column in filter(None, [outcome.start, *outcome.columns])]
-    others = [
+) -> tuple[Clinical, str]:
+    """With the file's digest. The cohort's `source` may say where IDC is."""
+    used = [column for outcome in spec.outcomes.values() for column in filter(None, [outcome.start, *outcome.columns])]
+    used += [
         *spec.covariates,
         *spec.stage,
         *spec.subgroups,
         *filter(None, [spec.site, holdout.column if holdout else None]),
     ]
-    used = [*follow_up, *others]
     table = _without_footnotes(_table(spec, [spec.patient, *used], source), spec.patient)
-    table = gather_rows(table, spec.patient, used)
-    frame = side_by_side(read_outcomes(table, endpoints))
-    has_outcome = has_any_outcome(frame, endpoints)
-    for name in spec.covariates:
-        frame[f"covariate:{name}"] = _covariate(table, name)
-    for name in spec.stage:
-        frame[f"stage:{name}"] = _stage(table, name)
-    for name in spec.subgroups:
-        frame[f"subgroup:{name}"] = categories(table, name)
-    if spec.site:
-        frame["site"] = categories(table, spec.site)
-    if holdout:
-        frame["holdout"] = _held_out(table, holdout, has_outcome)
-    ids = table.text(spec.patient)
-    table.refuse(spec.patient, (ids == "") & has_outcome, "an outcome has no patient ID")
-    frame, ids = frame[ids != ""], ids[ids != ""]
-    keys = ids.map(patient_key)
-    distinct = ~frame.assign(key=keys).duplicated()
-    conflicting = keys.isin(keys[distinct][keys[distinct].duplicated()])
-    table.refuse(
-        spec.patient,
-        conflicting.reindex(table.cells.index, fill_value=False),
-        "a patient is listed twice with different values",
+    for column, codes in spec.recode.items():
+        listed = replace(table, codes={table.position(column): as_codes(list(codes))})
+        among(listed, column, list(codes), "recode")
+    table = gather_rows(recoded(table, spec.recode), spec.patient, used)
+
+    def columns(names: list[str], read: Callable[[Table, str], pd.Series]) -> pd.DataFrame:
+        return pd.DataFrame({name: read(table, name) for name in names}, table.cells.index)
+
+    parts = [columns(spec.covariates, read_covariate), columns(spec.stage, _stage), columns(spec.subgroups, categories)]
+    levels = [*parts[0].select_dtypes(exclude="number").items(), *parts[1].items(), *parts[2].items()]
+    parts.append(pd.DataFrame({name: spellings(table, name, column) for name, column in levels}, table.cells.index))
+    covariates, stage, subgroups, written = (part.rename(columns=spec.renamed) for part in parts)
+    clinical = replace(
+        Clinical.blank(table.cells.index, table.location),
+        endpoints=read_endpoints(table, spec.outcomes),
+        covariates=covariates,
+        stage=stage,
+        subgroups=subgroups,
+        written=written,
     )
-    frame = frame[distinct]
-    outcomes = {name: outcome_columns(frame, name) for name in endpoints}
-    require_events(table, endpoints, outcomes, "no patient")
-    levels = [
-        *columns_of(frame, "stage").items(),
-        *columns_of(frame, "covariate").select_dtypes(exclude="number").items(),
-        *columns_of(frame, "subgroup").items(),
-        *([(spec.site, frame["site"])] if spec.site else []),
-    ]
-    frame = frame.assign(**{f"shown:{name}": spellings(table, name, column) for name, column in levels})
-    table = replace(table, notices=tuple(describe_codes(table, endpoints[name], outcomes[name]) for name in endpoints))
-    for role in ("covariate", "stage", "subgroup", "shown"):
-        frame = frame.rename(columns={f"{role}:{name}": f"{role}:{spec.renamed(name)}" for name in others})
-    return frame.set_axis(pd.Index(ids[distinct], name="patient_id")), table
+    if spec.site:
+        clinical = replace(clinical, site=categories(table, spec.site))
+    if holdout:
+        clinical = replace(clinical, held_out=_held_out(table, holdout, clinical.has_any_outcome))
+    return clinical.by_patient(table, spec.patient), table.sha256
+
+
+def recoded(table: Table, recode: Mapping[str, Mapping[str, str]]) -> Table:
+    cells = table.cells.copy()
+    for column, codes in recode.items():
+        old, new = as_codes(table.text(column).tolist()), dict(zip(as_codes(list(codes)), codes.values(), strict=True))
+        cells[table.position(column)] = list(map(new.get, old, table.text(column)))
+    return replace(table, cells=cells)
 
 
 def _without_footnotes(table: Table, patient: str) -> Table:
@@ -112,12 +191,6 @@ def gather_rows(table: Table, patient: str, used: list[str]) -> Table:
     return replace(table, cells=cells)
 
 
-def columns_of(clinical: pd.DataFrame, role: str) -> pd.DataFrame:
-    """The columns with one role, under their own names."""
-    chosen = [name for name in clinical.columns if name.startswith(f"{role}:")]
-    return clinical[chosen].rename(columns=lambda name: name.partition(":")[2])
-
-
 def _held_out(table: Table, holdout: Holdout, has_outcome: pd.Series) -> pd.Series:
     """A misspelt site, or a gap among named sites, would put held-out patients into training."""
     by_value = pd.concat([among(table, holdout.column, [value], "holdout.values") for value in holdout.values], axis=1)
@@ -127,11 +200,13 @@ def _held_out(table: Table, holdout: Holdout, has_outcome: pd.Series) -> pd.Seri
     return held_out
 
 
-def _covariate(table: Table, name: str) -> pd.Series:
+def read_covariate(table: Table, name: str) -> pd.Series:
     """Numbers if it is a measurement, in which a stray word is a mistake; otherwise categories."""
     text = table.values(name).dropna()
     if text.nunique() < 2:
         raise InputError(f"{table.location}: the covariate {name!r} is empty or has one value for everyone")
+    if isinstance(table.cells[table.position(name)].dtype, pd.CategoricalDtype):
+        return categories(table, name)
     numeric = looks_numeric(text)
     if numeric.all() or text[numeric].nunique() > 10:
         return measurements(table, name)

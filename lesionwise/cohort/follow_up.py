@@ -2,13 +2,13 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from lesionwise.errors import InputError, counted, some
+from lesionwise.errors import counted, some
 from lesionwise.study.clinical import Outcome
-from lesionwise.tables.cells import fold
 from lesionwise.tables.dates import read_dates
 from lesionwise.tables.reading import Table
 from lesionwise.tables.values import among, as_codes, categories, measurements, spellings
@@ -24,26 +24,82 @@ _SAYS_UNKNOWN = r"unknown|missing|not (?:known|reported|recorded|available)|^(?:
 _YES = {"1", "y", "yes", "t", "true"}
 
 
-def read_outcomes(table: Table, specs: Mapping[str, Outcome]) -> dict[str, pd.DataFrame]:
-    """For each endpoint `event`, with `time` in days and `competing` where it has them. A gap is NaN."""
-    outcomes = {}
+@dataclass(frozen=True)
+class Endpoint:
+    """One outcome, for each patient."""
+
+    keys: Outcome
+    table: pd.DataFrame  # `event`, with `time` in days and `competing` where it has them. A gap is NaN
+    codes: pd.Series  # the `event` or `outcome` column as written, marks for a missing value too
+
+    def take(self, rows: Sequence[Hashable], ids: pd.Index) -> "Endpoint":
+        return Endpoint(self.keys, *(part.reindex(rows).set_axis(ids) for part in (self.table, self.codes)))
+
+    @property
+    def is_known(self) -> pd.Series:
+        return self.table.notna().all(axis=1)
+
+    def reading(self) -> str:
+        """Which codes were taken which way."""
+
+        def listed(rows: pd.Series) -> str:
+            codes = self.codes[rows & self.is_known]
+            return f"{some(sorted(set(codes)), 20)} ({counted(len(codes), 'patient')})" if len(codes) else "nothing"
+
+        keys, event = self.keys, self.table["event"]
+        where = f"in the clinical table's column {keys.outcome or keys.event!r}, {listed(event == 1)}"
+        if keys.outcome:
+            return f"{where} is yes, and {listed(event == 0)} is no."
+        if "competing" not in self.table:
+            return f"{where} is the event, and {listed(event == 0)} is censored."
+        competed = self.table["competing"] == 1
+        through = f" with the event of {keys.competing_endpoint!r}" if keys.competing_endpoint else ""
+        return (
+            f"{where} is the event, {listed(competed)}{through} competes with it, and "
+            f"{listed((event == 0) & ~competed)} is censored."
+        )
+
+
+def read_endpoints(table: Table, specs: Mapping[str, Outcome]) -> dict[str, Endpoint]:
+    """By the table's rows."""
+    endpoints = {}
     for name, spec in specs.items():
+        column = str(spec.outcome or spec.event)
+        coded = replace(table, codes={table.position(column): as_codes(spec.codes)})
         if spec.outcome:
-            outcomes[name] = pd.DataFrame({"event": _read_yes_or_no(table, spec.outcome, spec)})
+            outcomes = pd.DataFrame({"event": _read_yes_or_no(coded, column, spec)})
         else:
-            outcomes[name] = pd.DataFrame({"time": _read_days(table, spec)}).join(_read_events(table, spec))
+            outcomes = pd.DataFrame({"time": _read_days(table, spec)}).join(_read_events(coded, spec))
+        written = spellings(coded, column, categories(coded, column)).fillna(table.text(column))
+        endpoints[name] = Endpoint(spec, outcomes, written)
     for name, spec in specs.items():
         if spec.competing_endpoint:
-            outcomes[name] = _with_competing(outcomes[name], outcomes[spec.competing_endpoint])
-    return outcomes
+            outcomes = _with_competing(endpoints[name].table, endpoints[spec.competing_endpoint].table, spec)
+            endpoints[name] = replace(endpoints[name], table=outcomes)
+    return endpoints
 
 
-def _with_competing(outcomes: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    """A patient without the event who had the other endpoint's event had the competing one, on that day."""
-    competed = (outcomes["event"] == 0) & outcomes["time"].notna() & (other["event"] == 1) & other["time"].notna()
-    if "competing" in outcomes:
-        competed &= outcomes["competing"] == 0
+def endpoint_in(table: Table) -> Endpoint:
+    """From the columns that `read_outcomes` gives a notebook."""
+    if table.has("outcome") and not (table.has("time") and table.has("event")):
+        return read_endpoints(table, {"": Outcome(outcome="outcome")})[""]
+    keys = Outcome(time=["time"], time_unit="days", event="event")
+    outcomes = pd.DataFrame({"time": measurements(table, "time")}).join(_read_events(table, keys))
+    table.refuse("time", outcomes["time"] < 0, "a negative time")
+    if table.has("competing"):
+        outcomes["competing"] = _read_yes_or_no(table, "competing", Outcome())
+        table.refuse("competing", outcomes["competing"] + outcomes["event"] > 1, "1 for a patient who had the event")
+    return Endpoint(keys, outcomes, table.text("event"))
+
+
+def _with_competing(outcomes: pd.DataFrame, other: pd.DataFrame, spec: Outcome) -> pd.DataFrame:
+    """The other endpoint's event competes, on its own day, if it came soon after the last assessment.
+
+    After a longer gap nobody knows that this event had not come first, so the patient stays censored.
+    """
+    is_soon = other["time"] - outcomes["time"] <= spec.competing_within_days
     competing = outcomes["competing"] if "competing" in outcomes else outcomes["event"] * 0
+    competed = (outcomes["event"] == 0) & (competing == 0) & (other["event"] == 1) & is_soon
     return outcomes.assign(time=outcomes["time"].mask(competed, other["time"]), competing=competing.mask(competed, 1))
 
 
@@ -99,11 +155,11 @@ def _read_events(table: Table, spec: Outcome) -> pd.DataFrame:
         happened = among(table, spec.event, spec.event_values, "event_values")
         listed = as_codes([*spec.event_values, *(spec.competing_values or [])])
         rest = as_codes(spec.censored_values or []) or _code_for_no_event(codes[~happened & ~competed], listed)
-        censored = codes.isin(rest) | table.text(spec.event).map(fold).isin(rest)  # even a mark for missing, if listed
+        censored = codes.isin(rest)
         taken = f"{some(rest)} is taken for no event, so " if rest else ""
         remedy = (
             f"an unknown event code; {taken}list each other code under "
-            "`event_values`, `censored_values`, `competing_values` or `missing_values`"
+            f"`event_values`, `censored_values`, `competing_values` or `missing_values`{_marks(table, spec.event)}"
         )
         table.refuse(spec.event, happened & censored, "listed under both `event_values` and `censored_values`")
     table.refuse(
@@ -127,10 +183,17 @@ def _read_yes_or_no(table: Table, column: str, spec: Outcome) -> pd.Series:
         table.refuse(column, yes & no, "listed under both `positive_values` and `negative_values`")
         remedy = (
             f"a yes or no has two values, and this column has {some(table.values(column).dropna().unique())}; list "
-            "each under `positive_values`, `negative_values` or the table's `missing_values`"
+            f"each under `positive_values`, `negative_values` or the table's `missing_values`{_marks(table, column)}"
         )
     table.refuse(column, codes.notna() & ~yes & ~no, remedy)
     return yes.astype(float).where(yes | no)
+
+
+def _marks(table: Table, column: str) -> str:
+    """For a message that asks for codes, since a mark such as -- may be one of them."""
+    marks = table.text(column)[table.values(column).isna()].value_counts()
+    listed = [f"{mark!r} ({counted(count, 'row')})" for mark, count in marks.items()]
+    return f". It also has {some(listed, quote=False)}, which is missing unless you list it too" if listed else ""
 
 
 def _ones_and_zeros(codes: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -151,79 +214,3 @@ def _code_for_no_event(others: pd.Series, events: Sequence[str]) -> list[str]:
         return synonym or misspelt or bool(re.search(_SAYS_EVENT, code))
 
     return [code for code in others.value_counts().index[:10] if not doubtful(code)][:1]
-
-
-def describe_codes(table: Table, spec: Outcome, outcomes: pd.DataFrame) -> str:
-    """Which codes were taken which way. `outcomes` has one row for each patient."""
-    column = str(spec.outcome or spec.event)
-    written = spellings(table, column, categories(table, column)).fillna(table.text(column))[outcomes.index]
-
-    def listed(rows: pd.Series) -> str:
-        codes = written[rows]
-        return f"{some(sorted(set(codes)), 20)} ({counted(len(codes), 'patient')})" if len(codes) else "nothing"
-
-    where, event = f"in the clinical table's column {column!r}", outcomes["event"]
-    if spec.outcome:
-        return f"{where}, {listed(event == 1)} is yes, and {listed(event == 0)} is no."
-    if "competing" not in outcomes:
-        return f"{where}, {listed(event == 1)} is the event, and {listed(event == 0)} is censored."
-    competed = outcomes["competing"] == 1
-    through = f" with the event of {spec.competing_endpoint!r}" if spec.competing_endpoint else ""
-    return (
-        f"{where}, {listed(event == 1)} is the event, {listed(competed)}{through} competes with it, and "
-        f"{listed((event == 0) & ~competed)} is censored."
-    )
-
-
-def refuse_one_sided(table: Table, spec: Outcome, outcomes: pd.DataFrame) -> None:
-    """Patients without an outcome are left out, which biases every result if it depends on the event.
-
-    `outcomes` are the cohort's, since the table may list others whom the study never uses.
-    """
-    if spec.outcome:
-        return
-    timed, event = outcomes["time"].notna(), outcomes["event"]
-    if (blank := (timed & event.isna()).sum()) > 1 and not (event == 0).any():
-        column = str(spec.event)
-        marks = table.text(column)[table.values(column).isna()].value_counts()
-        mark = marks.index[0] if len(marks) else ""
-        raise InputError(
-            f"{table.location}: column {column!r} is {f'marked {mark!r}' if mark else 'empty'} for {blank} patients "
-            "who have a time, and nobody is censored, so only those with the event would be modelled. If that means "
-            f"no event, give `event_values`, and `censored_values: [{mark!r}]`"
-        )
-    dead, living = ~timed[event == 1], ~timed[event == 0]
-    if _differ_plainly(dead, living):
-        key, names = ("time", spec.time) if spec.time else ("end", spec.end)
-        raise InputError(
-            f"{table.location}: {dead.sum()} of {len(dead)} patients with the event have no follow-up time, against "
-            f"{living.sum()} of {len(living)} who are censored, so leaving them out would bias every result. If "
-            f"their follow-up is in another column than {some(names or [])}, list both, as `{key}: [first, second]`; "
-            "the first that is filled counts. If it is truly unknown, remove their rows"
-        )
-
-
-def _differ_plainly(first: pd.Series, second: pd.Series) -> bool:
-    """Whether the shares of true differ: by half, or by a tenth and beyond chance."""
-    gap = abs(first.mean() - second.mean())
-    if not gap >= 0.1:
-        return False
-    if gap >= 0.5 and first.sum() + second.sum() >= 3:
-        return True
-    from scipy.stats import fisher_exact
-
-    return bool(fisher_exact([[side.sum(), (~side).sum()] for side in (first, second)]).pvalue < 0.001)
-
-
-def require_events(table: Table, specs: Mapping[str, Outcome], outcomes: Mapping[str, pd.DataFrame], who: str) -> None:
-    """One endpoint with an event is enough, since a thin one does not stop the others."""
-    if any((frame.dropna()["event"] == 1).any() for frame in outcomes.values()):
-        return
-    name, spec = next(iter(specs.items()))
-    refuse_one_sided(table, spec, outcomes[name])  # the likelier cause, if it applies
-    if spec.outcome:
-        raise InputError(f"{table.location}: {who} has a yes in column {spec.outcome!r}")
-    raise InputError(
-        f"{table.location}: {who} has an event in column {spec.event!r}, and a time "
-        f"({outcomes[name]['time'].count()} of {len(outcomes[name])} have a follow-up time)"
-    )

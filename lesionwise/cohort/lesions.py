@@ -1,137 +1,174 @@
-"""The lesion table: one row a lesion, checked once and then held as arrays."""
+"""The lesion table: a row for each lesion, with how it was measured and who was left out on the way."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
+from pydantic import TypeAdapter
 
-from lesionwise.errors import InputError, some
-from lesionwise.features.names import VOLUMES, feature_columns, is_shape, volume_column
-from lesionwise.study import parse_rules
-from lesionwise.study.sections import matches
+from lesionwise.errors import Exclusion, InputError
+from lesionwise.features.names import VOLUMES, feature_columns, volume_column
+from lesionwise.features.parameters import Parameters
+from lesionwise.features.recipe import Recipe, read_recipe
+from lesionwise.features.records import Audit, Extraction, OnImage, SharedPart
+from lesionwise.imaging.dicom.series import kind_of
+from lesionwise.imaging.notes import Note
+from lesionwise.sources.patient import Listing
 from lesionwise.study.sources import VolumeColumn
-from lesionwise.support.arrays import Array, Bools, Floats, Ints
-from lesionwise.support.hashing import seed_from
+from lesionwise.support.arrays import Array, Floats
 
 MASK_VOLUME = "volume_mm3"  # on the image's own grid, and so known even for a lesion that has no features
-_MEASURES = ("tlg", "suv_max")
+CENTROID_COLUMNS = ("centroid_x", "centroid_y", "centroid_z")
+RECIPE, OVERLAPS, REVIEWED = "extraction", "overlaps", "reviewed"
+SHARED_PARTS = TypeAdapter(list[SharedPart])  # what the column OVERLAPS holds, as JSON
+# A lesion table's own columns, and the terms that a model adds.
+RESERVED = (
+    *("cohort", "patient_id", "lesion", "roi", MASK_VOLUME, "notes", "modality", "units", "image_series_uid"),
+    *("mask_series_uid", "voxel_count", "total_volume", "lesion_count", "log_total_volume", "log_lesion_count"),
+    *(RECIPE, OVERLAPS, REVIEWED),
+)
+
+
+class LesionKey(NamedTuple):
+    """One lesion of a cohort."""
+
+    patient_id: str
+    lesion: str
+    visit: str = ""
 
 
 @dataclass(frozen=True)
-class Features:
-    """The table's columns."""
+class ExtractionLog:
+    """What it took to make a table from scans."""
 
-    names: Array
-    is_shape: Bools  # the paper's methods sum these over lesions, and ComBat leaves them alone
-    volume: str
-
-    def __getitem__(self, which: Array) -> "Features":
-        return replace(self, names=self.names[which], is_shape=self.is_shape[which])
-
-    @property
-    def is_volume(self) -> Bools:
-        return np.asarray(self.names == self.volume)
-
-    def positions(self, names: Sequence[str] | Array) -> Ints:
-        position = {name: index for index, name in enumerate(self.names)}
-        return np.array([position[name] for name in names], np.int64)
+    extraction: Extraction
+    listing: Listing
+    contents: dict[str, str]  # by patient: a digest that changes with their lesions
+    computed: int
+    cached: int
+    computed_by: Counter[str]  # lesions, by the versions that computed their features
+    audits: list[Audit]
+    failed_controls: int  # that may succeed next time
 
 
 @dataclass(frozen=True)
 class LesionTable:
-    """Each patient's lesions stand together, largest first."""
+    """From scans, a file or a DataFrame. A lesion with no features has NaN for each."""
 
-    features: Features
-    values: Floats  # lesion x feature
-    patient_ids: Array
-    names: Array
-    volumes: Floats
-    has_features: Bools  # a lesion without any still counts, and adds to total volume
-    lots: Floats  # a seeded random number for each lesion, the same in any company
-    labels: dict[str, Bools]
-    measures: dict[str, Floats]  # of PET, for its baselines
-    source_rows: Ints  # each lesion's position in the frame that it came from
-
-    @classmethod
-    def of(
-        cls,
-        frame: pd.DataFrame,
-        labels: Mapping[str, str] | None = None,
-        seed: int = 0,
-        features: Sequence[str] | None = None,
-        volume: str | None = None,
-    ) -> "LesionTable":
-        """From `patient_id`, optionally `lesion`, and `features`, which are those with PyRadiomics' names if None."""
-        if not isinstance(frame, pd.DataFrame):
-            raise InputError(f"the lesions must be a DataFrame, not {type(frame).__name__}")
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise InputError(f"the seed must be a whole number of 0 or more, not {seed!r}")
-        names = feature_columns(frame.columns) if features is None else list(features)
-        volume = volume or volume_among(names, "the lesion table")
-        ids, volumes = _patient_ids(frame), _volumes(frame, volume)
-        columns = Features(
-            np.array(names, object), np.array([is_shape(name) or name == volume for name in names]), volume
-        )
-        values = _numbers(frame, names)
-        values[:, names.index(volume)] = volumes
-        lesions = frame["lesion"].astype(str).to_numpy(object) if "lesion" in frame else np.full(len(frame), "", object)
-        rois = frame["roi"].astype(str).to_numpy(object) if "roi" in frame else lesions
-        # Equal volumes are common among small lesions, and row order must not be what settles them.
-        order = np.lexsort((np.nansum(values, axis=1), lesions, -volumes, ids))
-        _refuse_repeats(ids, lesions, values, order)
-        counts = zip(*np.unique(ids, return_counts=True), strict=True)
-        return cls(
-            columns,
-            values[order],
-            ids[order],
-            lesions[order],
-            volumes[order],
-            _has_features(values, columns)[order],
-            np.array(
-                [seed_from(int(seed), patient, rank) for patient, count in counts for rank in range(count)], float
-            ),
-            {
-                label: _matching(pattern, rois[order])
-                for label, pattern in parse_rules({"labels": labels or {}}).labels.items()
-            },
-            {
-                name: _numbers(frame, [name])[order, 0]
-                for name in _MEASURES
-                if name in frame and frame[name].notna().any()
-            },
-            order,
-        )
-
-    @classmethod
-    def stacked(cls, tables: Sequence["LesionTable"]) -> "LesionTable":
-        """Tables with the same features, one after another. A label that a table lacks marks none of its lesions."""
-        if len(tables) == 1:
-            return tables[0]
-        arrays = {name: np.concatenate([getattr(table, name) for table in tables]) for name in _BY_LESION}
-        labels = {
-            label: np.concatenate([table.labels.get(label, np.zeros(len(table), bool)) for table in tables])
-            for label in tables[0].labels
-        }
-        measures = {
-            name: np.concatenate([table.measures.get(name, np.full(len(table), np.nan)) for table in tables])
-            for name in tables[0].measures
-        }
-        return cls(tables[0].features, labels=labels, measures=measures, **arrays)
+    rows: pd.DataFrame  # patient_id, lesion, roi and MASK_VOLUME, what else is known, and then the features
+    exclusions: list[Exclusion] = field(default_factory=list)
+    own_features: tuple[str, ...] = ()  # columns that are features without PyRadiomics' names
+    source: str = "the scans"  # for messages
+    volume: VolumeColumn | None = None  # if the user named the column that sizes lesions
+    has_names: bool = True  # or else no pattern can choose among its lesions
+    readings: tuple[str, ...] = ()  # what the user should know of how it was read
+    notes: dict[LesionKey, list[Note]] = field(default_factory=dict)
+    # The rest come from scans alone.
+    images: dict[LesionKey, dict[str, OnImage]] = field(default_factory=dict)
+    shuffled: pd.DataFrame | None = None  # the negative control's features, on the index of `rows`
+    perturbed: pd.DataFrame | None = None  # by patient ID, the features of each perturbed copy of their largest lesion
+    log: ExtractionLog | None = None
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.rows)
 
-    def take(self, rows: Ints, columns: Ints) -> "LesionTable":
-        arrays = {name: getattr(self, name)[rows] for name in _BY_LESION if name != "values"}
-        labels = {label: flags[rows] for label, flags in self.labels.items()}
-        measures = {name: values[rows] for name, values in self.measures.items()}
-        return LesionTable(
-            self.features[columns], self.values[np.ix_(rows, columns)], labels=labels, measures=measures, **arrays
-        )
+    @property
+    def keys(self) -> list[LesionKey]:
+        return list(map(LesionKey, self.rows["patient_id"], self.rows["lesion"]))
 
+    @property
+    def patient_ids(self) -> list[str]:
+        return sorted(set(self.rows["patient_id"]))
 
-_BY_LESION = ("values", "patient_ids", "names", "volumes", "has_features", "lots", "source_rows")
+    @property
+    def found_ids(self) -> list[str]:
+        """Everyone whom the source has, whether or not they were left out."""
+        return sorted({*self.patient_ids, *(exclusion.patient_id for exclusion in self.exclusions)} - {""})
+
+    @cached_property
+    def features(self) -> list[str]:
+        return with_own(self.rows.columns, self.own_features)
+
+    def text(self, column: str) -> pd.Series:
+        """Empty where the table does not say."""
+        return self.rows.reindex(columns=[column])[column].astype("str").fillna("")
+
+    @property
+    def kinds(self) -> pd.Series:
+        """For each lesion, such as `CT`, `PT in BQML` or `ct: CT, pet: PT in GML`. Empty where it is unknown."""
+        described = zip(*map(self.text, ("images", "modality", "units")), strict=True)
+        return pd.Series([images or kind_of(*scan) for images, *scan in described], self.rows.index, "str")
+
+    @property
+    def known_kinds(self) -> list[str]:
+        return sorted(set(self.kinds) - {""})
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """That of most lesions, if the table records any."""
+        return next(filter(None, map(read_recipe, self.text(RECIPE).value_counts().index)), None)
+
+    @property
+    def settings(self) -> dict[str, Parameters]:
+        """Of a table that was extracted here: by the image's name, or for lone scans by modality."""
+        if not (self.log and len(self)):
+            return {}
+        extraction, commonest_first = self.log.extraction, self.rows["modality"].value_counts().index
+        return extraction.images or {modality: extraction.settings("", modality)[""] for modality in commonest_first}
+
+    def without(self, exclusions: Iterable[Exclusion]) -> "LesionTable":
+        """Less these lesions, and all the lesions of a patient whose exclusion names none."""
+        if not (exclusions := list(exclusions)):
+            return self
+        gone = {(exclusion.patient_id, exclusion.lesion) for exclusion in exclusions}
+        kept = np.array([not {(key.patient_id, ""), (key.patient_id, key.lesion)} & gone for key in self.keys], bool)
+        return replace(self, rows=self.rows[kept], exclusions=[*self.exclusions, *exclusions])
+
+    def repeats(self, patient_ids: Sequence[str] | Array, features: Sequence[str] | Array) -> Floats:
+        """Patient x perturbation x feature. NaN for a patient who was not perturbed."""
+        assert self.perturbed is not None
+        by_copy = self.perturbed.groupby(self.perturbed.groupby(level=0).cumcount().to_numpy())
+        return np.stack([copy.reindex(patient_ids, columns=features).to_numpy(float) for _, copy in by_copy], axis=1)
+
+    @cached_property
+    def shared_parts(self) -> dict[Hashable, list[SharedPart]]:
+        """By row, for the lesions that overlap others."""
+        try:
+            return {row: SHARED_PARTS.validate_json(text) for row, text in self.text(OVERLAPS).items() if text}
+        except ValueError:
+            raise InputError(f"{self.source}: the column {OVERLAPS!r} is not as lesionwise wrote it") from None
+
+    def counted_once(self, column: str) -> pd.Series:
+        """A volume or total uptake, less what each lesion shares with a larger one of this table."""
+        values = self.rows[column].copy()
+        if self.shared_parts:
+            by_size = self.rows.sort_values([MASK_VOLUME, "lesion"], ascending=[False, True], kind="stable")
+            ranks = {key: rank for rank, key in enumerate(zip(by_size["patient_id"], by_size["lesion"], strict=True))}
+        for row, parts in self.shared_parts.items():
+            patient, lesion = self.rows.loc[row, ["patient_id", "lesion"]]
+            for part in parts:
+                if any(ranks.get((patient, other), np.inf) < ranks[patient, lesion] for other in part.lesions):
+                    values[row] -= part.amounts.get(column, 0)
+        return values
+
+    def burden(self) -> pd.DataFrame:
+        """For each patient, how much disease they have and how far it has spread. One unknown lesion leaves a gap."""
+        ids, patients = self.rows["patient_id"], self.rows.groupby("patient_id")
+        volumes = self.counted_once(MASK_VOLUME).groupby(ids)
+        table = pd.DataFrame({"lesions": volumes.size(), "total_volume_mm3": volumes.sum()})
+        if set(CENTROID_COLUMNS) <= set(self.rows):
+            centroids = (rows.to_numpy(float) for _, rows in patients[list(CENTROID_COLUMNS)])
+            table["dmax_mm"] = [scipy.spatial.distance.pdist(points).max(initial=0) for points in centroids]
+        for column in filter(self.rows.__contains__, ("suv_max", "suv_peak")):
+            table[column] = patients[column].max(skipna=False)
+        for column in filter(self.rows.__contains__, ("mtv_ml", "tlg")):
+            table[f"total_{column}"] = self.counted_once(column).groupby(ids).sum(skipna=False)
+        return table
 
 
 def with_own(columns: Iterable[object], own_features: Iterable[str]) -> list[str]:
@@ -144,74 +181,5 @@ def volume_among(features: Sequence[str], where: str) -> str:
     return MASK_VOLUME if MASK_VOLUME in features else volume_column(features, where)
 
 
-def with_volume(frame: pd.DataFrame, volume: VolumeColumn) -> pd.DataFrame:
-    """With the user's column as `volume_mm3`."""
-    if volume.column not in frame:
-        raise InputError(f"the lesion table has no column {volume.column!r} to size its lesions by")
-    return frame.assign(**{MASK_VOLUME: _numbers(frame, [volume.column])[:, 0] * volume.mm3})
-
-
-def lesion_volumes(frame: pd.DataFrame) -> pd.Series:
-    """For describing a cohort: the masks' own volumes where they are known."""
-    if MASK_VOLUME in frame and frame[MASK_VOLUME].notna().all():
-        return frame[MASK_VOLUME]
-    return pd.Series(_volumes(frame, volume_column(frame.columns, "the lesion table")), frame.index)
-
-
-def _patient_ids(frame: pd.DataFrame) -> Array:
-    if "patient_id" not in frame or frame["patient_id"].isna().any():
-        raise InputError("the lesion table needs a `patient_id` column, not an index, with an ID in every row")
-    ids = frame["patient_id"].astype(str)
-    if "cohort" in frame:
-        cohorts = frame["cohort"].groupby(ids.to_numpy()).nunique()
-        if shared := cohorts.index[cohorts > 1].tolist():
-            raise InputError(
-                f"the IDs {some(shared, 5)} are each in several cohorts, and would be taken for one patient. "
-                f"Give the rows of one cohort at a time: {some(frame['cohort'].unique())}"
-            )
-    return np.asarray(ids.to_numpy(object))
-
-
-def _refuse_repeats(ids: Array, names: Array, values: Floats, order: Ints) -> None:
-    """As a careless merge leaves them. They would double the patient's volume. In `order`, they are neighbours."""
-    first, second = order[:-1], order[1:]
-    alike = (ids[first] == ids[second]) & (names[first] == names[second])
-    first, second = first[alike], second[alike]
-    # Volume alone can be equal by chance.
-    equal = (values[first] == values[second]).sum(axis=1)
-    if (repeated := (equal > 1) & (equal == np.isfinite(values[first]).sum(axis=1))).any():
-        raise InputError(f"the lesion table has the same row twice for {some(np.unique(ids[first][repeated]), 5)}")
-
-
-def _volumes(frame: pd.DataFrame, feature: str) -> Floats:
-    volumes = _numbers(frame, [feature])[:, 0]
-    if MASK_VOLUME in frame:
-        volumes = np.where(np.isnan(volumes), _numbers(frame, [MASK_VOLUME])[:, 0], volumes)
-    if not (sized := volumes > 0).all():
-        raise InputError(f"lesions of {some(frame['patient_id'][~sized])} have no positive {feature}")
-    return volumes
-
-
-def _numbers(frame: pd.DataFrame, names: list[str]) -> Floats:
-    try:
-        values = np.array(frame[names].to_numpy(float, na_value=np.nan), order="C")
-    except (ValueError, TypeError):
-        text = [name for name in names if not pd.api.types.is_numeric_dtype(frame[name])]
-        raise InputError(f"the features {some(text)} are not numbers") from None
-    if values.shape[1] != len(names):
-        raise InputError(f"the lesion table has two columns named {some(frame.columns[frame.columns.duplicated()])}")
-    values[np.isinf(values)] = np.nan
-    return values
-
-
-def _has_features(values: Floats, features: Features) -> Bools:
-    described = (
-        np.array([not name.endswith((*VOLUMES, MASK_VOLUME)) for name in features.names], bool) & ~features.is_volume
-    )
-    if not described.any():
-        return np.ones(len(values), bool)
-    return np.asarray(~np.isnan(values)[:, described].all(axis=1))
-
-
-def _matching(pattern: str, names: Array) -> Bools:
-    return np.array([bool(matches(pattern, name)) for name in names], bool)
+def beyond_volume(features: Iterable[str]) -> list[str]:
+    return [name for name in features if not name.endswith((*VOLUMES, MASK_VOLUME))]

@@ -11,15 +11,18 @@ from lesionwise.errors import InputError, cause, counted, some
 from lesionwise.features.names import canonical
 from lesionwise.imaging.files import list_files
 from lesionwise.imaging.volumes.reading import SUFFIXES
-from lesionwise.sources.index import Spread, index_folder
+from lesionwise.sources.index import index_folder
 from lesionwise.sources.samplesheet import is_table
 from lesionwise.study.sections import UNDECIDED, TableFormat
+from lesionwise.support.executor import IN_PROCESS, Executor
 from lesionwise.support.locations import is_url, resolve
 from lesionwise.tables.reading import read_table
 from lesionwise.tables.writing import to_csv
 
 
-def write_draft(source: str, clinical: str | None, sheet: str | None, out: Path, spread: Spread = map) -> list[str]:
+def write_draft(
+    source: str, clinical: str | None, sheet: str | None, out: Path, executor: Executor = IN_PROCESS
+) -> list[str]:
     """Writes the study file, and a samplesheet beside it if one is needed. Gives the lines to print."""
     source, out = resolve(source), out.absolute()
     _refuse_to_replace(out)
@@ -31,7 +34,7 @@ def write_draft(source: str, clinical: str | None, sheet: str | None, out: Path,
         source_keys, found = scans.in_feature_table(features)
     elif is_table(source):
         key, found = "samplesheet", scans.in_samplesheet(source)
-    elif (found := scans.in_dicom(index_folder(source, spread=spread))).patient_ids:
+    elif (found := scans.in_dicom(index_folder(source, executor=executor))).patient_ids:
         key = "dicom"
     else:
         samplesheet = out.with_name(f"{out.stem}-samplesheet.csv")

@@ -52,8 +52,8 @@ def _size_terms(patients: Patients) -> dict[str, Floats]:
     if patients.counts.max() == 1:
         return terms
     terms["lesion count"] = np.column_stack([patients.counts, np.log(patients.counts)])
-    terms["the largest lesion's volume"] = np.log(patients.largest(1).total_volumes)
+    terms["the largest lesion's volume"] = np.log(patients.largest(1).summed_volumes)
     if "primary" in patients.lesions.labels:
-        primary = patients.labelled("primary").largest(1).total_volumes
+        primary = patients.labelled("primary").largest(1).summed_volumes
         terms["the primary's volume"] = np.column_stack([np.log(np.where(primary > 0, primary, 1)), primary > 0])
     return terms

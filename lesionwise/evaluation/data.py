@@ -1,18 +1,17 @@
 """The patients of one analysis, from every cohort that takes part, with their outcomes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohort.join import CohortData
+from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.lesions import LesionTable
-from lesionwise.errors import InputError, some
-from lesionwise.models.combat import batch_names
-from lesionwise.pooling.patients import Patients, covariate_arrays
+from lesionwise.pooling.lesions import LesionArrays
+from lesionwise.pooling.patients import Patients
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Array, Bools, Floats
 from lesionwise.support.hashing import digest
@@ -29,39 +28,48 @@ class ModelData:
     cohorts: Array  # each patient's
     training: Bools  # all others are only ever scored
     shuffled: Floats | None = None  # the negative control's values, row for row; NaN in a cohort that has none
+    unlike_covariates: dict[str, str] = field(default_factory=dict)  # by cohort, why no clinical model scores it
 
     @classmethod
     def of_one_cohort(cls, patients: Patients, outcomes: Outcomes) -> "ModelData":
         return cls(patients, outcomes, np.full(len(patients), "", object), np.ones(len(patients), bool))
 
     @classmethod
-    def of(cls, cohorts: Sequence[CohortData], features: list[str], seed: int) -> "ModelData":
+    def of(
+        cls, cohorts: Sequence[Cohort], features: Sequence[str], seed: int, combat: str | None = None
+    ) -> "ModelData":
         """The first cohort trains, less any patients that it holds out."""
-        _refuse_shared_scans(cohorts)
-        tables = [LesionTable.of(cohort.lesions, cohort.spec.labels, seed, features) for cohort in cohorts]
-        parts, lesions = list(map(Patients.all_in, tables)), LesionTable.stacked(tables)
-        # Two validation cohorts may each number their patients from 1.
-        ids, counts = np.concatenate([part.ids for part in parts]), np.concatenate([part.counts for part in parts])
-        patients = Patients(lesions, ids, counts, np.arange(len(lesions)))
-        names = np.concatenate([np.full(len(cohort.clinical), cohort.name, object) for cohort in cohorts])
-        endpoint = pd.concat([cohort.endpoint.table.loc[cohort.clinical.index] for cohort in cohorts])
-        patients = replace(patients, covariates=_covariates(cohorts), stages=_stages(cohorts))
+        levels = cohorts[0].without_holdout().clinical.levels
+        parts = [Patients.of(cohort, features, seed, levels) for cohort in cohorts]
+        each = list(zip(cohorts, parts, strict=True))
+        lesions = LesionArrays.stacked([part.lesions for part in parts])
+        patients = Patients(
+            lesions,
+            np.concatenate([part.ids for part in parts]),  # two validation cohorts may each number theirs from 1
+            np.concatenate([part.counts for part in parts]),
+            np.arange(len(lesions)),
+            {name: np.concatenate([part.covariates[name] for part in parts]) for name in levels},
+            _stages([cohort.clinical.stage.loc[part.ids] for cohort, part in each]),
+            np.concatenate([cohort.batches(combat)[part.ids] for cohort, part in each]) if combat else None,
+        )
+        endpoints = [cohort.clinical.endpoints[cohort.endpoint_name].table.loc[part.ids] for cohort, part in each]
         training = np.zeros(len(patients), bool)
-        training[: len(cohorts[0].clinical)] = ~cohorts[0].held_out
-        return cls(patients, Outcomes.of(endpoint), names, training, _shuffled(cohorts, tables))
+        training[: len(parts[0])] = ~cohorts[0].clinical.held_out[parts[0].ids]
+        has_control = cohorts[0].lesions.shuffled is not None
+        return cls(
+            patients,
+            Outcomes.of(pd.concat(endpoints)),
+            np.concatenate([np.full(len(part), cohort.name, object) for cohort, part in each]),
+            training,
+            np.concatenate([_shuffled(cohort.lesions, part.lesions) for cohort, part in each]) if has_control else None,
+            {cohort.name: reason for cohort in cohorts[1:] if (reason := cohort.clinical.unlike_covariates(levels))},
+        )
 
-    def with_batches(self, cohorts: Sequence[CohortData], factor: str) -> "ModelData":
-        batches = np.concatenate([batches_of(cohort, factor) for cohort in cohorts])
-        return replace(self, patients=replace(self.patients, batches=batches))
-
-    def with_perturbations(self, cohort: CohortData) -> "ModelData":
-        repeats, patients = cohort.extracted.perturbed, self.patients
-        if not repeats:
+    def with_perturbations(self, lesions: LesionTable) -> "ModelData":
+        if lesions.perturbed is None:
             return self
-        columns = pd.Index(cohort.features).get_indexer(patients.features.names)
-        absent = np.full_like(next(iter(repeats.values())), np.nan)
-        perturbed = np.array([repeats.get(patient, absent)[:, columns] for patient in patients.ids])
-        return replace(self, patients=replace(patients, perturbed=perturbed))
+        perturbed = lesions.repeats(self.patients.ids, self.patients.features.names)
+        return replace(self, patients=replace(self.patients, perturbed=perturbed))
 
     @cached_property
     def control(self) -> Patients:
@@ -74,19 +82,6 @@ class ModelData:
         if self.shuffled is None:
             return np.zeros(len(self.patients), bool)
         return np.asarray(~np.isnan(self.shuffled[self.patients.starts]).all(axis=1))
-
-    @cached_property
-    def has_covariates(self) -> Bools:
-        """False throughout a cohort that has no usable values of some covariate."""
-        usable = np.ones(len(self.patients), bool)
-        for column in self.patients.covariates.values():
-            given = known = pd.notna(column)
-            if column.dtype == object:
-                known = given & pd.Series(column).isin(column[self.training]).to_numpy()
-            for members in (self.cohorts == name for name in set(self.cohorts) - {self.cohorts[0]}):
-                if known[members].sum() <= given[members].sum() / 2:
-                    usable[members] = False
-        return usable
 
     def subgroup(self, min_lesions: int) -> Bools:
         """With ComBat, only patients from a batch large enough here for every training fold to hold some."""
@@ -111,58 +106,16 @@ def _digest(value: Any) -> str:
     return digest(value)
 
 
-def _refuse_shared_scans(cohorts: Sequence[CohortData]) -> None:
-    """IDs were compared before the run began; this catches one scan under two IDs."""
-    first, *others = [set(cohort.lesions.get("image_series_uid", ())) - {""} for cohort in cohorts]
-    for cohort, scans in zip(cohorts[1:], others, strict=True):
-        if shared := first & scans:
-            raise InputError(
-                f"the series {some(sorted(shared), 3)} are in both {cohorts[0].name!r} and {cohort.name!r}"
-            )
-
-
-def _covariates(cohorts: Sequence[CohortData]) -> dict[str, Array]:
-    """The training cohort's. Another cohort has a gap where it has no column of that name and type."""
-    first = cohorts[0].columns("covariate")
-    parts = [first]
-    for cohort in cohorts[1:]:
-        covariates = cohort.columns("covariate").rename(columns=str.casefold)
-        alike = [
-            name
-            for name in first
-            if name.casefold() in covariates and covariates[name.casefold()].dtype == first[name].dtype
-        ]
-        parts.append(pd.DataFrame({name: covariates[name.casefold()] for name in alike}, covariates.index))
-    return covariate_arrays(pd.concat(parts))
-
-
-def _stages(cohorts: Sequence[CohortData]) -> dict[str, Array]:
+def _stages(tables: list[pd.DataFrame]) -> dict[str, Array]:
     """Matched between cohorts by their order in the study file."""
-    tables = [cohort.columns("stage") for cohort in cohorts]
     names = list(tables[0].columns)
     renamed = [table.set_axis(names, axis=1) if table.shape[1] == len(names) else table[[]] for table in tables]
     return {name: column.to_numpy(float) for name, column in pd.concat(renamed).items()}
 
 
-def _shuffled(cohorts: Sequence[CohortData], tables: list[LesionTable]) -> Floats | None:
-    if cohorts[0].extracted.shuffled is None:
-        return None
-    parts = []
-    for cohort, table in zip(cohorts, tables, strict=True):
-        control = cohort.extracted.shuffled
-        if control is None:
-            parts.append(np.full_like(table.values, np.nan))
-            continue
-        shuffled = control.loc[cohort.lesions.index].reindex(columns=table.features.names).to_numpy(float)
-        shuffled = shuffled[table.source_rows]
-        # Whatever does not come from the voxels, such as the volume of a lesion with no features, stays as it is.
-        parts.append(np.where(np.isnan(shuffled), table.values, shuffled))
-    return np.ascontiguousarray(np.concatenate(parts))
-
-
-def batches_of(cohort: CohortData, factor: str) -> Array:
-    if factor == "site":
-        column = cohort.clinical.reindex(columns=["site"])["site"]
-    else:
-        column = cohort.lesions.reindex(columns=["patient_id", factor]).groupby("patient_id")[factor].first()
-    return batch_names(column.reindex(cohort.clinical.index))
+def _shuffled(lesions: LesionTable, arrays: LesionArrays) -> Floats:
+    if lesions.shuffled is None:
+        return np.full_like(arrays.values, np.nan)
+    shuffled = lesions.shuffled.reindex(lesions.rows.index[arrays.source_rows], columns=arrays.features.names)
+    # Whatever does not come from the voxels, such as the volume of a lesion with no features, stays as it is.
+    return np.ascontiguousarray(np.where(shuffled.isna(), arrays.values, shuffled))

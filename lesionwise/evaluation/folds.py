@@ -25,6 +25,7 @@ class Fold:
 
     train: list[int]
     test: list[int]
+    is_final: bool = False  # whether its models are those that are saved, and so score only whom a model file would
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def cross_validation(data: ModelData, members: Bools, repeats: int, *seed: int) 
 def fit_once(data: ModelData, training: Bools, scored: Bools) -> Split:
     if data.outcomes[training].shortfall or not scored.any():
         return Split([], training)
-    return Split([Fold(np.flatnonzero(training).tolist(), np.flatnonzero(scored).tolist())], training)
+    return Split([Fold(np.flatnonzero(training).tolist(), np.flatnonzero(scored).tolist(), is_final=True)], training)
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ def score_fold(data: ModelData, job: FoldJob) -> dict[str, FoldScores]:
             if isinstance(fitted, FitError):
                 raise fitted
             risk, forecast = fitted.risk(held_out), None
+            if job.fold.is_final:
+                risk[~fitted.may_score(held_out, training)] = np.nan
             if spec.name in job.forecasts and (scored := ~np.isnan(risk)).any():
                 forecast = calibrate(fitted, training, outcomes).forecast(held_out[scored])
         except FitError as error:

@@ -7,17 +7,20 @@ from operator import add
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
+from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import FitError
-from lesionwise.evaluation.accuracy import Predictions
+from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration, decision_curve, roc
 from lesionwise.evaluation.baselines import measured
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import FOLDS, Fold, FoldJob, FoldScores, Split, score_fold
-from lesionwise.evaluation.runner import Runner, one_by_one
 from lesionwise.models.specs import ModelSpec
 from lesionwise.stats.concordance import count_pairs
 from lesionwise.stats.intervals import Estimate
 from lesionwise.support.arrays import Bools, Floats
+from lesionwise.support.executor import IN_PROCESS, Executor
 
 
 def shuffled(name: str) -> str:
@@ -110,8 +113,8 @@ class Evaluation:
         among = among & covered
         if not score.reason and self.data.outcomes[self.split.training & covered].shortfall:
             score.reason = "too few training patients or events"
-        if not score.reason and self.specs[name].covariates and not self.data.has_covariates[among].all():
-            score.reason = "this cohort lacks the covariates, or names or codes them otherwise; see `clinical.rename`"
+        if not score.reason and self.specs[name].covariates:
+            score.reason = self.data.unlike_covariates.get(self.data.cohorts[among][0], "")
         if score.reason:
             return score
         try:
@@ -181,7 +184,11 @@ class Evaluation:
 
 
 def evaluate(
-    specs: Sequence[ModelSpec], split: Split, data: ModelData, run: Runner = one_by_one, forecasts: Collection[str] = ()
+    specs: Sequence[ModelSpec],
+    split: Split,
+    data: ModelData,
+    executor: Executor = IN_PROCESS,
+    forecasts: Collection[str] = (),
 ) -> Evaluation:
     """Every model on the same folds. Where there are shuffled voxels, each radiomic model is fitted to those too.
 
@@ -196,8 +203,37 @@ def evaluate(
     jobs += [FoldJob(controls, fold, shuffled=True) for fold in split.folds if controls]
     by_name = {spec.name: spec for spec in specs} | {shuffled(spec.name): spec for spec in has_control}
     results: dict[str, list[FoldScores]] = {name: [] for name in by_name}
-    for job, by_model in zip(jobs, run(score_fold, data, jobs), strict=True):
+    for job, by_model in zip(jobs, executor.map_shared(score_fold, data, jobs), strict=True):
         for spec in has_control if job.shuffled else specs:
             name = shuffled(spec.name) if job.shuffled else spec.name
             results[name].append(by_model[spec.same_as or spec.name])
     return Evaluation(data, split, by_name, results)
+
+
+def describe_sample(
+    evaluation: Evaluation, name: str, volume: str, cohort: Cohort, predictions: Predictions
+) -> dict[str, pd.DataFrame]:
+    """`name` and `volume` are two of the evaluation's models."""
+    return {
+        "accuracy": pd.DataFrame([accuracy(predictions, evaluation.data.outcomes[evaluation.split.training])]),
+        "calibration": calibration(predictions),
+        "decision_curve": decision_curve(predictions),
+        "roc": roc(predictions),
+        "subgroups": _subgroups(evaluation, name, volume, cohort, predictions),
+    }
+
+
+def _subgroups(
+    evaluation: Evaluation, name: str, volume: str, cohort: Cohort, predictions: Predictions
+) -> pd.DataFrame:
+    """Beside the model named `volume`, with a test of whether the model's score differs between levels."""
+    rows, everyone = [], pd.Index(evaluation.data.patients.ids)
+    for variable, column in cohort.clinical.as_written(cohort.clinical.subgroups).loc[predictions.patient_ids].items():
+        levels = {level: (column == level).to_numpy() for level in sorted(column.dropna().unique())}
+        risks = [predictions.risk[members] for members in levels.values()]
+        p_value = stats.kruskal(*risks).pvalue if len(risks) > 1 and predictions.risk.std() else float("nan")
+        for level, members in levels.items():
+            among = everyone.isin(predictions.patient_ids[members]) & (evaluation.data.cohorts == cohort.name)
+            score = evaluation.score(name, among, {"volume": volume})
+            rows.append({"variable": variable, "level": level, "model": name, **score.row(), "risk_differs_p": p_value})
+    return pd.DataFrame(rows)

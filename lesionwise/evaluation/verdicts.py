@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from lesionwise.cohort.join import LACKS_ENDPOINT
+from lesionwise.cohort.admission import Cohort
 from lesionwise.evaluation.added_value import AddedValue
 from lesionwise.evaluation.scores import Margin, Score
 
@@ -26,6 +26,7 @@ class Contest:
     score: Score  # in which the difference goes by the rival's name
     endpoints: int = 1  # how many share the 5%
     missing_rivals: tuple[str, ...] = ()  # baselines of the training cohort that might have done better here
+    has_endpoint: bool = True
 
     @property
     def margin(self) -> Margin:
@@ -62,6 +63,10 @@ class Contest:
     @property
     def is_lost(self) -> bool:
         return self.is_decided and self.gain < 0 and self.p_value < LEVEL
+
+
+def unscored(cohort: Cohort, model: str, rival: str, reason: str) -> Contest:
+    return Contest(cohort.name, model, rival, Score(0, 0, reason=reason), has_endpoint=cohort.has_endpoint)
 
 
 @dataclass(frozen=True)
@@ -101,7 +106,7 @@ def in_every_cohort(question: Question, contests: Sequence[Contest]) -> Verdict:
             f"in {contest.where}, {contest.score.reason or f'there is no {contest.rival}'}" for contest in contests
         ]
         return not_tested(question, "; ".join(reasons))
-    contests = [contest for contest in contests if contest.score.reason != LACKS_ENDPOINT]
+    contests = [contest for contest in contests if contest.has_endpoint]
     wins = [contest.is_won for contest in contests]
     answer: Answer = "Yes" if all(wins) else "In part" if any(wins) else "No"
     return Verdict(question, answer, max(contest.p_value for contest in contests if contest.is_decided), list(contests))

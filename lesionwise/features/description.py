@@ -2,7 +2,9 @@
 
 import base64
 import io
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from PIL import Image as Picture
@@ -10,13 +12,13 @@ from PIL import Image as Picture
 from lesionwise.errors import counted
 from lesionwise.features.cropping import Crop
 from lesionwise.features.parameters import Parameters
-from lesionwise.features.records import LesionRecord, OnImage
+from lesionwise.features.records import LesionRecord, OnImage, SharedPart
 from lesionwise.features.suitability import is_flattened
-from lesionwise.features.uptake import measure_uptake
+from lesionwise.features.uptake import measure_uptake, uptake_totals
 from lesionwise.imaging.exam import Exam, Lesion, Scan
 from lesionwise.imaging.geometry import Grid, Image, Mask, bounding_box
 from lesionwise.imaging.notes import Note
-from lesionwise.support.arrays import Ints
+from lesionwise.support.arrays import Bools
 from lesionwise.support.hashing import digest
 
 _FAR_MM = 10  # a tumour's own satellites, and the specks that a threshold leaves, lie closer
@@ -40,7 +42,9 @@ class View:
 Views = dict[str, View]  # by the image's name
 
 
-def describe(patient_id: str, exam: Exam, lesion: Lesion, views: Views, failure: str = "") -> LesionRecord:
+def describe(
+    patient_id: str, exam: Exam, lesion: Lesion, overlaps: list[Lesion], views: Views, failure: str = ""
+) -> LesionRecord:
     """A lesion with a `failure` has no `views`."""
     mask, grid, masks = lesion.mask, exam.image.grid, exam.masks(lesion)
     profiles = [mask.voxels.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
@@ -66,7 +70,29 @@ def describe(patient_id: str, exam: Exam, lesion: Lesion, views: Views, failure:
         _content(patient_id, crops),
         failure,
         measure_uptake(exam.scans[in_suv[0]].image, masks[in_suv[0]]) if in_suv else None,
+        _shared_parts(exam, lesion, overlaps, in_suv[0] if in_suv else None),
     )
+
+
+def _shared_parts(exam: Exam, lesion: Lesion, overlaps: list[Lesion], pet: str | None) -> list[SharedPart]:
+    """A part for each set of lesions that share voxels with this one, so each voxel counts once whichever are used."""
+
+    def parts_on(image: str) -> Iterator[tuple[list[str], Bools]]:
+        mask = exam.masks(lesion)[image]
+        inside = np.array([mask.shared_with(exam.masks(other)[image]) for other in overlaps]).T
+        for members in np.unique(inside[inside.any(axis=1)], axis=0):
+            yield [other.name for other in compress(overlaps, members)], np.asarray((inside == members).all(axis=1))
+
+    if not overlaps:
+        return []
+    voxel_mm3 = float(exam.image.grid.spacing.prod())
+    shared = [
+        SharedPart(names, {"volume_mm3": voxel_mm3 * int(among.sum())}) for names, among in parts_on(exam.outlined_on)
+    ]
+    if pet is not None:
+        image, mask = exam.scans[pet].image, exam.masks(lesion)[pet]
+        shared += [SharedPart(names, uptake_totals(image, mask, among)) for names, among in parts_on(pet)]
+    return shared
 
 
 def _on_image(scan: Scan, mask: Mask, view: View | None) -> OnImage:
@@ -95,19 +121,9 @@ def _content(patient_id: str, crops: dict[str, Crop]) -> str:
     return digest(patient_id, *parts)
 
 
-def label_parts(mask: Mask) -> tuple[Ints, Ints]:
-    """The mask's box with a number for each 26-connected part, and those numbers from the largest part down."""
-    from scipy import ndimage  # slow to import
-
-    labels, count = ndimage.label(mask.voxels, np.ones((3, 3, 3)))
-    if count == 1:
-        return labels, np.array([1])
-    return labels, np.argsort(-np.bincount(labels[mask.voxels])[1:], kind="stable") + 1
-
-
 def far_islands(mask: Mask, grid: Grid) -> Note | None:
     """A note on the parts that lie far from the largest, measured between the nearest voxel centres."""
-    labels, by_size = label_parts(mask)
+    labels, by_size = mask.parts()
     if len(by_size) == 1:
         return None
     from scipy import ndimage, spatial

@@ -16,7 +16,7 @@ from lesionwise.features.names import name_on
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import Extraction, PatientRecord, Variant, Vector, Work
 from lesionwise.features.suitability import with_known_modality
-from lesionwise.imaging.exam import Exam
+from lesionwise.imaging.exam import Exam, overlapping
 from lesionwise.sources.patient import PatientFiles
 from lesionwise.study import Engine
 from lesionwise.support.hashing import seed_from
@@ -83,11 +83,12 @@ def read_patient(
             return PatientRecord(patient.patient_id, exclusions=[refusal]), {}
         settings = extraction.settings(exam.outlined_on, exam.outlined.acquisition.modality)
         cut, failures = _cut(exam, settings, extraction.engine)
-        for place, lesion in enumerate(exam.lesions):
+        for place, (lesion, others) in enumerate(zip(exam.lesions, overlapping(exam.lesions), strict=True)):
             if place in cut:
                 views[len(record.lesions)] = cut[place]
+            overlaps = [] if extraction.rules.replicates else [exam.lesions[other] for other in others]
             record.lesions.append(
-                describe(patient.patient_id, exam, lesion, cut.get(place, {}), failures.get(place, ""))
+                describe(patient.patient_id, exam, lesion, overlaps, cut.get(place, {}), failures.get(place, ""))
             )
         usable = [exam.lesions[place] for place in cut]
         if audit and usable and not record.audits:
@@ -108,14 +109,11 @@ def _cut(exam: Exam, settings: dict[str, Parameters], engine: Engine) -> tuple[d
             [*masks.values()], itk_only=engine == "pyradiomics"
         )
         for place, crop in zip(masks, crops, strict=True):
-            try:
-                with on_image(name):
-                    if isinstance(crop, Unusable):
-                        raise Unusable(str(crop))
-                views[place][name] = View(crop, parameters)
-            except Unusable as error:
-                failures[place] = str(error)
+            if isinstance(crop, Unusable):
+                failures[place] = f"image {name}: {crop}" if name else str(crop)
                 del views[place]
+            else:
+                views[place][name] = View(crop, parameters)
     return views, failures
 
 

@@ -96,7 +96,8 @@ def canonical_columns(spellings: list[str], where: str) -> dict[int, str]:
     # A bare "Id" is the inverse difference only in the company of its siblings.
     has_siblings = "idm" in map(str.casefold, spellings)
     for position, spelling in enumerate(spellings):
-        if (name := canonical(spelling)) and (has_siblings or spelling.casefold() != "id"):
+        name = canonical(spelling) or (spelling if _CANONICAL.fullmatch(spelling) else None)
+        if name and (has_siblings or spelling.casefold() != "id"):
             if name in named and "_texture_" not in name:
                 raise InputError(f"{where} has two columns for the feature {name}")
             numbered = (f"{name}_{repeat}" if repeat else name for repeat in range(len(named) + 1))

@@ -79,11 +79,15 @@ def parse_parameters(content: dict[str, Any], origin: str) -> Parameters:
         if kind in image_types and not any(reference.filtered(kind, *_made_up_lesion(3), setting)):
             _log.warning("%s: image type %s is left out, as PyRadiomics leaves it out without %s", origin, kind, needs)
             del image_types[kind]
-    features = {
-        kind: list(chosen or (feature for feature, retired in reference.catalogue()[kind].items() if not retired))
-        for kind, chosen in extractor.enabledFeatures.items()
-    }
+    features = {kind: list(chosen or every_feature(kind)) for kind, chosen in extractor.enabledFeatures.items()}
     return Parameters(setting, image_types, features)
+
+
+def every_feature(feature_class: str) -> list[str]:
+    """Those that PyRadiomics computes for a class that is switched on whole."""
+    from lesionwise.features import reference
+
+    return [feature for feature, retired in reference.catalogue()[feature_class].items() if not retired]
 
 
 def feature_names(parameters: Parameters, origin: str) -> list[str]:

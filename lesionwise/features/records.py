@@ -13,6 +13,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from lesionwise.errors import Exclusion, InputError
 from lesionwise.features.names import name_on
 from lesionwise.features.parameters import PRESET_FOR, Parameters, feature_names, preset_for
+from lesionwise.features.recipe import Recipe
 from lesionwise.features.uptake import Uptake
 from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.notes import Note
@@ -41,6 +42,14 @@ class OnImage:
 
 
 @dataclass(frozen=True)
+class SharedPart:
+    """Voxels of a lesion that lie in these others too, and what they add to its volume and uptake."""
+
+    lesions: list[str]
+    amounts: dict[str, float]  # by the lesion table's column
+
+
+@dataclass(frozen=True)
 class LesionRecord:
     lesion: str
     roi: str
@@ -53,6 +62,7 @@ class LesionRecord:
     content: str  # the digest of its crops
     failure: str = ""  # why it has no crop, and so no features
     uptake: Uptake | None = None
+    shared: list[SharedPart] = field(default_factory=list)
 
     @property
     def outlined_on(self) -> str:
@@ -127,6 +137,9 @@ class Extraction:
             return {"": self.parameters or preset_for(modality if modality in PRESET_FOR else "CT")}
         others = {name: parameters.without_shape() for name, parameters in self.images.items() if name != outlined_on}
         return {outlined_on: self.images[outlined_on]} | others
+
+    def recipe(self, modality: str) -> Recipe:
+        return Recipe(self.images or self.settings("", modality), self.rules)
 
     def feature_names(self, modality: str, origin: str) -> list[str]:
         """Raises InputError for settings that cannot work. `modality` matters only where it chooses the preset."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from lesionwise.errors import InputError, Unusable
 from lesionwise.features.parameters import PRESET_FOR, Parameters
+from lesionwise.features.records import OnImage
 from lesionwise.imaging.exam import Scan
 from lesionwise.support.arrays import Array
 
@@ -55,9 +56,11 @@ def is_flattened(values: Array, parameters: Parameters) -> bool | None:
     return bool(high // width - low // width < 2)
 
 
-def refuse_flattened(lesions: Iterable[tuple[str, str, bool]]) -> None:
-    """Given the image's name, its modality and `is_flattened` for each lesion on each image."""
-    counts = Counter(lesions)
+def refuse_flattened(lesions: Iterable[dict[str, OnImage]]) -> None:
+    """Raises InputError if the settings leave most lesions no texture to measure."""
+    counts = Counter(
+        (name, seen.acquisition.modality, seen.flattened) for images in lesions for name, seen in images.items()
+    )
     for image, modality in dict.fromkeys(key[:2] for key in counts):
         flattened, others = counts[image, modality, True], counts[image, modality, False]
         if flattened > others:

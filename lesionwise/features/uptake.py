@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from lesionwise.imaging.geometry import Image, Mask
+from lesionwise.support.arrays import Bools
 
 _METABOLIC_SHARE = 0.41  # of SUVmax
 _PEAK_RADIUS_MM = math.cbrt(3 * 1000 / (4 * math.pi))  # of a 1 ml ball
@@ -25,14 +26,16 @@ UPTAKE_COLUMNS = tuple(field.name for field in fields(Uptake))
 
 def measure_uptake(image: Image, mask: Mask) -> Uptake:
     values = image.part(mask.box)[mask.voxels].astype(float)
+    totals = uptake_totals(image, mask, np.ones(len(values), bool))
+    return Uptake(float(values.max()), global_peak(image, mask), float(values.mean()), **totals)
+
+
+def uptake_totals(image: Image, mask: Mask, among: Bools) -> dict[str, float]:
+    """Metabolic volume and glycolysis, over some of the lesion's voxels."""
+    values = image.part(mask.box)[mask.voxels].astype(float)
     voxel_ml = float(image.grid.spacing.prod()) / 1000
-    return Uptake(
-        suv_max=float(values.max()),
-        suv_peak=global_peak(image, mask),
-        suv_mean=float(values.mean()),
-        mtv_ml=voxel_ml * int(np.count_nonzero((values > 0) & (values >= _METABOLIC_SHARE * values.max()))),
-        tlg=voxel_ml * float(values.sum()),
-    )
+    is_avid = (values > 0) & (values >= _METABOLIC_SHARE * values.max())
+    return {"mtv_ml": voxel_ml * int(np.count_nonzero(is_avid[among])), "tlg": voxel_ml * float(values[among].sum())}
 
 
 def global_peak(image: Image, mask: Mask) -> float:

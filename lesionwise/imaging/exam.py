@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lesionwise.errors import Exclusion, Unusable
-from lesionwise.imaging.dicom.series import Acquisition, Series
+from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.geometry import Image, Mask
 from lesionwise.imaging.notes import Note
 from lesionwise.study import RoiRules
@@ -41,11 +41,9 @@ class Scan:
     acquisition: Acquisition = field(default_factory=Acquisition)
     is_suv: bool = False
     check: Check = field(default=lambda mask: (mask, []), compare=False, repr=False)
+    notes: list[Note] = field(default_factory=list)  # on anything that was corrected
+    frame_uid: str | None = None  # None for a volume, which names no frame of reference
     is_carried_to: bool = False  # whether its masks come from the outlined scan's
-
-    @classmethod
-    def of(cls, series: Series, series_uid: str) -> "Scan":
-        return cls(series.image, series_uid, series.acquisition, series.is_suv, series.measured_part)
 
 
 @dataclass(frozen=True)
@@ -90,11 +88,25 @@ def distinct_names(names: list[str], numbers: list[int]) -> list[str]:
     return distinct
 
 
-def count_once(
+def assemble(
+    patient_id: str, name: str, scan: Scan, drawn: list[Lesion], empty: list[tuple[str, int, str]], rules: RoiRules
+) -> tuple[Exam, list[Exclusion]]:
+    """An exam of one scan from any source, with exclusions for the (name, number, reason) of each empty ROI."""
+    check_lesion_count(len(drawn))
+    lesions = []
+    for lesion in drawn:
+        try:
+            mask, notes = scan.check(lesion.mask)
+        except Unusable as error:
+            raise Unusable(f"{lesion.name}: {error}") from error
+        lesions.append(replace(lesion, mask=mask).noted(*notes))
+    lesions, exclusions = _count_once(patient_id, lesions, empty, rules)
+    return Exam.of(scan, [lesion.noted(*scan.notes) for lesion in lesions], name), exclusions
+
+
+def _count_once(
     patient_id: str, lesions: list[Lesion], failed: list[tuple[str, int, str]], rules: RoiRules
 ) -> tuple[list[Lesion], list[Exclusion]]:
-    """Final lesions, and exclusions for the (name, number, reason) of each ROI that gave no mask."""
-    check_lesion_count(len(lesions))
     lesions = _across_mask_sets(lesions, rules)
     names = distinct_names(
         [lesion.name for lesion in lesions] + [name for name, _, _ in failed],
@@ -182,16 +194,16 @@ def _dice(first: Lesion, second: Lesion) -> float:
 
 
 def _components(lesion: Lesion) -> list[Lesion]:
-    """The ROI's 26-connected parts, largest first."""
-    from scipy import ndimage  # slow to import, and seldom needed
+    """The ROI's connected parts, largest first."""
+    from scipy.ndimage import find_objects  # slow to import, and seldom needed
 
-    labelled, count = ndimage.label(lesion.mask.voxels, np.ones((3, 3, 3)))
-    if count == 1:
+    labels, by_size = lesion.mask.parts()
+    if len(by_size) == 1:
         return [lesion]
-    check_lesion_count(count)
-    parts = [
-        Mask(labelled[box] == label, lesion.mask.start + [side.start for side in box])
-        for label, box in enumerate(ndimage.find_objects(labelled), 1)
-    ]
-    parts.sort(key=lambda part: -part.count)
-    return [replace(lesion, name=f"{lesion.name} [{rank}]", mask=part) for rank, part in enumerate(parts, 1)]
+    check_lesion_count(len(by_size))
+    boxes, parts = find_objects(labels), []
+    for rank, label in enumerate(by_size, 1):
+        box = boxes[label - 1]
+        mask = Mask(labels[box] == label, lesion.mask.start + [side.start for side in box])
+        parts.append(replace(lesion, name=f"{lesion.name} [{rank}]", mask=mask))
+    return parts

@@ -96,11 +96,25 @@ class Mask:
         return "v" + digest(self.start.tolist(), self.voxels.shape, np.packbits(self.voxels).tobytes())[:11]
 
     def overlap(self, other: "Mask") -> int:
+        return int(np.count_nonzero(self.shared_with(other)))
+
+    def shared_with(self, other: "Mask") -> Bools:
+        """For each of its voxels, whether the other has it too."""
         low, high = np.maximum(self.start, other.start), np.minimum(self.stop, other.stop)
-        if (low >= high).any():
-            return 0
-        mine, theirs = (m.voxels[tuple(map(slice, low - m.start, high - m.start))] for m in (self, other))
-        return int(np.count_nonzero(mine & theirs))
+        in_other = np.zeros_like(self.voxels)
+        if (low < high).all():
+            mine, theirs = (tuple(map(slice, low - mask.start, high - mask.start)) for mask in (self, other))
+            in_other[mine] = other.voxels[theirs]
+        return np.asarray(in_other[self.voxels])
+
+    def parts(self) -> tuple[Ints, Ints]:
+        """Its box with a number for each 26-connected part, and those numbers from the largest part down."""
+        from scipy import ndimage  # slow to import
+
+        labels, count = ndimage.label(self.voxels, np.ones((3, 3, 3)))
+        if count == 1:
+            return labels, np.array([1])
+        return labels, np.argsort(-np.bincount(labels[self.voxels])[1:], kind="stable") + 1
 
 
 def bounding_box(voxels: Array) -> tuple[slice, ...]:

@@ -4,14 +4,12 @@ from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from lesionwise.errors import FitError, some
 from lesionwise.models.steps import Step
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Array, Floats
-from lesionwise.tables.cells import as_text, fold
 
 
 class ComBat(Step):
@@ -51,11 +49,6 @@ class ComBat(Step):
 
 def unseen_batch(unseen: Iterable[str], known: Iterable[str]) -> str:
     return f"ComBat cannot harmonise {some(unseen)}, which it did not see in training; it knows {some(known)}"
-
-
-def batch_names(column: pd.Series) -> Array:
-    """One spelling for each site or scanner. Empty where it is unknown."""
-    return np.array([fold(name) for name in as_text(column)], object)
 
 
 def _adjustments(values: Floats, members: list[Array]) -> tuple[Floats, Floats]:

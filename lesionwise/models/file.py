@@ -2,26 +2,31 @@
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from posixpath import basename
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
+from lesionwise.cohort.admission import Cohort, Training
+from lesionwise.cohort.fingerprints import Fingerprints
 from lesionwise.errors import InputError, RunError, some
 from lesionwise.features.parameters import Parameters
+from lesionwise.features.recipe import Recipe
 from lesionwise.models.calibration import Stored
-from lesionwise.models.frozen import LinearModel
+from lesionwise.models.frozen import FrozenModel
 from lesionwise.store import Store
-from lesionwise.study import Engine, RoiRules
+from lesionwise.study import Engine, RoiRules, Study, parse_rules
 from lesionwise.study.clinical import SURVIVAL
 from lesionwise.study.sections import TableFormat, explain
-from lesionwise.study.sources import VolumeColumn
+from lesionwise.study.sources import FeatureSource, VolumeColumn
 from lesionwise.support import limits
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import as_location, filesystem, parent, read_input, resolve
+from lesionwise.support.versions import versions
 
-MODEL_FORMAT = 2  # format 1 has fewer keys, and each that it lacks has a default
+MODEL_FORMAT = 3  # earlier formats have fewer keys, and each that they lack has a default
 
 
 class SideTable(Stored):
@@ -31,6 +36,7 @@ class SideTable(Stored):
     lesion: str | None = None
     own_features: str | None = None
     rename: dict[str, str] = Field(default_factory=dict)
+    recode: dict[str, dict[str, str]] = Field(default_factory=dict)
     missing_values: list[str] = Field(default_factory=list)
 
     @classmethod
@@ -51,7 +57,7 @@ class ModelFile(Stored):
     rules: RoiRules
     extraction: Parameters | None  # of a lone scan
     image_extractions: dict[str, Parameters] = Field(default_factory=dict)  # of each of `rules.images`
-    engine: Engine | None  # None if it was trained on a feature table
+    engine: Engine | None  # None if too little is known of the extraction to score scans
     modalities: list[str]
     patient_column: str
     lesion_column: str | None
@@ -60,7 +66,50 @@ class ModelFile(Stored):
     clinical: SideTable | None = None  # if the model has covariates
     join: SideTable | None = None  # if own features were joined from another table
     batch: str | None  # what ComBat's batches are: `site`, or a property of the scanner
-    model: LinearModel
+    trained_on: Fingerprints | None = None
+    model: FrozenModel
+
+    @classmethod
+    def of(cls, model: FrozenModel, cohort: Cohort, study: Study | None = None) -> "ModelFile":
+        """From the cohort that it learned from, and in a study what the study file says of that cohort's tables."""
+        lesions, keys = cohort.lesions, study.cohorts[cohort.name] if study else None
+        training, source = cohort.as_training(model.needed_features), keys.source if keys else None
+        table = source if isinstance(source, FeatureSource) else None
+        recipe = training.recipe or Recipe({})
+        engine = lesions.log.extraction.engine if lesions.log else "kernels"
+        clinical = SideTable.of(keys.clinical) if keys and keys.clinical else SideTable(patient="patient_id")
+        needs_own = not set(lesions.own_features).isdisjoint(model.needed_features)
+        return cls(
+            versions=versions(),
+            study=study.name if study else "",
+            cohort=cohort.name,
+            endpoint=cohort.endpoint_name,
+            synthetic=bool(study and study.synthetic),
+            rules=recipe.rules.narrowed_by(cohort.rules) if recipe.rules else cohort.rules,
+            extraction=recipe.settings.get(""),
+            image_extractions={image: settings for image, settings in recipe.settings.items() if image},
+            engine=engine if recipe.rules else None,
+            modalities=training.kinds,
+            patient_column=table.patient if table else "patient_id",
+            lesion_column=table.lesion if table else "lesion",
+            missing_values=table.missing_values if table else [],
+            volume=lesions.volume,
+            clinical=clinical if model.covariates else None,
+            join=SideTable.of(keys.join) if keys and keys.join and needs_own else None,
+            batch=study.aggregation.combat if study and study.aggregation and model.combat else None,
+            trained_on=training.fingerprints,
+            model=model,
+        )
+
+    @property
+    def training(self) -> Training:
+        settings = {"": self.extraction} if self.extraction else self.image_extractions
+        return Training(self.modalities, Recipe(settings) if settings else None, self.trained_on)
+
+    def with_rules(self, rois: str | None, labels: Mapping[str, str] | None = None) -> "ModelFile":
+        """For lesions that are named otherwise than in training."""
+        changes = {"rois": rois or self.rules.rois, "labels": self.rules.labels | dict(labels or {})}
+        return self.model_copy(update={"rules": parse_rules(self.rules.model_dump() | changes)})
 
     def save(self, location: str | os.PathLike[str]) -> None:
         """Write the model as JSON, for `load_model` or `lesionwise predict`.
@@ -73,12 +122,20 @@ class ModelFile(Stored):
         Raises
         ------
         InputError
-            If it cannot be written there.
+            If it cannot be written there, or the model holds a pooling function or a learner that is not linear.
 
         Examples
         --------
         >>> lesionwise.fit(lesions, outcomes).save("main.json")
         """
+        if self.model.own_pooling or self.model.own_learner:
+            why = (
+                "it holds a pooling function" if self.model.own_pooling else "its learner is not a built-in linear one"
+            )
+            raise InputError(
+                f"this model cannot be written as JSON: {why}. `predict` and `validate` take it as it is; "
+                "to use it in another process, fit it there"
+            )
         location = resolve(as_location(location, "location"))
         try:
             Store(parent(location)).write(basename(location), self.to_json())

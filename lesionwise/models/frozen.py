@@ -1,18 +1,21 @@
-"""A fitted linear model as plain numbers."""
+"""A fitted model as plain numbers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, InstanceOf, model_validator
 
+from lesionwise.cohort.clinical import Levels
 from lesionwise.models.calibration import Calibration, Forecast, Stored
 from lesionwise.models.combat import ComBat
+from lesionwise.models.learners import Learner, LinearLearner
 from lesionwise.models.specs import Fitted
-from lesionwise.models.steps import LesionScaler, Pool, covariate_terms, size_terms
+from lesionwise.models.steps import LesionScaler, Pool, covariate_terms, medians, size_terms
 from lesionwise.models.training import Trained
 from lesionwise.pooling.methods import METHODS, Method
-from lesionwise.pooling.patients import Patients
+from lesionwise.pooling.patients import Patients, Rows
 from lesionwise.stats.cox import linear_risk
 from lesionwise.stats.ranks import normal_scores
 from lesionwise.support.arrays import Floats
@@ -30,6 +33,7 @@ class Term(Scaled):
     training_high: float
     training_sd: float | None = None  # where it is not `scale`
     knots: list[float] | None = None  # training values at the model's `knot_ranks`, if the value is its normal score
+    fill: float | None = None  # the training median, if training had gaps here
 
 
 class Adjustment(Stored):
@@ -39,7 +43,7 @@ class Adjustment(Stored):
     offset: list[float]
 
 
-class LinearModel(Calibration):
+class FrozenModel(Calibration):
     method: str
     min_lesions: Annotated[int, Field(ge=1)]
     seed: int
@@ -48,16 +52,18 @@ class LinearModel(Calibration):
     lesion_scaling: list[Scaled] = Field(default_factory=list)
     terms: Annotated[list[Term], Field(min_length=1)]
     knot_ranks: list[int] = Field(default_factory=list)
-    covariates: dict[str, list[str] | None] = Field(default_factory=dict)  # each one's levels, or None for a number
+    covariates: Levels = Field(default_factory=dict)
     penalty: float
-    competing: "LinearModel | None" = None  # of the competing event
+    competing: "FrozenModel | None" = None  # of the competing event
+    # A model with either of these is not plain numbers, and lives in memory only.
+    own_pooling: InstanceOf[Method] | None = Field(default=None, exclude=True)
+    own_learner: InstanceOf[Learner] | None = Field(default=None, exclude=True)
 
-    @field_validator("method")
-    @classmethod
-    def _is_known(cls, method: str) -> str:
-        if method not in METHODS:
-            raise ValueError(f"unknown method {method!r}")
-        return method
+    @model_validator(mode="after")
+    def _has_a_method(self) -> Self:
+        if self.method not in METHODS and not self.own_pooling:
+            raise ValueError(f"unknown method {self.method!r}")
+        return self
 
     @classmethod
     def freeze(cls, trained: Trained, patients: Patients) -> Self:
@@ -67,10 +73,13 @@ class LinearModel(Calibration):
         lesion_scaling = _lesion_scaling(fitted.step("lesion_scale"))
         used = {column.name for column in (*terms, *lesion_scaling)}
         used |= {patients.features.volume, *(name.rpartition("@")[0] for name in used)}
-        needed = [name for name in patients.features.names if name in used]
-        ranking, covariates = fitted.step("rank"), fitted.step("covariates")
+        pooling, learner, ranking = fitted.spec.pooling, fitted.step("learn"), fitted.step("rank")
+        own_pooling = None if isinstance(pooling, str) else pooling
+        needed = [name for name in patients.features.names if name in used or own_pooling]
         return cls(
-            method=str(fitted.spec.pooling),
+            method=pooling if isinstance(pooling, str) else fitted.spec.name,
+            own_pooling=own_pooling,
+            own_learner=None if isinstance(learner, LinearLearner) else learner,
             min_lesions=fitted.spec.min_lesions,
             seed=fitted.spec.seed,
             lesion_features=needed,
@@ -78,22 +87,22 @@ class LinearModel(Calibration):
             lesion_scaling=lesion_scaling,
             terms=terms,
             knot_ranks=ranking.ranks_.tolist() if ranking else [],
-            covariates=covariates.levels_ if covariates else {},
-            penalty=fitted.step("learn").penalty_,
+            covariates=fitted.levels,
+            penalty=getattr(learner, "penalty_", 0),
             competing=cls.freeze(trained.competing, patients) if trained.competing else None,
             **dict(trained.calibration),
         )
 
     @property
     def pooling(self) -> Method:
-        return METHODS[self.method]
+        return self.own_pooling or METHODS[self.method]
 
     @property
     def needed_features(self) -> list[str]:
         return list(dict.fromkeys([*self.lesion_features, *(self.competing.lesion_features if self.competing else ())]))
 
-    def term_values(self, patients: Patients) -> Floats:
-        """Patient x term, in their own units. The method must cover every patient."""
+    def rows(self, patients: Patients) -> Rows:
+        """The terms in their own units, with their gaps. The method must cover every patient."""
         patients = patients.with_features(self.lesion_features)
         if self.combat:
             gains = np.array([batch.gain for batch in self.combat.values()])
@@ -104,28 +113,36 @@ class LinearModel(Calibration):
         rows = Pool(self.pooling, self.min_lesions).transform(patients)
         rows = rows.plus(size_terms(patients) | covariate_terms(patients, self.covariates))
         position = {name: index for index, name in enumerate(rows.names)}
-        return rows.values[:, [position[term.name] for term in self.terms]]
+        columns = [position[term.name] for term in self.terms]
+        return Rows(patients, rows.values[:, columns], rows.names[columns])
 
-    def risk(self, term_values: Floats) -> Floats:
+    def risk(self, rows: Rows) -> Floats:
+        """Each patient must be one whom the model can score."""
         _, means, scales = _parts(self.terms)
+        term_values = np.where(np.isnan(rows.values), np.array([term.fill for term in self.terms], float), rows.values)
         if knots := [term.knots for term in self.terms if term.knots]:  # these terms come first
             scores = normal_scores(term_values[:, : len(knots)], np.array(knots), np.array(self.knot_ranks))
             term_values = np.hstack([scores, term_values[:, len(knots) :]])
-        return linear_risk((term_values - means) / scales, np.array([term.weight for term in self.terms]))
+        standard = (term_values - means) / scales
+        if self.own_learner:
+            return self.own_learner.predict(replace(rows, values=standard))
+        return linear_risk(standard, np.array([term.weight for term in self.terms]))
 
     def forecast(self, patients: Patients) -> Forecast:
-        """Each patient must be one whom the model can score."""
         competing = self.competing.forecast(patients) if self.competing else None
-        return Forecast(self.risk(self.term_values(patients)).tolist(), self, competing)
+        return Forecast(self.risk(self.rows(patients)).tolist(), self, competing)
 
 
 def _terms(fitted: Fitted, training: Patients) -> list[Term]:
     rows, scaler, ranking = fitted.rows(training), fitted.step("scale"), fitted.step("rank")
+    gaps, fills = np.isnan(rows.values), medians(rows.values)
+    rows = replace(rows, values=np.where(gaps, fills, rows.values))
     columns = {
         "name": rows.names,
+        "fill": [fill if column.any() else None for fill, column in zip(fills, gaps.T, strict=True)],
         "mean": scaler.mean_,
         "scale": scaler.scale_,
-        "weight": fitted.step("learn").weights_,
+        "weight": getattr(fitted.step("learn"), "weights_", np.zeros(len(fills))),
         "training_low": rows.values.min(axis=0),
         "training_high": rows.values.max(axis=0),
     }

@@ -1,6 +1,7 @@
 """The last step of a model: from standardised features to a risk, where higher is worse."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -22,9 +23,13 @@ _CATEGORY_SD = 1.5  # so a ratio of up to about 20 is plausible
 _STAGE_PENALTY = 0.001  # so that one patient with a rare stage cannot send a weight to infinity
 
 
-class Learner(Step):
+class Learner(Step, ABC):
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed
+
+    @abstractmethod
+    def predict(self, rows: Rows) -> Floats:
+        """Higher is worse."""
 
 
 class LinearLearner(Learner):
@@ -156,13 +161,13 @@ class ScikitSurvival(Learner):
             self.estimator_ = estimator.fit(rows.values, targets)
         except (ValueError, ArithmeticError) as error:
             raise FitError(f"{type(estimator).__name__} cannot be fitted: {error}") from error
+        # Some predict a time, for which higher is better, and no public attribute says so through a wrapper.
+        fitted = np.asarray(self.estimator_.predict(rows.values), float)
+        self.direction_ = -1 if count_pairs(outcomes, fitted).c_index < 0.5 else 1
         return self
 
     def predict(self, rows: Rows) -> Floats:
-        prediction = np.asarray(self.estimator_.predict(rows.values))
-        # Some predict a time, for which higher is better. scikit-survival's own `score` reads the same mark.
-        final = getattr(self.estimator_, "best_estimator_", self.estimator_)
-        return prediction if getattr(final, "_predict_risk_score", True) else -prediction
+        return np.asarray(self.direction_ * self.estimator_.predict(rows.values))
 
 
 def _survival_forest(seed: int) -> Learner:

@@ -1,145 +1,116 @@
-"""Taking a model file to new patients."""
+"""Taking a model to new patients: their tables are read, and they are admitted, as its own were."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohort.endpoints import by_patient
-from lesionwise.cohort.lesions import MASK_VOLUME, LesionTable, volume_among, with_own, with_volume
+from lesionwise.cohort.admission import Cohort
+from lesionwise.cohort.clinical import Clinical, gather_rows, recoded
+from lesionwise.cohort.follow_up import endpoint_in
+from lesionwise.cohort.from_table import lesions_in
+from lesionwise.cohort.lesions import MASK_VOLUME, LesionTable, beyond_volume
 from lesionwise.errors import Exclusion, InputError, some
-from lesionwise.features.collection import Extracted
-from lesionwise.features.kinds import scan_kinds
-from lesionwise.models.combat import batch_names
-from lesionwise.models.file import ModelFile
-from lesionwise.models.scoring import no_scores, score_patients
-from lesionwise.models.unsaved import UnsavedModel
+from lesionwise.features.names import canonical
+from lesionwise.models.calibration import NO_SIGNAL
+from lesionwise.models.file import ModelFile, SideTable
+from lesionwise.models.scoring import score_patients
 from lesionwise.pooling.patients import Patients
-from lesionwise.support.arrays import Array
-from lesionwise.tables.values import as_codes
-
-Model = ModelFile | UnsavedModel
-
-
-def predict(
-    file: Model, lesions: pd.DataFrame, *, clinical: pd.DataFrame | None = None, batch: str | None = None
-) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Score patients with a model.
-
-    Parameters
-    ----------
-    file
-        A model, from `fit` or `load_model`.
-    lesions
-        One row a lesion, with `patient_id` and the model's features, as `extract` gives them.
-    clinical
-        For a model with covariates, one row a patient: `patient_id` and those columns. Without it, they must be
-        columns of `lesions`.
-    batch
-        For a model with ComBat, everyone's site or scanner. Without it, a column named as `file.batch` is used.
-
-    Returns
-    -------
-    scores : pandas.DataFrame
-        One row a patient: risk, risk group, and predicted survival, incidence or probability.
-    not_scored : dict
-        The reason for each patient who has no row.
-
-    Raises
-    ------
-    InputError
-        If a feature or covariate that the model needs is not a column.
-
-    Examples
-    --------
-    >>> scores, not_scored = lesionwise.predict(model, lesions)
-    """
-    patients, other_kinds = patients_for(file, lesions, clinical, batch)
-    scores, refused = score(file, patients)
-    return scores, other_kinds | refused
+from lesionwise.study.clinical import SURVIVAL
+from lesionwise.tables.cells import fold
+from lesionwise.tables.ids import NO_MAP, IdMap
+from lesionwise.tables.reading import Table
+from lesionwise.tables.values import measurements
 
 
-def score(file: Model, patients: Patients) -> tuple[pd.DataFrame, dict[str, str]]:
-    return score_patients(file.model, patients) if isinstance(file, ModelFile) else file.model.score(patients)
+@dataclass(frozen=True)
+class Scored:
+    scores: pd.DataFrame
+    patients: Patients  # those who have a score
+    exclusions: list[Exclusion]
+    cautions: list[str]
+
+    @property
+    def not_scored(self) -> dict[str, str]:
+        scored = set(self.scores["patient_id"])
+        return {e.patient_id: e.reason for e in self.exclusions if e.patient_id and e.patient_id not in scored}
 
 
-def patients_for(
-    file: Model, lesions: pd.DataFrame, clinical: pd.DataFrame | None, batch: str | None
-) -> tuple[Patients, dict[str, str]]:
-    """The patients as the model reads them, and the reason for leaving out any with another kind of scan."""
-    if not isinstance(file, Model) or not isinstance(lesions, pd.DataFrame):
-        raise InputError("give a model, as from `fit` or `load_model`, and then a DataFrame of lesions")
-    if file.volume and (file.volume.column in lesions or MASK_VOLUME not in lesions):
-        lesions = with_volume(lesions, file.volume)
-    needed = file.model.needed_features
-    if absent := [name for name in needed if name not in lesions]:
-        raise InputError(f"the input lacks {len(absent)} of the model's features: {some(absent)}")
-    # The other features show which lesions have any, as they did in training.
-    features = with_own(lesions.columns, needed)
-    table = LesionTable.of(lesions, file.rules.labels, file.model.seed, features, volume_among(needed, "the model"))
-    patients = Patients.all_in(table)
-    if levels := file.model.covariates:
-        columns = _covariate_columns(lesions, clinical, list(levels)).reindex(patients.ids)
-        patients = replace(patients, covariates={name: _as_trained(columns[name], levels[name]) for name in levels})
-    if isinstance(file, ModelFile) and file.batch:
-        patients = replace(patients, batches=_batches(file, lesions, patients, batch))
-    other_kinds = {
-        str(patient): f"the scan is {kind}, and the model was trained on {' and '.join(file.modalities)}"
-        for patient, kind in zip(lesions["patient_id"], scan_kinds(lesions), strict=True)
-        if kind and file.modalities and kind not in file.modalities
+def lesions_for(file: ModelFile, table: Table, patient: str, lesion: str | None) -> LesionTable:
+    needed = [name for name in file.model.needed_features if name != MASK_VOLUME and table.has(name)]
+    volume = file.volume if file.volume and (table.has(file.volume.column) or not table.has(MASK_VOLUME)) else None
+    return lesions_in(table, patient, lesion, [name for name in needed if canonical(name) != name], volume)
+
+
+def clinical_for(file: ModelFile, table: Table, patient: str, *, with_outcomes: bool = False) -> Clinical:
+    """The model's covariates, and perhaps a notebook's outcomes."""
+    table = _as_in_training(file, table, patient)
+    columns = {
+        name: table.values(title) if file.model.covariates[name] else measurements(table, title)
+        for name, title in _titles(file, table).items()
     }
-    return patients[~np.isin(patients.ids, list(other_kinds))], other_kinds
+    blank = Clinical.blank(table.cells.index, table.location)
+    endpoints = {SURVIVAL: endpoint_in(table)} if with_outcomes else {}
+    clinical = replace(blank, endpoints=endpoints, covariates=pd.DataFrame(columns, table.cells.index))
+    return clinical.by_patient(table, patient)
 
 
-def _covariate_columns(lesions: pd.DataFrame, clinical: pd.DataFrame | None, names: Sequence[str]) -> pd.DataFrame:
-    if clinical is not None:
-        return by_patient(clinical, "clinical data", names)
-    if absent := [name for name in names if name not in lesions]:
-        raise InputError(f"the model needs the covariates {some(absent)}: give a table of them as `clinical`")
-    grouped = lesions[list(names)].groupby(lesions["patient_id"].astype(str))
-    counts = grouped.nunique().max(axis=1)
-    if len(mixed := counts[counts > 1]):
-        raise InputError(f"the lesions of {some(mixed.index)} differ in a covariate")
-    return grouped.first()
+def _as_in_training(file: ModelFile, table: Table, patient: str) -> Table:
+    """A table of covariates, with the training table's codes and marks."""
+    titles, trained = _titles(file, table), file.clinical or SideTable(patient=patient)
+    if absent := [name for name, title in titles.items() if not table.has(title)]:
+        raise InputError(f"the model needs the covariates {some(absent)}, which are not in {table.location}")
+    marks = table.format.model_copy(update={"missing_values": [*table.format.missing_values, *trained.missing_values]})
+    recode = {column: codes for column, codes in trained.recode.items() if table.has(column)}
+    return gather_rows(recoded(replace(table, format=marks), recode), patient, list(titles.values()))
 
 
-def _as_trained(column: pd.Series, levels: list[str] | None) -> Array:
-    """Numbers, or each category under the model's own spelling."""
-    if levels is None:
-        numbers = pd.to_numeric(column, errors="coerce")
-        if len(words := column[numbers.isna() & column.notna()]):
+def _titles(file: ModelFile, table: Table) -> dict[str, str]:
+    """Each covariate's column, under the model's name for it or the training table's."""
+    former = {new: old for old, new in file.clinical.rename.items() if not table.has(new)} if file.clinical else {}
+    return {name: former.get(name, name) for name in file.model.covariates}
+
+
+def admit(file: ModelFile, lesions: LesionTable, clinical: Clinical | None, id_map: IdMap = NO_MAP) -> Cohort:
+    """Raises InputError if the model may score nobody in this table."""
+    cohort = Cohort.of(lesions, clinical, file.rules, id_map=id_map, scored_by=[file.training])
+    if cohort.refusal:
+        raise InputError(f"{lesions.source}: {cohort.refusal}")
+    if len(cohort) and (absent := [name for name in file.model.needed_features if name not in lesions.rows]):
+        raise InputError(f"the input lacks {len(absent)} of the model's features: {some(absent)}")
+    return cohort
+
+
+def score(file: ModelFile, cohort: Cohort, batch: str | None = None) -> Scored:
+    model, lesions = file.model, cohort.lesions
+    absent = [name for name in model.needed_features if name not in lesions.rows]  # as they may be, if nobody has them
+    lesions = replace(lesions, rows=lesions.rows.reindex(columns=[*lesions.rows, *absent]))
+    # The other features show which lesions have any, as they did in training.
+    features = list(dict.fromkeys([*model.needed_features, *beyond_volume(lesions.features)]))
+    patients = Patients.of(replace(cohort, lesions=lesions), features, model.seed, model.covariates)
+    if file.batch:
+        if not batch and len(cohort) and file.batch not in lesions.rows:
             raise InputError(
-                f"the covariate {column.name!r} is a number in the model, and holds {some(words.unique())}"
+                f"the model harmonises by {file.batch}: give --batch, one of {some(model.combat)}, or a "
+                f"`{file.batch}` column"
             )
-        return np.asarray(numbers.to_numpy(float, na_value=np.nan))
-    spelt = {code.removesuffix("."): level for code, level in zip(as_codes(levels), levels, strict=True)}
-    written = column.astype("str").fillna("").tolist()
-    codes = [code.removesuffix(".") for code in as_codes(written)]
-    as_trained = [text if text in levels else spelt.get(code, text) for text, code in zip(written, codes, strict=True)]
-    return np.array([level or None for level in as_trained], object)
+        batches = pd.Series(fold(batch), patients.ids) if batch else cohort.batches(file.batch)
+        patients = replace(patients, batches=batches[patients.ids].to_numpy(object))
+    scores, refused = score_patients(model, patients)
+    left_out = Counter(exclusion.patient_id for exclusion in lesions.exclusions if exclusion.lesion)
+    scores["lesions_left_out"] = [left_out[patient] for patient in scores["patient_id"]]
+    exclusions = [*lesions.exclusions, *(Exclusion(patient, "", "model", why) for patient, why in refused.items())]
+    scored = patients[~np.isin(patients.ids, list(refused))]
+    return Scored(scores, scored, sorted(exclusions), list(_cautions(file, lesions)))
 
 
-def _batches(file: ModelFile, lesions: pd.DataFrame, patients: Patients, batch: str | None) -> Array:
-    if batch:
-        return batch_names(pd.Series(batch, patients.ids))
-    if file.batch not in lesions:
-        raise InputError(
-            f"the model harmonises by {file.batch}: give --batch, one of {some(file.model.combat)}, or a "
-            f"`{file.batch}` column"
-        )
-    return batch_names(lesions[file.batch].groupby(lesions["patient_id"].astype(str)).first()[patients.ids])
-
-
-def predict_extracted(
-    file: ModelFile, extracted: Extracted, clinical: pd.DataFrame | None, batch: str | None
-) -> tuple[pd.DataFrame, list[Exclusion]]:
-    """Also accounts for what extraction left out."""
-    scores = no_scores(file.model.predicts)
-    refused: dict[str, str] = {}
-    if len(extracted.lesions):
-        scores, refused = predict(file, extracted.lesions, clinical=clinical, batch=batch)
-    left_out = pd.Series([e.patient_id for e in extracted.exclusions if e.lesion], dtype="str").value_counts()
-    scores["lesions_left_out"] = left_out.reindex(scores["patient_id"], fill_value=0).to_numpy()
-    unscored = [Exclusion(patient, "", "model", reason) for patient, reason in refused.items()]
-    return scores, sorted([*extracted.exclusions, *unscored])
+def _cautions(file: ModelFile, lesions: LesionTable) -> Iterator[str]:
+    records = {"the model's training table": file.training.recipe, "this table": lesions.recipe}
+    if len(lesions) and (unknown := [name for name, recipe in records.items() if not recipe]):
+        yield f"The extraction settings of {' and of '.join(unknown)} are not recorded. Check that they are alike."
+    if not file.model.calibration_slope:
+        yield NO_SIGNAL
+    if file.synthetic:
+        yield "This model was trained on synthetic data."

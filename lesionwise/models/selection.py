@@ -46,6 +46,13 @@ class KeepNamed(Filter):
         return np.array([rows.names.tolist().index(name) for name in self.names])
 
 
+class DropMostlyMissing(Filter):
+    """A feature that most patients lack would mostly be the value that was filled in."""
+
+    def _keep(self, rows: Rows, outcomes: Outcomes) -> Array:
+        return np.flatnonzero(np.isnan(rows.free).mean(axis=0) <= 0.5)
+
+
 class DropConstant(Filter):
     """To eight digits, since the rank of a rounding error means nothing."""
 

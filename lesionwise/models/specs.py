@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from lesionwise.cohort.clinical import Levels
 from lesionwise.errors import FitError
 from lesionwise.models import selection, steps
 from lesionwise.models.combat import ComBat
@@ -114,6 +115,8 @@ class ModelSpec:
             chosen["score"] = AddScore(self.score_of)
         if isinstance(self.selection, tuple):
             chosen["named"] = selection.KeepNamed(self.selection)
+        elif method.is_radiomic:
+            chosen["known"] = selection.DropMostlyMissing()
         if self.fills_gaps:
             chosen["fill"] = steps.FillMissing()
         if paper and not method.compares_lesions:
@@ -158,11 +161,23 @@ class Fitted:
         return list(self.step("scale").names_)
 
     def rows(self, patients: Patients) -> Rows:
-        """The terms in their own units. The method must cover every patient."""
+        """The terms in their own units, with their gaps. The method must cover every patient."""
         rows: Any = patients
         for _, step in self.pipeline.steps[: len(self.spec.row_steps(patients))]:
-            rows = step.transform(rows)
+            rows = rows if isinstance(step, steps.FillMissing) else step.transform(rows)
         return rows  # type: ignore[no-any-return]
+
+    @property
+    def levels(self) -> Levels:
+        step = self.step("covariates")
+        return step.levels_ if step else {}
+
+    def may_score(self, patients: Patients, training: Patients) -> Bools:
+        able = self.spec.covers(patients)
+        if able.any():
+            fillable = np.asarray(np.isnan(self.rows(training[self.learned_from]).values).any(axis=0))
+            able[able] = steps.why_unscorable(self.rows(patients[able]), fillable, self.levels) == ""
+        return able
 
     def risk(self, patients: Patients) -> Floats:
         """NaN for a patient whom the model cannot score."""

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from lesionwise.errors import FitError
+from lesionwise.cohort.clinical import Levels
+from lesionwise.errors import FitError, some
 from lesionwise.pooling.methods import Method
 from lesionwise.pooling.patients import Patients, Rows
 from lesionwise.stats.agreement import intraclass_correlation
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.ranks import find_knots, knot_ranks, normal_scores, spearman, varies
-from lesionwise.support.arrays import Array, Floats
+from lesionwise.support.arrays import Array, Bools, Floats
 
 MISSING_LEVEL = ""
 
@@ -121,7 +122,7 @@ class AddCovariates(Step):
         return rows.plus(covariate_terms(rows.patients, self.levels_), forced=True)
 
 
-def covariate_terms(patients: Patients, levels: dict[str, list[str] | None]) -> dict[str, Array]:
+def covariate_terms(patients: Patients, levels: Levels) -> dict[str, Array]:
     """`levels` is None for a covariate that is a number. A missing category sets no indicator."""
     terms: dict[str, Array] = {}
     for name, categories in levels.items():
@@ -144,14 +145,30 @@ class FillMissing(Step):
         return replace(rows, values=_filled(rows.values, self.training_))
 
 
+def medians(training: Floats) -> Floats:
+    return np.asarray(np.nanmedian(np.where(np.isnan(training).all(axis=0), 0, training), axis=0))
+
+
 def _filled(values: Floats, training: Floats) -> Floats:
     gaps = np.isnan(values)
-    if not gaps.any():
+    if not (needed := gaps.any(axis=0)).any():
         return values
-    medians = np.zeros(values.shape[1])
-    needed = gaps.any(axis=0) & ~np.isnan(training).all(axis=0)
-    medians[needed] = np.nanmedian(training[:, needed], axis=0)
-    return np.where(gaps, medians, values)
+    fills = np.zeros(values.shape[1])
+    fills[needed] = medians(training[:, needed])
+    return np.where(gaps, fills, values)
+
+
+def why_unscorable(rows: Rows, fillable: Bools, levels: Levels) -> Array:
+    """For each patient the reason, if any. A finished model takes only the gaps and categories that training had."""
+    reasons, gaps = np.full(len(rows.values), "", object), np.isnan(rows.values) & ~fillable
+    for patient in np.flatnonzero(gaps.any(axis=1)).tolist():
+        reasons[patient] = f"no value for {some(rows.names[gaps[patient]], 3)}"
+    for name, known in levels.items():
+        for patient, level in enumerate(rows.patients.covariates[name] if known else ()):
+            if known and (level or MISSING_LEVEL) not in known:
+                unknown = f"its {name!r} is {level!r}, and the model knows {some(filter(None, known))}"
+                reasons[patient] = unknown if level else f"no value for {name!r}"
+    return reasons
 
 
 class NormalScores(Step):

@@ -9,11 +9,13 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 from more_itertools import constrained_batches
 
+from lesionwise.cohort.from_scans import PatientFeatures, collect
+from lesionwise.cohort.lesions import LesionTable
 from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, Transient, cause, counted
-from lesionwise.features.collection import Extracted, PatientFeatures, collect
 from lesionwise.features.lesions import LesionJob, ReadPatient, compute_each, read_and_compute
 from lesionwise.features.records import CACHE_ENTRY, PATIENT_RECORD, Extraction, PatientRecord, Vector, Work
 from lesionwise.imaging.files import OutOfReach
@@ -28,6 +30,13 @@ AUDITED_PATIENTS = 3
 # this many voxels in all, and the rest travel in batches.
 READER_VOXELS = 2_000_000
 _BATCH_LESIONS, _BATCH_VOXELS = 16, 500_000
+
+
+class Scans(NamedTuple):
+    """A cohort that has yet to be extracted."""
+
+    listing: Listing
+    extraction: Extraction
 
 
 class PatientFailed(Transient):
@@ -56,7 +65,7 @@ class CohortExtractor:
         self._cached_keys: object = frozenset()  # workers cannot see the cache, so they are told what it holds
         self._roi_names: set[str] = set()  # in memory alone, since an unmatched name may identify someone
 
-    def run(self, each_patient: "PatientStage") -> Extracted:
+    def run(self, each_patient: "PatientStage") -> LesionTable:
         # In seeded order, since the first to be read are the sample that is checked against PyRadiomics.
         patients = sorted(
             self._listing.patients, key=lambda patient: seed_from(self._extraction.seed, patient.patient_id)
@@ -77,7 +86,7 @@ class CohortExtractor:
             done += self.monitor.track(extracted, f"Extracting {self.name}", len(calls))
         if self._roi_names and all(_has_no_match(patient.record) for patient in done):
             require_match(self._extraction.rules.rois, self._roi_names, f"cohort {self.name!r}")
-        return collect(done, self._extraction)
+        return collect(done, self._extraction, self._listing)
 
     def extract(self, patient: PatientFiles) -> PatientFeatures:
         """Raises PatientFailed for a failure that may pass. Whatever was finished is in the cache by then."""
@@ -208,32 +217,35 @@ def extract_patient(cohort: CohortExtractor, patient: PatientFiles) -> PatientFe
 
 
 def extract_cohorts(
-    cohorts: dict[str, tuple[Listing, Extraction]],
+    cohorts: dict[str, Scans],
     store: Store,
     executor: Executor,
     monitor: Monitor,
     each_patient: PatientStage = extract_patient,
-) -> dict[str, Extracted]:
+) -> dict[str, LesionTable]:
     """If the kernels disagree with PyRadiomics anywhere, PyRadiomics does every cohort again."""
     extracted = {
         name: CohortExtractor(name, listing, extraction, store, executor, monitor).run(each_patient)
         for name, (listing, extraction) in cohorts.items()
     }
-    if not any(audit.disagreements for cohort in extracted.values() for audit in cohort.audits):
+    audits = {name: lesions.log.audits for name, lesions in extracted.items() if lesions.log}
+    if not any(audit.disagreements for of_cohort in audits.values() for audit in of_cohort):
         return extracted
     monitor.say("The compiled kernels disagree with PyRadiomics, which will compute every feature instead.")
     slow = {
-        name: (listing, replace(extraction, engine="pyradiomics")) for name, (listing, extraction) in cohorts.items()
+        name: Scans(listing, replace(extraction, engine="pyradiomics"))
+        for name, (listing, extraction) in cohorts.items()
     }
     again = extract_cohorts(slow, store, executor, monitor, each_patient)
-    return {name: replace(cohort, audits=extracted[name].audits) for name, cohort in again.items()}
+    return {
+        name: replace(table, log=table.log and replace(table.log, audits=audits[name])) for name, table in again.items()
+    }
 
 
-def extract_uncached(listing: Listing, extraction: Extraction, executor: Executor) -> Extracted:
-    """For input that belongs to no study. The exclusions take in the listing's."""
+def extract_uncached(listing: Listing, extraction: Extraction, executor: Executor) -> LesionTable:
+    """For input that belongs to no study."""
     with tempfile.TemporaryDirectory() as cache:
-        extracted = extract_cohorts({"input": (listing, extraction)}, Store(cache), executor, Monitor())["input"]
-    return replace(extracted, exclusions=[*listing.exclusions, *extracted.exclusions])
+        return extract_cohorts({"input": Scans(listing, extraction)}, Store(cache), executor, Monitor())["input"]
 
 
 def _has_no_match(record: PatientRecord) -> bool:

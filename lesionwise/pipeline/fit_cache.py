@@ -1,26 +1,18 @@
 """Model fitting fanned out on the executor, with each fold's result cached as it arrives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter
 
 from lesionwise.errors import RunError
 from lesionwise.store import Store
-from lesionwise.support.executor import Executor, WorkerLost
+from lesionwise.support.executor import Executor, Item, Result, WorkerLost
 from lesionwise.support.hashing import digest
 from lesionwise.support.progress import Monitor
 from lesionwise.support.versions import versions
-
-if TYPE_CHECKING:  # slow to import, and a run may have no model
-    from lesionwise.evaluation.data import ModelData
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _DAY = 86_400  # the time limit is for stuck lesions; a fold of forests is merely slow
 _DESCRIPTIONS = {
@@ -30,22 +22,20 @@ _DESCRIPTIONS = {
 }
 
 
-class CachingRunner:
+class CachedFits(Executor):
+    """Sends `map_shared` to another executor."""
+
     def __init__(self, store: Store, executor: Executor, monitor: Monitor) -> None:
         self._store, self._executor, self._monitor = store, executor, monitor
 
-    def __call__(
-        self, function: Callable[[ModelData, Job], Result], data: ModelData, jobs: Sequence[Job], /
-    ) -> list[Result]:
+    def map_shared(self, function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]) -> list[Result]:
         shape: TypeAdapter[Result] = TypeAdapter(get_type_hints(function)["return"])
-        common = digest(_code_digest(), function.__name__, data.fingerprint)
-        keys = [digest(common, job) for job in jobs]
+        common = digest(_code_digest(), function.__name__, shared.fingerprint)
+        keys = [digest(common, job) for job in items]
         results = {key: cached for key in keys if (cached := self._store.cached("fits", key, shape)) is not None}
-        pending = {key: job for key, job in zip(keys, jobs, strict=True) if key not in results}
-        shared = self._executor.share(data) if pending else None
-        running = {
-            key: self._executor.submit(function, shared, job, extra_seconds=_DAY) for key, job in pending.items()
-        }
+        pending = {key: job for key, job in zip(keys, items, strict=True) if key not in results}
+        data = self._executor.share(shared) if pending else None
+        running = {key: self._executor.submit(function, data, job, extra_seconds=_DAY) for key, job in pending.items()}
         for key in self._monitor.track(running, _DESCRIPTIONS.get(function.__name__, "Fitting models"), len(running)):
             try:
                 results[key] = running[key]()

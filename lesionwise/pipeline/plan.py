@@ -1,35 +1,33 @@
 """Everything about a study that can be checked before any server starts or any pixel is read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from lesionwise.cohort.clinical import columns_of, read_clinical
-from lesionwise.cohort.endpoints import outcome_columns
-from lesionwise.cohort.feature_table import SETTINGS, read_features
-from lesionwise.cohort.follow_up import refuse_one_sided, require_events
-from lesionwise.cohort.lesions import volume_among, with_own
-from lesionwise.cohort.own_features import NO_OWN_FEATURES, OwnFeatures, read_joined, refuse_clinical
+from lesionwise.cohort.admission import Cohort, Training, checked, matched, require_events
+from lesionwise.cohort.clinical import Clinical, read_clinical
+from lesionwise.cohort.from_table import JoinedTable, read_features
+from lesionwise.cohort.lesions import LesionTable, volume_among
 from lesionwise.errors import InputError, some
-from lesionwise.features.collection import Extracted
 from lesionwise.features.names import canonical
-from lesionwise.features.parameters import Parameters, load_parameters
+from lesionwise.features.parameters import load_parameters
 from lesionwise.features.records import Extraction
+from lesionwise.pipeline.extraction import Scans
 from lesionwise.review.applying import reviewed_listing
 from lesionwise.review.decisions import NO_REVIEW, Review, read_review, read_review_table
 from lesionwise.sources.folder import list_folder
-from lesionwise.sources.index import Spread
 from lesionwise.sources.patient import Listing
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.store import EXTRACTOR_VERSION, READER_VERSION, Store
 from lesionwise.study import CohortSettings, Study
-from lesionwise.study.sources import DicomSource, FeatureSource, SamplesheetSource, TciaSource
+from lesionwise.study.sources import DicomSource, FeatureSource, JoinedFeatures, SamplesheetSource, TciaSource
+from lesionwise.support.executor import IN_PROCESS, Executor
+from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 from lesionwise.support.versions import versions
-from lesionwise.tables.ids import IdMap, match_ids, read_id_map, same_patients
-from lesionwise.tables.reading import Table
+from lesionwise.tables.ids import NO_MAP, IdMap, read_id_map, same_patients
+from lesionwise.tables.reading import read_table
 
 if TYPE_CHECKING:
     from lesionwise.analyses.signature.genes import Genes
@@ -37,28 +35,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CohortPlan:
-    """A cohort of images has an `extraction` to do; one from a table is `extracted` already."""
-
-    listing: Listing
-    extraction: Extraction | None
-    extracted: Extracted | None
-    clinical: pd.DataFrame | None
+    source: Scans | LesionTable
     patient_ids: list[str]
     features: list[str]
     hashes: dict[str, str]
-    listed_as: dict[str, str] = field(default_factory=dict)  # each patient's ID in the clinical table
-    readings: list[str] = field(default_factory=list)  # how its tables were read
-    own_features: OwnFeatures = NO_OWN_FEATURES
-    recorded_settings: str = ""  # what a feature table says of its extraction
+    id_map: IdMap = NO_MAP
+    clinical: Clinical | None = None
+    joined: JoinedTable | None = None
     review: Review = NO_REVIEW
-
-    @property
-    def parameters(self) -> Parameters | None:
-        """Those of its first image by name."""
-        if not self.extraction:
-            return None
-        settings = self.extraction.settings(min(self.extraction.images, default=""), self.listing.modality)
-        return next(iter(settings.values()), None)
 
 
 @dataclass(frozen=True)
@@ -68,8 +52,16 @@ class Plan:
     genes: "Genes | None" = None
 
     @property
+    def scans(self) -> dict[str, Scans]:
+        return {name: cohort.source for name, cohort in self.cohorts.items() if isinstance(cohort.source, Scans)}
+
+    @property
+    def tables(self) -> dict[str, LesionTable]:
+        return {name: cohort.source for name, cohort in self.cohorts.items() if isinstance(cohort.source, LesionTable)}
+
+    @property
     def imaged_patients(self) -> int:
-        return sum(len(cohort.listing.patients) for cohort in self.cohorts.values())
+        return sum(len(scans.listing.patients) for scans in self.scans.values())
 
     @property
     def input_hashes(self) -> dict[str, str]:
@@ -77,17 +69,30 @@ class Plan:
             f"{name}/{part}": value for name, cohort in self.cohorts.items() for part, value in cohort.hashes.items()
         }
         hashes |= {"expression": self.genes.sha256} if self.genes else {}
-        settings = [
-            (extraction.parameters, extraction.images)
-            for cohort in self.cohorts.values()
-            if (extraction := cohort.extraction)
-        ]
-        return hashes | {
-            "settings": digest(versions()["lesionwise"], READER_VERSION, EXTRACTOR_VERSION, self.study, settings)
+        settings = [(extraction.parameters, extraction.images) for _, extraction in self.scans.values()]
+        version = versions()["lesionwise"]
+        return hashes | {"settings": digest(version, READER_VERSION, EXTRACTOR_VERSION, self.study, settings)}
+
+    def admit(self, lesions: Mapping[str, LesionTable]) -> dict[str, Cohort]:
+        """Each cohort, and then each validation cohort again, beside the cohorts whose models will score it."""
+
+        def cohort(name: str, scored_by: list[Training]) -> Cohort:
+            plan, rules = self.cohorts[name], self.study.cohorts[name].rules
+            return Cohort.of(lesions[name], plan.clinical, rules, name=name, id_map=plan.id_map, scored_by=scored_by)
+
+        teachers = group(dict.fromkeys(self.study.validated_pairs), lambda pair: pair[1])
+        first = {
+            name: cohort(name, [])
+            for name in self.cohorts
+            if name in self.study.training_cohorts or name not in teachers
         }
+        scored_by = {name: [first[training].as_training() for training, _ in pairs] for name, pairs in teachers.items()}
+        return {name: cohort(name, scored_by[name]) if name in teachers else first[name] for name in self.cohorts}
 
 
-def make_plan(study: Study, store: Store | None = None, *, remember: bool = True, spread: Spread = map) -> Plan:
+def make_plan(
+    study: Study, store: Store | None = None, *, remember: bool = True, executor: Executor = IN_PROCESS
+) -> Plan:
     """Raises InputError for any mistake that can be known now. With `remember`, headers are cached."""
     if study.aggregation or study.signature:
         from lesionwise.analyses.comparison.design import check_pooling
@@ -103,75 +108,61 @@ def make_plan(study: Study, store: Store | None = None, *, remember: bool = True
     for name, spec in study.cohorts.items():
         id_map = read_id_map(spec.id_map)
         if isinstance(spec.source, FeatureSource):
-            cohort = _from_table(name, spec, spec.source)
+            lesions, sha256 = read_features(spec.source)
+            cohort = CohortPlan(lesions, lesions.patient_ids, lesions.features, {"features": sha256})
         else:
-            listing = list_source(spec.source, extractions[name], id_map, store, remember=remember, spread=spread)
-            cohort = _from_images(listing, extractions[name], spec, study.extraction or "the preset")
+            listing = list_source(spec.source, extractions[name], id_map, store, remember=remember, executor=executor)
+            cohort = _from_scans(Scans(listing, extractions[name]), spec, study.extraction or "the preset")
         if spec.id_map:
-            cohort = replace(cohort, hashes=cohort.hashes | {"id_map": id_map.sha256})
+            cohort = replace(cohort, id_map=id_map, hashes=cohort.hashes | {"id_map": id_map.sha256})
         if spec.review:
             cohort = _with_review(cohort, name, spec.review, study)
         if spec.join:
-            cohort = _with_joined(cohort, spec, id_map)
+            cohort = _with_joined(cohort, spec.join)
         if name in tables:
-            cohort = _with_clinical(cohort, name, study, *tables[name], id_map)
-        if name in study.modelled_cohorts:
-            volume_among(cohort.features, f"the extraction for cohort {name!r}")
+            cohort = replace(cohort, clinical=tables[name][0], hashes=cohort.hashes | {"clinical": tables[name][1]})
+        _try_admission(cohort, name, study)
         cohorts[name] = cohort
     plan = Plan(study, cohorts)
     _check_validation_cohorts(plan)
     return _with_signature(plan) if study.signature else plan
 
 
+def _from_scans(scans: Scans, spec: CohortSettings, settings_origin: str) -> CohortPlan:
+    listing, extraction = scans
+    features = extraction.feature_names(spec.select.modality or listing.modality, settings_origin)
+    ids = {patient.patient_id for patient in listing.patients} | {left.patient_id for left in listing.exclusions}
+    images = digest([(patient.patient_id, patient.fingerprint) for patient in listing.patients], listing.exclusions)
+    return CohortPlan(scans, sorted(ids - {""}), features, {"images": images})
+
+
 def _with_review(cohort: CohortPlan, name: str, location: str, study: Study) -> CohortPlan:
     sharing = [other for other, spec in study.cohorts.items() if spec.review == location]
-    review = read_review(read_review_table(location), name, cohort.patient_ids, sharing)
+    review, source = read_review(read_review_table(location), name, cohort.patient_ids, sharing), cohort.source
     review.refuse_mistakes()
-    hashes = cohort.hashes | {"review": review.fingerprint}
-    return replace(cohort, listing=reviewed_listing(cohort.listing, review), review=review, hashes=hashes)
+    if isinstance(source, Scans):
+        source = source._replace(listing=reviewed_listing(source.listing, review))
+    return replace(cohort, source=source, review=review, hashes=cohort.hashes | {"review": review.fingerprint})
 
 
-def _with_joined(cohort: CohortPlan, spec: CohortSettings, id_map: IdMap) -> CohortPlan:
-    assert spec.join
-    joined, table = read_joined(spec.join)
-    assert joined.rows is not None
-    listed = joined.rows["patient_id"].unique().tolist()
-    respelt = dict(zip(listed, id_map.respell(listed, cohort.patient_ids), strict=True))
-    match_ids(cohort.patient_ids, list(respelt.values()), table.location)
-    joined = replace(joined, rows=joined.rows.assign(patient_id=joined.rows["patient_id"].map(respelt)))
-    return replace(
-        cohort,
-        own_features=cohort.own_features.joining(joined),
-        features=[*cohort.features, *joined.names],
-        hashes=cohort.hashes | {"joined": table.sha256},
-    )
+def _with_joined(cohort: CohortPlan, keys: JoinedFeatures) -> CohortPlan:
+    table = read_table(keys.table, list(filter(None, (keys.patient, keys.lesion))), keys)
+    joined = JoinedTable.of(table, keys.patient, keys.lesion, keys.own_features)
+    joined.listed_as(cohort.patient_ids, cohort.id_map)
+    features = [*cohort.features, *joined.values]
+    return replace(cohort, joined=joined, features=features, hashes=cohort.hashes | {"joined": table.sha256})
 
 
-def _with_clinical(
-    cohort: CohortPlan, name: str, study: Study, clinical: pd.DataFrame, table: Table, id_map: IdMap
-) -> CohortPlan:
-    clinical = clinical.set_axis(id_map.respell(clinical.index.tolist(), cohort.patient_ids))
-    listed_as = match_ids(cohort.patient_ids, clinical.index.tolist(), table.location)
-    specs = study.cohorts[name].outcomes
-    told = [column for spec in specs.values() for column in spec.columns]
-    refuse_clinical(cohort.own_features.names, [*told, *columns_of(clinical, "covariate")])
-    outcomes = {endpoint: outcome_columns(clinical.loc[list(listed_as.values())], endpoint) for endpoint in specs}
-    for endpoint, spec in specs.items():
-        refuse_one_sided(table, spec, outcomes[endpoint])
-    if name in study.modelled_cohorts:
-        require_events(table, specs, outcomes, f"none of cohort {name!r}'s listed patients")
-    if len(clinical) > len(listed_as):
-        scope = (
-            f"those counts are of the whole clinical table. The source has {len(listed_as):,} of its {len(clinical):,}."
-        )
-        table = replace(table, notices=(*table.notices, scope))
-    return replace(
-        cohort,
-        readings=[*cohort.readings, *_notices(name, table)],
-        clinical=clinical,
-        listed_as=listed_as,
-        hashes=cohort.hashes | {"clinical": table.sha256},
-    )
+def _try_admission(cohort: CohortPlan, name: str, study: Study) -> None:
+    """So that what would be refused after hours of extraction is refused now."""
+    clinical, location = cohort.clinical, f"the extraction for cohort {name!r}"
+    if isinstance(cohort.source, LesionTable):
+        checked(cohort.source, study.cohorts[name].rois)
+    if clinical:
+        clinical, _ = matched(clinical, cohort.patient_ids, cohort.features, cohort.id_map)
+    if clinical and name in study.modelled_cohorts:
+        volume_among(cohort.features, location)
+        require_events(clinical, name)
 
 
 def list_source(
@@ -181,7 +172,7 @@ def list_source(
     store: Store | None,
     *,
     remember: bool,
-    spread: Spread,
+    executor: Executor,
 ) -> Listing:
     if isinstance(source, DicomSource):
         from_folders = source.patient_ids == "folder"
@@ -190,7 +181,7 @@ def list_source(
             extraction.rules,
             store,
             remember=remember,
-            spread=spread,
+            executor=executor,
             ids_from_folders=from_folders,
             id_map=id_map,
         )
@@ -199,40 +190,6 @@ def list_source(
 
         return list_tcia(source, extraction.rules, store, remember=remember)
     return list_samplesheet(source.samplesheet, extraction.rules, extraction.label_choice)
-
-
-def _notices(cohort: str, table: Table) -> list[str]:
-    return [f"Cohort {cohort!r}: {notice}" for notice in table.notices]
-
-
-def _from_images(listing: Listing, extraction: Extraction, spec: CohortSettings, settings_origin: str) -> CohortPlan:
-    features = extraction.feature_names(spec.select.modality or listing.modality, settings_origin)
-    fingerprints = [(patient.patient_id, patient.fingerprint) for patient in listing.patients]
-    ids = {patient.patient_id for patient in listing.patients}
-    ids |= {exclusion.patient_id for exclusion in listing.exclusions}
-    hashes = {"images": digest(fingerprints, listing.exclusions)}
-    return CohortPlan(listing, extraction, None, None, sorted(ids - {""}), features, hashes)
-
-
-def _from_table(name: str, spec: CohortSettings, source: FeatureSource) -> CohortPlan:
-    lesions, exclusions, table, own_features = read_features(source, spec.rules)
-    rows = pd.util.hash_pandas_object(lesions, index=False).groupby(lesions["patient_id"])
-    extracted = Extracted(
-        lesions, exclusions, contents={patient: digest(sorted(hashes))[:16] for patient, hashes in rows}
-    )
-    ids = sorted({*lesions["patient_id"], *(exclusion.patient_id for exclusion in exclusions)})
-    return CohortPlan(
-        Listing([], 0),
-        None,
-        extracted,
-        None,
-        ids,
-        with_own(lesions.columns, own_features.names),
-        {"features": table.sha256},
-        readings=_notices(name, table),
-        own_features=own_features,
-        recorded_settings=table.text(SETTINGS).mode()[0] if table.has(SETTINGS) else "",
-    )
 
 
 def _extractions(study: Study) -> dict[str, Extraction]:

@@ -11,8 +11,8 @@ from typing import Any
 
 import pandas as pd
 
+from lesionwise.cohort.lesions import RECIPE, LesionTable
 from lesionwise.errors import some
-from lesionwise.features.collection import Extracted
 from lesionwise.pipeline.plan import Plan
 from lesionwise.store import FORMAT_VERSION, Store
 from lesionwise.support.hashing import digest
@@ -25,15 +25,17 @@ _COMPARED = {"versions", "input_hashes", "to_retry", "patients", "exclusions_has
 _ONLY_SCHEDULE = {"prefect", "distributed"}  # no number depends on these
 
 
-def describe_inputs(plan: Plan, extracted: Mapping[str, Extracted]) -> Provenance:
+def describe_inputs(plan: Plan, extracted: Mapping[str, LesionTable]) -> Provenance:
     """The part of provenance.json that is known once lesions are extracted."""
-    cohorts = extracted.values()
-    audits = [audit for cohort in cohorts for audit in cohort.audits]
-    computed_by = sum((cohort.computed_by for cohort in cohorts), Counter[str]())
+    logs = {name: lesions.log for name, lesions in extracted.items() if lesions.log}
+    audits = [audit for log in logs.values() for audit in log.audits]
+    computed_by = sum((log.computed_by for log in logs.values()), Counter[str]())
     settings = {
-        name: {image: asdict(parameters) for image, parameters in cohort.settings(cohort.lesions).items()}
-        for name, cohort in extracted.items()
+        name: {image: asdict(parameters) for image, parameters in lesions.settings.items()}
+        for name, lesions in extracted.items()
     }
+    rows = {name: _row_digests(lesions.rows) for name, lesions in extracted.items()}
+    transient = sum(exclusion.transient for lesions in extracted.values() for exclusion in lesions.exclusions)
     return {
         "format_version": FORMAT_VERSION,
         "created": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
@@ -43,20 +45,18 @@ def describe_inputs(plan: Plan, extracted: Mapping[str, Extracted]) -> Provenanc
         "versions": versions(),
         "features_computed_by": [{"versions": names, "lesions": count} for names, count in computed_by.most_common()],
         "input_hashes": plan.input_hashes,
-        "lesions_computed": sum(cohort.computed for cohort in cohorts),
-        "lesions_cached": sum(cohort.cached for cohort in cohorts),
-        "engine": next((cohort.engine for cohort in cohorts if cohort.engine), None),
+        "lesions_computed": sum(log.computed for log in logs.values()),
+        "lesions_cached": sum(log.cached for log in logs.values()),
+        "engine": next((log.extraction.engine for log in logs.values()), None),
         "engine_check": {
             "agrees": not any(audit.disagreements for audit in audits) if audits else None,
             "lesions": list(map(asdict, audits)),
         },
-        "to_retry": sum(cohort.failed_controls + sum(e.transient for e in cohort.exclusions) for cohort in cohorts),
-        "data_credits": {
-            name: cohort.listing.credits for name, cohort in plan.cohorts.items() if cohort.listing.credits
-        },
-        "patients": {name: cohort.contents for name, cohort in extracted.items()},
-        "lesion_rows": {name: _row_digests(cohort.lesions) for name, cohort in extracted.items()},
-        "exclusions_hash": digest([_exclusions(plan, name, cohort) for name, cohort in extracted.items()]),
+        "to_retry": transient + sum(log.failed_controls for log in logs.values()),
+        "data_credits": {name: log.listing.credits for name, log in logs.items() if log.listing.credits},
+        "patients": rows | {name: log.contents for name, log in logs.items()},
+        "lesion_rows": rows,
+        "exclusions_hash": digest([(name, *_exclusions(lesions)) for name, lesions in extracted.items()]),
     }
 
 
@@ -118,16 +118,16 @@ def _upgrades(previous: Provenance) -> list[str]:
 
 def _row_digests(lesions: pd.DataFrame) -> dict[str, str]:
     """By patient. These change with a corrected header too, which leaves the voxels as they were."""
+    lesions = lesions.drop(columns=RECIPE, errors="ignore")  # a change of settings is told as such
     columns = digest(lesions.columns.tolist())
     rows = pd.util.hash_pandas_object(lesions, index=False).groupby(lesions["patient_id"])
     return {str(patient): digest(columns, sorted(hashes))[:16] for patient, hashes in rows}
 
 
-def _exclusions(plan: Plan, name: str, cohort: Extracted) -> tuple[object, ...]:
+def _exclusions(lesions: LesionTable) -> tuple[object, ...]:
     """The words of a passing failure may differ from one try to the next, and that is no news."""
-    exclusions = sorted([*plan.cohorts[name].listing.exclusions, *cohort.exclusions])
-    listed = [(e.patient_id, e.lesion, e.stage, "" if e.transient else e.reason) for e in exclusions]
-    return name, listed, cohort.failed_controls
+    listed = [(e.patient_id, e.lesion, e.stage, "" if e.transient else e.reason) for e in sorted(lesions.exclusions)]
+    return listed, lesions.log.failed_controls if lesions.log else 0
 
 
 def _without_locations(setting: Any) -> Any:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from more_itertools import chunked
 
+from lesionwise.cohort.lesions import LesionKey, LesionTable
 from lesionwise.errors import Exclusion, InputError, RunError, cause, counted, some
-from lesionwise.features.collection import Extracted
-from lesionwise.pipeline.extraction import extract_cohorts
+from lesionwise.pipeline.extraction import Scans, extract_cohorts
 from lesionwise.pipeline.plan import CohortPlan
 from lesionwise.pipeline.stages import Run
 from lesionwise.review.applying import reviewed_listing, with_later_mistakes
@@ -57,14 +57,16 @@ def write_review(study: Study, run: Run, folder: Path, choice: ToShow) -> list[s
     _start_sheet(study, folder / "review.csv", list(cohorts))
     table = read_review_table(str(folder / "review.csv"))
     reviews = {name: read_review(table, name, cohort.patient_ids, cohorts) for name, cohort in cohorts.items()}
-    listings = {name: reviewed_listing(cohort.listing, reviews[name]) for name, cohort in cohorts.items()}
-    imaged = {name: (listings[name], cohort.extraction) for name, cohort in cohorts.items() if cohort.extraction}
+    imaged = {
+        name: scans._replace(listing=reviewed_listing(scans.listing, reviews[name]))
+        for name, scans in run.plan.scans.items()
+    }
     extracted = extract_cohorts(imaged, run.store, run.executor, run.monitor)
     extracted = {name: with_cohort_doubts(cohort) for name, cohort in extracted.items()}
     written: list[Exported | Exclusion] = []
-    for name, cohort in cohorts.items():
-        requests = _requests(name, cohort, reviews[name], extracted[name], chosen[name] if chosen else None)
-        each = run.monitor.track(_export(requests, cohort, run, folder), f"Writing {name}'s files", len(requests))
+    for name, scans in run.plan.scans.items():
+        requests = _requests(name, scans, reviews[name], extracted[name], chosen[name] if chosen else None)
+        each = run.monitor.track(_export(requests, scans, run, folder), f"Writing {name}'s files", len(requests))
         written += [item for items in each for item in items]
     if read_review_table(table.location).sha256 != table.sha256:
         raise RunError(f"{table.location} was saved while the files were being written. Run this again")
@@ -120,28 +122,25 @@ def _save(sheet: Sheet) -> None:
 
 
 def _requests(
-    name: str, cohort: CohortPlan, review: Review, extracted: Extracted, chosen: set[str] | None
+    name: str, scans: Scans, review: Review, extracted: LesionTable, chosen: set[str] | None
 ) -> list[ExportJob]:
     rows = group(review.rows, lambda row: row.patient_id)
-    doubted = group((key for key, notes in extracted.notes.items() if doubts_in(notes)), lambda key: key[0])
+    doubted = group((key for key, notes in extracted.notes.items() if doubts_in(notes)), lambda key: key.patient_id)
     # A patient none of whose lesions has features is not in the table, and a corrected mask may bring them back.
     featureless = {exclusion.patient_id for exclusion in extracted.exclusions if exclusion.stage == "extraction"}
     requests = []
-    for patient in cohort.listing.patients:
+    for patient in scans.listing.patients:
         decisions = rows.get(patient.patient_id, [])
         if patient.patient_id in (featureless if chosen is None else chosen):
             requests.append(ExportJob(name, patient, decisions))
         elif chosen is None and (patient.patient_id in doubted or any(row.action for row in decisions)):
-            lesions = frozenset(lesion for _, lesion in doubted.get(patient.patient_id, []))
+            lesions = frozenset(key.lesion for key in doubted.get(patient.patient_id, []))
             requests.append(ExportJob(name, patient, decisions, lesions))
     return requests
 
 
-def _export(
-    requests: list[ExportJob], cohort: CohortPlan, run: Run, folder: Path
-) -> Iterator[list[Exported | Exclusion]]:
-    assert cohort.extraction
-    listing, rules = cohort.listing, cohort.extraction.rules
+def _export(requests: list[ExportJob], scans: Scans, run: Run, folder: Path) -> Iterator[list[Exported | Exclusion]]:
+    listing, rules = scans.listing, scans.extraction.rules
     for batch in chunked(requests, listing.most_at_once):
         seconds = [listing.download_seconds(request.patient.patient_id) for request in batch]
         results = [
@@ -158,12 +157,12 @@ def _export(
 
 
 def _write_page(
-    study: Study, folder: Path, lesions: list[Exported], reviews: dict[str, Review], extracted: dict[str, Extracted]
+    study: Study, folder: Path, lesions: list[Exported], reviews: dict[str, Review], extracted: dict[str, LesionTable]
 ) -> list[Entry]:
     sheet = Sheet(folder / "review.csv", names_cohorts=len(reviews) > 1)
-    notes = {(name, *key): remarks for name, cohort in extracted.items() for key, remarks in cohort.notes.items()}
+    notes = {(name, key): remarks for name, cohort in extracted.items() for key, remarks in cohort.notes.items()}
     failures = {
-        (name, e.patient_id, e.lesion): [f"no features: {e.reason}"]
+        (name, LesionKey(e.patient_id, e.lesion)): [f"no features: {e.reason}"]
         for name, cohort in extracted.items()
         for e in cohort.exclusions
         if e.stage == "extraction"

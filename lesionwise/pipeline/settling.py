@@ -5,6 +5,7 @@ from dataclasses import replace
 from time import sleep
 
 from lesionwise.errors import Exclusion, counted
+from lesionwise.pipeline.extraction import Scans
 from lesionwise.pipeline.plan import CohortPlan, Plan
 from lesionwise.study.sources import TciaSource
 from lesionwise.support.hashing import digest
@@ -28,26 +29,23 @@ def once_settled(plan: Plan, plan_again: Callable[[], Plan], seconds: float, mon
         earlier, plan = plan, plan_again()
         if plan.input_hashes == earlier.input_hashes:
             return plan
-    cohorts = {name: _without_arriving(cohort, earlier.cohorts.get(name)) for name, cohort in plan.cohorts.items()}
+    cohorts = {name: _without_arriving(cohort, earlier.scans.get(name)) for name, cohort in plan.cohorts.items()}
     settled = replace(plan, cohorts=cohorts)
     left_out = plan.imaged_patients - settled.imaged_patients
     monitor.say(f"Going on without {counted(left_out, 'patient')} whose files are still arriving")
     return settled
 
 
-def _without_arriving(cohort: CohortPlan, earlier: CohortPlan | None) -> CohortPlan:
-    before = {patient.patient_id: patient.fingerprint for patient in (earlier or cohort).listing.patients}
-    arriving = [p.patient_id for p in cohort.listing.patients if before.get(p.patient_id) != p.fingerprint]
+def _without_arriving(cohort: CohortPlan, earlier: Scans | None) -> CohortPlan:
+    if not (earlier and isinstance(scans := cohort.source, Scans)):
+        return cohort
+    before = {patient.patient_id: patient.fingerprint for patient in earlier.listing.patients}
+    arriving = [p.patient_id for p in scans.listing.patients if before.get(p.patient_id) != p.fingerprint]
     if not arriving:
         return cohort
-    listing = replace(
-        cohort.listing,
-        patients=[patient for patient in cohort.listing.patients if patient.patient_id not in arriving],
-        exclusions=[
-            *cohort.listing.exclusions,
-            *(Exclusion(patient_id, "", "headers", _STILL_ARRIVING, transient=True) for patient_id in arriving),
-        ],
-    )
+    waiting = [Exclusion(patient_id, "", "headers", _STILL_ARRIVING, transient=True) for patient_id in arriving]
+    patients = [patient for patient in scans.listing.patients if patient.patient_id not in arriving]
+    listing = replace(scans.listing, patients=patients, exclusions=scans.listing.exclusions + waiting)
     # Or the next tick would take this run to have covered them, if their last file had just come.
     hashes = cohort.hashes | {"images": digest(cohort.hashes["images"], arriving)}
-    return replace(cohort, listing=listing, hashes=hashes)
+    return replace(cohort, source=scans._replace(listing=listing), hashes=hashes)

@@ -2,23 +2,27 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import pandas as pd
 
+from lesionwise.analyses.diagnostics import check_cohort, differences
+from lesionwise.cohort.admission import Cohort
+from lesionwise.cohort.lesions import LesionTable
 from lesionwise.errors import RunError, counted, some
-from lesionwise.features.collection import Extracted
-from lesionwise.pipeline import analysis
+from lesionwise.features.suitability import refuse_flattened
 from lesionwise.pipeline.extraction import PatientStage, extract_cohorts, extract_patient
-from lesionwise.pipeline.fit_cache import CachingRunner
-from lesionwise.pipeline.plan import Plan
+from lesionwise.pipeline.fit_cache import CachedFits
+from lesionwise.pipeline.plan import Plan, make_plan
 from lesionwise.pipeline.provenance import Provenance, changes, describe_inputs, is_up_to_date, latest_provenance
 from lesionwise.report.page import report_files
-from lesionwise.results import Results
+from lesionwise.results import Analysis, Results
 from lesionwise.review.applying import apply_review
+from lesionwise.review.doubts import with_cohort_doubts
 from lesionwise.store import Store
+from lesionwise.study import Study
 from lesionwise.support.executor import Executor
 from lesionwise.support.progress import Monitor
 from lesionwise.tables.writing import to_csv
@@ -33,6 +37,14 @@ class Run:
     executor: Executor
     monitor: Monitor
 
+    @classmethod
+    def planned(
+        cls, study: Study, out: str, executor: Executor, monitor: Monitor, planner: Callable[..., Plan] = make_plan
+    ) -> "Run":
+        store = Store(out)
+        store.check_writable()
+        return cls(planner(study, store, executor=executor), store, executor, monitor)
+
 
 @dataclass(frozen=True)
 class Published:
@@ -43,19 +55,17 @@ class Published:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)
 
 
-def extract(run: Run, each_patient: PatientStage) -> dict[str, Extracted]:
-    cohorts = run.plan.cohorts
-    imaged = {name: (cohort.listing, cohort.extraction) for name, cohort in cohorts.items() if cohort.extraction}
-    extracted = extract_cohorts(imaged, run.store, run.executor, run.monitor, each_patient)
-    for cohort in extracted.values():
-        cohort.refuse_flattened()
-    return {name: apply_review(cohort.review, cohort.extracted or extracted[name]) for name, cohort in cohorts.items()}
+def extract(run: Run, each_patient: PatientStage) -> dict[str, LesionTable]:
+    tables = run.plan.tables | extract_cohorts(run.plan.scans, run.store, run.executor, run.monitor, each_patient)
+    for lesions in tables.values():
+        refuse_flattened(lesions.images.values())
+    return {name: apply_review(cohort.review, tables[name]) for name, cohort in run.plan.cohorts.items()}
 
 
-def analyse(run: Run, extracted: dict[str, Extracted]) -> Results:
+def analyse(run: Run, extracted: dict[str, LesionTable]) -> Results:
     """A run with nothing to analyse keeps its exclusions, but does not displace the last good run."""
-    results = analysis.analyse(run.plan, extracted, CachingRunner(run.store, run.executor, run.monitor))
-    if analysis.has_lesions(results):
+    results = analyse_cohorts(run.plan, extracted, CachedFits(run.store, run.executor, run.monitor))
+    if has_lesions(results):
         return results
     folder = run.store.run_folder(run.store.write_run({"exclusions.csv": to_csv(results.exclusions)}))
     run.monitor.show_table("exclusions", results.exclusions)
@@ -87,9 +97,9 @@ def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Pro
 class Stages:
     """The functions above, or in a flow the Prefect tasks that wrap them."""
 
-    extract: Callable[[Run, PatientStage], dict[str, Extracted]] = extract
+    extract: Callable[[Run, PatientStage], dict[str, LesionTable]] = extract
     extract_patient: PatientStage = extract_patient
-    analyse: Callable[[Run, dict[str, Extracted]], Results] = analyse
+    analyse: Callable[[Run, dict[str, LesionTable]], Results] = analyse
     report: Callable[[Results], dict[str, bytes]] = report
     publish: Callable[[Run, Results, dict[str, bytes], Provenance], Published] = publish
 
@@ -131,12 +141,59 @@ def _nothing_new(run: Run) -> Published:
 
 def _account(results: Results, provenance: Provenance) -> list[str]:
     """Who is in the results, who is not, and what is new."""
-    tables = [cohort.lesions for cohort in results.cohorts.values()]
-    patients = sum(table["patient_id"].nunique() for table in tables)
-    size = f"{counted(patients, 'patient')}, {counted(sum(map(len, tables)), 'lesion')}"
+    cohorts = results.cohorts.values()
+    size = f"{counted(sum(map(len, cohorts)), 'patient')}, {counted(sum(len(c.lesions) for c in cohorts), 'lesion')}"
     if provenance["engine"]:
         size += f" ({provenance['lesions_computed']:,} computed, {provenance['lesions_cached']:,} cached)"
     lines = [f"{size}."]
     if by_stage := [f"{count:,} {stage}" for stage, count in results.exclusions["stage"].value_counts().items()]:
         lines.append(f"Exclusions by stage: {', '.join(by_stage)}. The report says who and why.")
     return lines + [f"Since the run before: {change}." for change in provenance["changes"]]
+
+
+def analyse_cohorts(plan: Plan, extracted: Mapping[str, LesionTable], executor: Executor) -> Results:
+    """`extracted` has every cohort of the plan. Without `has_lesions`, the results hold little but exclusions."""
+    tables = {name: with_cohort_doubts(lesions) for name, lesions in extracted.items()}
+    for name, cohort in plan.cohorts.items():
+        if cohort.joined:
+            tables[name] = cohort.joined.added_to(tables[name], cohort.id_map)
+    results = Results(plan.study, plan.admit(tables))
+    if has_lesions(results):
+        cohorts = results.cohorts
+        results.analyses = [_analyse_endpoint(endpoint, plan, cohorts, executor) for endpoint in plan.study.endpoints]
+        results.checks = {name: check_cohort(cohort) for name, cohort in cohorts.items() if len(cohort)}
+        pairs = [(cohorts[training], cohorts[name]) for training, name in dict.fromkeys(plan.study.validated_pairs)]
+        results.differences = [warning for pair in pairs if len(pair[1]) for warning in differences(*pair)]
+    return results
+
+
+def _analyse_endpoint(endpoint: str, plan: Plan, everyone: dict[str, Cohort], executor: Executor) -> Analysis:
+    # Slow to import, and a run may have no model.
+    from lesionwise.analyses.comparison.analysis import compare
+    from lesionwise.analyses.signature.analysis import build_signature
+
+    study = plan.study
+    comparison = signature = None
+    # A cohort that only shows which features are stable or follow genes needs no outcome.
+    modelled = {name: everyone[name].for_endpoint(endpoint) for name in study.modelled_cohorts}
+    cohorts = everyone | modelled
+    secondaries = 0 if endpoint == study.endpoints[0] else len(study.endpoints) - 1
+    if (settings := study.aggregation) and endpoint in study.cohorts[settings.cohort].outcomes:
+        validation = [cohorts[name] for name in settings.validation]
+        comparison = compare(cohorts[settings.cohort], validation, settings, study.seed, executor, secondaries or 1)
+    if study.signature and endpoint in study.cohorts[study.signature.train].outcomes:
+        signature = build_signature(cohorts, study.signature, plan.genes, study.seed, secondaries or 1)
+    if settings and comparison:
+        trained_in = settings.cohort
+    else:
+        assert study.signature
+        trained_in = study.signature.train
+    kind = study.cohorts[trained_in].outcomes[endpoint].kind
+    folder = f"{endpoint}/" if study.names_endpoints else ""
+    return Analysis(endpoint, kind, secondaries, cohorts, comparison, signature, folder)
+
+
+def has_lesions(results: Results) -> bool:
+    """Every training cohort needs some. A study with no model needs some in any one cohort."""
+    filled = {name for name, cohort in results.cohorts.items() if len(cohort)}
+    return bool(filled) and results.study.training_cohorts <= filled

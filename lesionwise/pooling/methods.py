@@ -65,7 +65,7 @@ def _summed(patients: Patients, columns: Bools) -> Floats:
     """A lesion that lacks a value is taken to add in proportion to its volume."""
     values = patients.lesions.values[np.ix_(patients.rows, columns)]
     missing_volume = np.add.reduceat(patients.volumes[:, np.newaxis] * np.isnan(values), patients.starts)
-    known_share = 1 - missing_volume / patients.total_volumes[:, np.newaxis]
+    known_share = 1 - missing_volume / patients.summed_volumes[:, np.newaxis]
     totals = np.add.reduceat(np.nan_to_num(values), patients.starts)
     return np.asarray(totals / np.where(known_share > 1e-12, known_share, np.nan))
 
@@ -147,7 +147,7 @@ METHODS = {
     "primary_volume": Method(
         "baseline",
         "primary tumour volume",
-        lambda p, n: _just(p, "log_primary_volume", np.log(p.labelled("primary").largest(1).total_volumes)),
+        lambda p, n: _just(p, "log_primary_volume", np.log(p.labelled("primary").largest(1).summed_volumes)),
         label="primary",
     ),
     "total_tlg": Method(

@@ -7,13 +7,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohort.lesions import Features, LesionTable
+from lesionwise.cohort.admission import Cohort
+from lesionwise.cohort.clinical import Levels
+from lesionwise.pooling.lesions import Features, LesionArrays
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
 class Patients:
-    lesions: LesionTable
+    lesions: LesionArrays
     ids: Array
     counts: Ints
     rows: Ints  # into `lesions`: the first patient's, then the second's, and so on
@@ -23,20 +25,12 @@ class Patients:
     perturbed: Floats | None = None  # patient x perturbation x feature; NaN for a patient who has none
 
     @classmethod
-    def of(
-        cls,
-        frame: pd.DataFrame,
-        labels: Mapping[str, str] | None = None,
-        seed: int = 0,
-        features: Sequence[str] | None = None,
-    ) -> "Patients":
-        """Everyone in a frame that `LesionTable.of` accepts, in order of ID."""
-        return cls.all_in(LesionTable.of(frame, labels, seed, features))
-
-    @classmethod
-    def all_in(cls, lesions: LesionTable) -> "Patients":
+    def of(cls, cohort: Cohort, features: Sequence[str], seed: int = 0, levels: Levels | None = None) -> "Patients":
+        """Everyone in the cohort, in order of ID, with the covariates that a model of these `levels` knows."""
+        lesions = LesionArrays.of(cohort, features, seed)
         owners, ids = pd.factorize(lesions.patient_ids)
-        return cls(lesions, ids, np.bincount(owners), np.arange(len(lesions)))
+        covariates = cohort.clinical.take(ids).covariates_like(levels) if levels else {}
+        return cls(lesions, ids, np.bincount(owners), np.arange(len(lesions)), covariates)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -98,6 +92,11 @@ class Patients:
 
     @property
     def total_volumes(self) -> Floats:
+        """With each voxel counted once."""
+        return np.bincount(self.owners, self.lesions.unshared[self.rows], len(self)).astype(float)
+
+    @property
+    def summed_volumes(self) -> Floats:
         return np.bincount(self.owners, self.volumes, len(self)).astype(float)
 
     def measure(self, name: str) -> Floats:
@@ -119,16 +118,6 @@ class Patients:
         """With `count` lesions each, at random."""
         by_lot = np.lexsort((self.lesions.lots[self.rows], self.owners))
         return self.only(np.isin(np.arange(len(self.rows)), by_lot[self.ranks < count]))
-
-
-def covariate_arrays(covariates: pd.DataFrame) -> dict[str, Array]:
-    arrays = {}
-    for name, column in covariates.items():
-        if pd.api.types.is_numeric_dtype(column):
-            arrays[name] = column.to_numpy(float, na_value=np.nan)
-        else:
-            arrays[name] = column.astype("str").to_numpy(object, na_value=None)
-    return arrays
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from lesionwise.cohort.join import CohortData
-from lesionwise.cohort.lesions import lesion_volumes
+from lesionwise.cohort.admission import Cohort
+from lesionwise.cohort.lesions import MASK_VOLUME
 from lesionwise.errors import some
 from lesionwise.report.listings import TextTable, as_it_is, capital, cell, listing
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
 from lesionwise.review.doubts import doubts_in, urgency
 from lesionwise.stats.outcomes import YEAR, Outcomes
+from lesionwise.study.clinical import SURVIVAL
 
 _MOST_LEVELS = 12
 _MOST_NAMED = 30  # exclusions.csv has them all
@@ -35,20 +36,20 @@ def cohort_listings(results: Results) -> dict[str, TextTable | None]:
 def _flow(results: Results) -> pd.DataFrame:
     rows = {}
     for name, cohort in results.cohorts.items():
-        kept = set(cohort.clinical.index)
-        lost = {e.patient_id for e in cohort.exclusions} - kept - {""}
-        no_outcome = {e.patient_id for e in cohort.exclusions if e.stage == "clinical"} - kept
+        kept, exclusions = set(cohort.clinical.ids), results.left_out(name)
+        lost = {e.patient_id for e in exclusions} - kept - {""}
+        no_outcome = {e.patient_id for e in exclusions if e.stage == "clinical"} - kept
         unmodelled = results.exclusions.query("stage == 'model' and lesion == '' and cohort == @name")
-        rejected = {e.patient_id for e in cohort.exclusions if e.stage == "review"} & (lost - no_outcome)
+        rejected = {e.patient_id for e in exclusions if e.stage == "review"} & (lost - no_outcome)
         rows[name] = {
             "Patients found": len(kept | lost),
-            "Only in the clinical table": len(no_outcome - cohort.found_ids),
+            "Only in the clinical table": len(no_outcome & set(cohort.only_listed)),
             "Rejected in review": len(rejected),
             "No usable scan or lesion": len(lost - no_outcome - rejected),
-            "No outcome": len(no_outcome & cohort.found_ids),
+            "No outcome": len(no_outcome - set(cohort.only_listed)),
             "In the results": len(kept),
             "Their lesions": len(cohort.lesions),
-            "Their lesions excluded": sum(e.patient_id in kept and bool(e.lesion) for e in cohort.exclusions),
+            "Their lesions excluded": sum(e.patient_id in kept and bool(e.lesion) for e in exclusions),
             "Patients left out of a model": unmodelled["patient_id"].nunique(),
         }
     flow = pd.DataFrame(rows).T.rename_axis("Cohort").reset_index()
@@ -56,13 +57,13 @@ def _flow(results: Results) -> pd.DataFrame:
 
 
 def _has_review(results: Results) -> bool:
-    return any(cohort.spec.review for cohort in results.cohorts.values())
+    return any(cohort.review for cohort in results.study.cohorts.values())
 
 
 def _review(results: Results) -> pd.DataFrame:
     rows = {}
     for name, cohort in results.cohorts.items():
-        tally = Tally.of(cohort.extracted.notes.values(), cohort.exclusions)
+        tally = Tally.of(cohort.lesions)
         rows[name] = {
             "Lesions reviewed": tally.reviewed,
             "Kept as drawn": tally.kept,
@@ -108,23 +109,23 @@ def _cohorts(results: Results) -> pd.DataFrame:
     return pd.DataFrame(columns).rename_axis("Measure").reset_index()
 
 
-def _facts(cohort: CohortData) -> dict[str, str]:
-    volumes = lesion_volumes(cohort.lesions).groupby(cohort.lesions["patient_id"])
+def _facts(cohort: Cohort) -> dict[str, str]:
+    lesions, clinical, burden = cohort.lesions, cohort.clinical, cohort.lesions.burden()
     facts = {
-        "Patients": cell(len(cohort.clinical)),
-        "Lesions a patient": _spread(volumes.size()),
-        "Total volume, ml": _spread(volumes.sum() / 1000),
+        "Patients": cell(len(cohort)),
+        "Lesions a patient": _spread(burden["lesions"]),
+        "Total volume, ml": _spread(burden["total_volume_mm3"] / 1000),
     }
-    if cohort.features:
-        gaps = cohort.lesions[cohort.features].isna().any(axis=1).groupby(cohort.lesions["patient_id"]).any()
+    if lesions.features:
+        gaps = lesions.rows[lesions.features].isna().any(axis=1).groupby(lesions.rows["patient_id"]).any()
         facts["Patients with a missing feature"] = _share(gaps.sum(), len(gaps))
-    for name in cohort.spec.outcomes:
-        prefix = f"{name.replace('_', ' ')}: " if cohort.spec.clinical and cohort.spec.clinical.endpoints else ""
-        for measure, value in _outcome_facts(Outcomes.of(cohort.for_endpoint(name).endpoint.table)).items():
+    for name, endpoint in clinical.endpoints.items():
+        prefix = "" if list(clinical.endpoints) == [SURVIVAL] else f"{name.replace('_', ' ')}: "
+        for measure, value in _outcome_facts(Outcomes.of(endpoint.table.dropna())).items():
             facts[capital(prefix + measure)] = value
-    for role in ("covariate", "stage", "subgroup"):
-        for name, column in cohort.as_written(role).items():
-            facts |= _variable_facts(str(name), column, cohort.columns(role)[name])
+    for columns in (clinical.covariates, clinical.stage, clinical.subgroups):
+        for name, column in clinical.as_written(columns).items():
+            facts |= _variable_facts(str(name), column, columns[name])
     return facts
 
 
@@ -190,18 +191,12 @@ class Card:
 def gallery(results: Results) -> tuple[list[Card], int]:
     """The cards to show, and how many lesions are suspect in all."""
     ranked = []
-    for cohort in results.cohorts.values():
-        lesions, extracted = cohort.lesions, cohort.extracted
-        if not extracted.images or lesions.empty:
-            continue
+    for lesions in (cohort.lesions for cohort in results.cohorts.values() if cohort.lesions.images):
         # One lesion from each patient comes before anyone's second.
-        described = lesions[["patient_id", "lesion", "volume_mm3"]].assign(
-            rank=lesions.groupby("patient_id").cumcount()
-        )
-        for row in described.sort_values("rank", kind="stable").itertuples():
-            notes = extracted.notes[row.patient_id, row.lesion]
-            pictures = {name: image.picture for name, image in extracted.images[row.patient_id, row.lesion].items()}
+        turns = lesions.rows.groupby("patient_id").cumcount()
+        for _, key, volume in sorted(zip(turns, lesions.keys, lesions.rows[MASK_VOLUME], strict=True)):
+            notes, pictures = lesions.notes[key], {name: seen.picture for name, seen in lesions.images[key].items()}
             doubts = [note.text for note in doubts_in(notes)]
-            ranked.append((urgency(notes), Card(pictures, row.patient_id, row.lesion, row.volume_mm3 / 1000, doubts)))
+            ranked.append((urgency(notes), Card(pictures, key.patient_id, key.lesion, volume / 1000, doubts)))
     cards = [card for _, card in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
     return cards[:SHOWN], sum(bool(card.doubts) for card in cards)

@@ -25,7 +25,7 @@ def figures_of(results: Results) -> Figures:
     if "perturbation" in results.tables:
         figures["perturbation"] = partial(aggregation_figures.perturbation_icc, results.tables["perturbation"])
     if settings := results.study.aggregation:
-        counts = results.cohorts[settings.cohort].lesions["patient_id"].value_counts().to_numpy()
+        counts = results.cohorts[settings.cohort].lesions.rows["patient_id"].value_counts().to_numpy()
         if counts.max(initial=0) > 1:
             figures["lesions_per_patient"] = partial(aggregation_figures.lesions_per_patient, counts)
     for analysis in results.analyses:

@@ -1,15 +1,15 @@
-"""The methods, written from what the run really did: here the data and extraction, and in model_text.py the rest."""
+"""The methods and the checklist, written from what the run really did. model_text.py has the sentences on models."""
 
 from collections.abc import Iterator
 
-from lesionwise.cohort.join import CohortData
+from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import counted
 from lesionwise.features import controls
-from lesionwise.features.kinds import known_kinds
 from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
+from lesionwise.study.clinical import Outcome
 from lesionwise.study.sources import TciaSource
 from lesionwise.support.grouping import group
 from lesionwise.support.versions import versions
@@ -47,25 +47,26 @@ def _data(results: Results) -> Iterator[str]:
     if results.study.synthetic:
         yield "All data were synthetic."
     for name, cohort in results.cohorts.items():
-        source, credits = cohort.spec.source, cohort.listing.credits
+        keys, log = results.study.cohorts[name], cohort.lesions.log
+        credits = log.listing.credits if log else []
         origin = for_author("source, dates, eligibility and data licence")
-        if isinstance(source, TciaSource):
+        if isinstance(keys.source, TciaSource):
             origin = "from The Cancer Imaging Archive; " + "; ".join(
                 f"doi:{credit['doi']}, {credit['licence']}" for credit in credits
             )
-        size = f"{counted(len(cohort.clinical), 'patient')} with {counted(len(cohort.lesions), 'lesion')}"
+        size = f"{counted(len(cohort), 'patient')} with {counted(len(cohort.lesions), 'lesion')}"
         yield f"Cohort {name} had {size} ({origin})."
         if citations := [credit["citation"] for credit in credits if credit["citation"]]:
             yield f"Its data are cited as: {'; '.join(citations)}."
-        if cohort.spec.review:
-            yield _review(Tally.of(cohort.extracted.notes.values(), cohort.exclusions))
-        if not cohort.spec.has_images:
+        if keys.review:
+            yield _review(Tally.of(cohort.lesions))
+        if not log:
             yield (
-                f"Its {counted(len(cohort.features), 'feature')} came from an existing table "
+                f"Its {counted(len(cohort.lesions.features), 'feature')} came from an existing table "
                 f"({for_author('software, version and extraction settings')})."
             )
-        elif cohort.own_features:
-            more = counted(len(cohort.own_features), "more feature")
+        elif cohort.lesions.own_features:
+            more = counted(len(cohort.lesions.own_features), "more feature")
             yield f"Another table gave {more} ({for_author('how they were made, and that no outcome was used')})."
 
 
@@ -79,12 +80,9 @@ def _review(tally: Tally) -> str:
 
 
 def _extraction(results: Results) -> Iterator[str]:
-    imaged = {
-        name: cohort for name, cohort in results.cohorts.items() if cohort.spec.has_images and len(cohort.lesions)
-    }
+    imaged = {name: results.cohorts[name] for name in results.logs if len(results.cohorts[name])}
     if not imaged:
         return
-    first = next(iter(imaged.values()))
     yield (
         f"Lesions were outlined by {for_author('who, how, and whether blind to outcome')}, and each became a mask on "
         "its image's own grid."
@@ -93,14 +91,14 @@ def _extraction(results: Results) -> Iterator[str]:
     for text, names in described.items():
         yield text if len(described) == 1 else f"In {' and '.join(names)}: {text}"
     pyradiomics = f"PyRadiomics (pyradiomics-bhklab {versions()['pyradiomics-bhklab']}; van Griethuysen 2017)"
-    checked = sum(len(cohort.extracted.audits) for cohort in imaged.values())
-    if first.extracted.engine == "kernels":
+    checked = sum(len(log.audits) for log in results.logs.values())
+    if all(log.extraction.engine == "kernels" for log in results.logs.values()):
         yield f"Values came from compiled kernels that follow {pyradiomics}" + (
             f", and agreed with it to 1e-6 on {checked} sampled lesions." if checked else "."
         )
     else:
         yield f"Values came from {pyradiomics}."
-    if any(cohort.extracted.shuffled is not None for cohort in imaged.values()):
+    if any(cohort.lesions.shuffled is not None for cohort in imaged.values()):
         yield (
             "As a negative control, extraction and modelling were repeated with the voxels shuffled inside each "
             "lesion (after Welch 2019)."
@@ -114,15 +112,15 @@ def _extraction(results: Results) -> Iterator[str]:
         )
 
 
-def _measurement(cohort: CohortData) -> Iterator[str]:
-    lesions, named = cohort.lesions, cohort.spec.images
+def _measurement(cohort: Cohort) -> Iterator[str]:
+    lesions, named = cohort.lesions.rows, cohort.rules.images
     if "tlg" in lesions:
         yield (
             "PET values were SUV by body weight. On the PET's own grid, SUVpeak was the highest mean of a 1 ml ball "
             "centred in the lesion, metabolic volume was thresholded at 41% of SUVmax, and total lesion glycolysis "
             "was the whole outline's volume times its mean SUV."
         )
-    elif any("PT" in kind for kind in known_kinds(lesions)):
+    elif any("PT" in kind for kind in cohort.lesions.known_kinds):
         yield f"PET values were used as stored ({for_author('their units')})."
     if len(named) > 1:
         outlined = " or ".join(lesions["outlined_on"].value_counts().index)
@@ -130,9 +128,9 @@ def _measurement(cohort: CohortData) -> Iterator[str]:
             f"Each lesion was measured on {' and '.join(named)}, and its shape on {outlined} alone. Outlines were "
             "carried from there through the shared frame of reference, without registration."
         )
-        if any(note.code == "own_outline" for notes in cohort.extracted.notes.values() for note in notes):
+        if any(note.code == "own_outline" for notes in cohort.lesions.notes.values() for note in notes):
             yield "An image in another frame of reference was measured in its own outlines."
-    settings = cohort.extracted.settings(lesions)
+    settings = cohort.lesions.settings
     for name, parameters in settings.items():
         yield _settings(f"The {name} images" if len(settings) > 1 else "Images", parameters)
     yield f"This gave {counted(len(feature_columns(lesions.columns)), 'feature')} for each lesion."
@@ -153,3 +151,58 @@ def _settings(images: str, parameters: Parameters) -> str:
 
 def _binning(settings: dict[str, object]) -> str:
     return f"{settings['binCount']} bins" if settings.get("binCount") else f"bin width {settings.get('binWidth', 25)}"
+
+
+def checklist(results: Results) -> list[tuple[str, str]]:
+    """What CLEAR and TRIPOD ask for: where the run has it, or a mark where only the author can."""
+    study = results.study
+    outcomes = [
+        f"{name}{f', {endpoint}' if study.names_endpoints else ''}: {_columns(outcome)}"
+        for name, cohort in study.cohorts.items()
+        for endpoint, outcome in cohort.outcomes.items()
+    ]
+    internal = []
+    if study.aggregation:
+        internal = ["repeated cross-validation", *(["a held-out set"] if study.aggregation.holdout else [])]
+    external = list(dict.fromkeys(name for _, name in study.validated_pairs))
+    scanners = any(len(checks.scanners) for checks in results.checks.values())
+    return [
+        ("Design, setting, dates, eligibility", for_author("not known to the run")),
+        ("Ethics, consent, registration, funding", for_author("not known to the run")),
+        (
+            "Participant flow",
+            f"{counted(len(results.exclusions), 'exclusion')}; Patient flow gives every cause",
+        ),
+        ("Outcome", f"{'; '.join(outcomes) or 'none'}. {for_author('its definition and time origin')}"),
+        ("Sample size", f"See Cohorts. {for_author('how it was decided')}"),
+        (
+            "Scanners and protocol",
+            ("See Scanners. " if scanners else "") + for_author("protocol, contrast and timing"),
+        ),
+        (
+            "Segmentation",
+            "; ".join(f"{name}: ROIs matching {cohort.rois}" for name, cohort in study.cohorts.items())
+            + f". {for_author('readers and their agreement')}",
+        ),
+        ("Preprocessing and features", "See the paragraph above; provenance.json has every setting"),
+        (
+            "Missing data",
+            "Cohorts gives the counts. Patients without an outcome were excluded. "
+            "In cross-validation, missing numbers took the training "
+            "median, and a missing category set no indicator",
+        ),
+        (
+            "Validation",
+            f"Internal: {', '.join(internal) or 'none'}. Other cohorts: {', '.join(external) or 'none'}",
+        ),
+        ("Leakage", "Every learned step was fitted on training patients alone"),
+        ("Full model", "Each linear model's weights, scaling and baseline hazard or intercept are in models/"),
+        ("Software", ", ".join(f"{name} {number}" for name, number in versions().items())),
+        ("Data and code availability", for_author("where others can get them")),
+    ]
+
+
+def _columns(outcome: Outcome) -> str:
+    if outcome.outcome:
+        return f"yes or no in “{outcome.outcome}”"
+    return f"event in “{outcome.event}”, time from “{outcome.follow_up}”"

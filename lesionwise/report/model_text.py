@@ -61,8 +61,8 @@ def endpoint_sentences(results: Results) -> Iterator[str]:
 
 
 def _competing_event(analysis: Analysis) -> str:
-    outcomes = (cohort.spec.outcomes.get(analysis.endpoint) for cohort in analysis.cohorts.values())
-    outcome = next(filter(None, outcomes))
+    outcomes = (cohort.clinical.endpoints.get(analysis.endpoint) for cohort in analysis.cohorts.values())
+    outcome = next(filter(None, outcomes)).keys
     codes = [f"“{code}”" for code in outcome.competing_values or ()]
     other = [f"the event of {outcome.competing_endpoint.replace('_', ' ')}"] if outcome.competing_endpoint else []
     return listed([*codes, *other])

@@ -9,9 +9,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lesionwise.errors import counted
-from lesionwise.report.checklist import checklist
 from lesionwise.report.cohort_listings import cohort_listings, gallery
-from lesionwise.report.methods_text import methods_paragraphs
+from lesionwise.report.methods_text import checklist, methods_paragraphs
 from lesionwise.results import Results
 from lesionwise.support.versions import versions
 

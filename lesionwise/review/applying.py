@@ -1,15 +1,13 @@
 """A review applied to a cohort: before its scans are read, and again once its lesions are known."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from lesionwise.cohort.lesions import OVERLAPS, REVIEWED, LesionKey, LesionTable
 from lesionwise.errors import Exclusion, some
-from lesionwise.features.collection import Extracted
 from lesionwise.imaging.notes import Note
 from lesionwise.review.correction import CHANGED, ReviewedPatient
 from lesionwise.review.decisions import Decision, Review, find_lesion, was_edited
-from lesionwise.review.doubts import Key
 from lesionwise.sources.patient import Listing, PatientFiles
 from lesionwise.support.grouping import group
 
@@ -46,77 +44,79 @@ def rejected_patients(review: Review) -> dict[str, Decision]:
     }
 
 
-def with_later_mistakes(review: Review, extracted: Extracted) -> Review:
+def with_later_mistakes(review: Review, lesions: LesionTable) -> Review:
     """With those that show only once the scans are read. A row about a patient who is left out anyway is let be."""
-    names, mistakes = _lesion_names(extracted), dict(review.mistakes)
-    unapplied = {(e.patient_id, e.lesion): e.reason for e in extracted.exclusions if e.stage == "unapplied"}
-    left_out = {exclusion.patient_id for exclusion in extracted.exclusions if not exclusion.lesion}
-    measured = set(_keys(extracted))
-    left_out -= {patient for patient, _ in (*measured, *unapplied)}
+    names, mistakes = _lesion_names(lesions), dict(review.mistakes)
+    unapplied = {LesionKey(e.patient_id, e.lesion): e.reason for e in lesions.exclusions if e.stage == "unapplied"}
+    left_out = {exclusion.patient_id for exclusion in lesions.exclusions if not exclusion.lesion}
+    measured = set(lesions.keys)
+    left_out -= {key.patient_id for key in (*measured, *unapplied)}
     left_out |= rejected_patients(review).keys()
     for decision in review.decisions:
         if not decision.lesion or decision.patient_id in left_out or decision.patient_id not in names:
             continue
-        key = decision.patient_id, find_lesion(decision.lesion, names[decision.patient_id])
+        key = LesionKey(decision.patient_id, find_lesion(decision.lesion, names[decision.patient_id]))
         who = f"{decision.patient_id}, {decision.lesion}"
-        if not key[1]:
+        if not key.lesion:
             mistakes[decision.row] = (
                 f"{decision.patient_id} has no lesion {decision.lesion!r}, only {some(names[decision.patient_id])}"
             )
         elif key in unapplied:
             mistakes[decision.row] = f"{who}: {unapplied[key]}"
-        elif (
-            decision.action == "accept" and key in extracted.images and not decision.is_about(_outline(extracted, key))
-        ):
+        elif decision.action == "accept" and key in lesions.images and not decision.is_about(_outline(lesions, key)):
             mistakes[decision.row] = f"{who}: {CHANGED}"
-        elif decision.action == "replace" and not extracted.extraction:
+        elif decision.action == "replace" and not lesions.log:
             mistakes[decision.row] = f"{who}: a feature table has no mask to replace"
-        elif decision.action == "replace" and key not in measured and (reason := _why_unread(extracted, key)):
+        elif decision.action == "replace" and key not in measured and (reason := _why_unread(lesions, key)):
             mistakes[decision.row] = f"{who}: it has no outline to replace ({reason})"
     return replace(review, mistakes=mistakes)
 
 
-def apply_review(review: Review, extracted: Extracted) -> Extracted:
+def apply_review(review: Review, lesions: LesionTable) -> LesionTable:
     """Raises InputError for a row that cannot be applied."""
     if not review.decisions:
-        return extracted
-    with_later_mistakes(review, extracted).refuse_mistakes()
-    decided = _by_key(review, extracted)
-    if not extracted.extraction:
-        extracted = _without_rejected(extracted, decided)
-    accepted = [key for key in _keys(extracted) if key in decided and decided[key].action == "accept"]
-    notes = {key: [*extracted.notes.get(key, []), _ACCEPTED] for key in accepted}
-    return replace(extracted, notes=extracted.notes | notes)
+        return lesions
+    with_later_mistakes(review, lesions).refuse_mistakes()
+    decided = _by_key(review, lesions)
+    if not lesions.log:  # a feature table has no scans to read again
+        rejections = [(key, decision) for key, decision in decided.items() if decision.action == "reject"]
+        lesions = lesions.without(
+            {Exclusion(key.patient_id, why.lesion and key.lesion, "review", why.rejection) for key, why in rejections}
+        )
+    accepted = [key for key in lesions.keys if key in decided and decided[key].action == "accept"]
+    notes = {key: [*lesions.notes.get(key, []), _ACCEPTED] for key in accepted}
+    rows = lesions.rows
+    if OVERLAPS in rows:
+        rows = rows.assign(**{REVIEWED: [key in decided for key in lesions.keys]})
+    return replace(lesions, rows=rows, notes=lesions.notes | notes)
 
 
-def _keys(extracted: Extracted) -> list[Key]:
-    return list(zip(extracted.lesions["patient_id"], extracted.lesions["lesion"], strict=True))
-
-
-def _lesion_names(extracted: Extracted) -> dict[str, list[str]]:
+def _lesion_names(lesions: LesionTable) -> dict[str, list[str]]:
     """By patient, excluded ones too."""
-    keys = dict.fromkeys([*_keys(extracted), *((e.patient_id, e.lesion) for e in extracted.exclusions if e.lesion)])
-    return {patient: [lesion for _, lesion in pairs] for patient, pairs in group(keys, lambda key: key[0]).items()}
+    keys = dict.fromkeys([*lesions.keys, *(LesionKey(e.patient_id, e.lesion) for e in lesions.exclusions if e.lesion)])
+    return {patient: [key.lesion for key in own] for patient, own in group(keys, lambda key: key.patient_id).items()}
 
 
-def _outline(extracted: Extracted, key: Key) -> str:
-    return next(iter(extracted.images[key].values())).outline
+def _outline(lesions: LesionTable, key: LesionKey) -> str:
+    return next(iter(lesions.images[key].values())).outline
 
 
-def _why_unread(extracted: Extracted, key: Key) -> str:
+def _why_unread(lesions: LesionTable, key: LesionKey) -> str:
     """For an ROI that never became a lesion, such as an empty one."""
-    early = (e for e in extracted.exclusions if (e.patient_id, e.lesion) == key and e.stage in ("selection", "mask"))
+    early = (
+        e for e in lesions.exclusions if LesionKey(e.patient_id, e.lesion) == key and e.stage in ("selection", "mask")
+    )
     return next((exclusion.reason for exclusion in early), "")
 
 
-def _by_key(review: Review, extracted: Extracted) -> dict[Key, Decision]:
+def _by_key(review: Review, lesions: LesionTable) -> dict[LesionKey, Decision]:
     """A lesion's own row overrules its patient's `accept`, but not their `reject`."""
-    names = _lesion_names(extracted)
+    names = _lesion_names(lesions)
     decided = {}
     for decision in sorted(review.decisions, key=_precedence):
         known = names.get(decision.patient_id, [])
         for lesion in [find_lesion(decision.lesion, known)] if decision.lesion else known:
-            decided[decision.patient_id, lesion] = decision
+            decided[LesionKey(decision.patient_id, lesion)] = decision
     return decided
 
 
@@ -124,17 +124,6 @@ def _precedence(decision: Decision) -> int:
     if decision.lesion:
         return 1
     return 2 if decision.action == "reject" else 0
-
-
-def _without_rejected(extracted: Extracted, decided: dict[Key, Decision]) -> Extracted:
-    """For a feature table, which has no scans to read again. The listing has the rows for whole patients."""
-    rejected = {key: decision for key, decision in decided.items() if decision.action == "reject" and key[1]}
-    lesions = extracted.lesions[[key not in rejected for key in _keys(extracted)]].reset_index(drop=True)
-    exclusions = [e for e in extracted.exclusions if (e.patient_id, e.lesion) not in rejected]
-    exclusions += [
-        Exclusion(*key, "review", decision.rejection) for key, decision in rejected.items() if decision.lesion
-    ]
-    return replace(extracted, lesions=lesions, exclusions=exclusions)
 
 
 @dataclass(frozen=True)
@@ -147,9 +136,9 @@ class Tally:
     patients_rejected: int
 
     @classmethod
-    def of(cls, notes: Iterable[Sequence[Note]], exclusions: Iterable[Exclusion]) -> "Tally":
-        codes = Counter(note.code for of_lesion in notes for note in of_lesion)
-        is_lesion = Counter(bool(exclusion.lesion) for exclusion in exclusions if exclusion.stage == "review")
+    def of(cls, lesions: LesionTable) -> "Tally":
+        codes = Counter(note.code for notes in lesions.notes.values() for note in notes)
+        is_lesion = Counter(bool(exclusion.lesion) for exclusion in lesions.exclusions if exclusion.stage == "review")
         return cls(codes["accepted"] + codes["unedited"], codes["corrected"], is_lesion[True], is_lesion[False])
 
     @property

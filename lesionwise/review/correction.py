@@ -14,7 +14,7 @@ from lesionwise.imaging.volumes.labelmaps import find_segments
 from lesionwise.imaging.volumes.overlay import place_segment
 from lesionwise.imaging.volumes.reading import Volume, read_volume
 from lesionwise.review.decisions import Decision, by_lesion, fingerprint
-from lesionwise.sources.patient import PatientFiles
+from lesionwise.sources.patient import Foreseen, PatientFiles
 from lesionwise.study import RoiRules
 from lesionwise.support.hashing import digest
 
@@ -56,6 +56,9 @@ class ReviewedPatient:
             for change in self.changes
         ]
         return replace(self, source=self.source.portable(), changes=changes)
+
+    def foresee(self, rules: RoiRules) -> Foreseen | Exclusion:
+        return self.source.foresee(rules)
 
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         for item in self.source.read(rules, names_seen):

@@ -9,15 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from lesionwise.cohort.lesions import LesionKey, LesionTable
 from lesionwise.errors import counted, some
-from lesionwise.features.collection import Extracted
-from lesionwise.features.kinds import kind_of
 from lesionwise.features.records import OnImage
 from lesionwise.imaging.notes import DOUBTS, Note
 from lesionwise.support.arrays import Floats
 from lesionwise.support.grouping import group
-
-Key = tuple[str, str]  # a patient and their lesion
 
 _FEW_VOXELS = 30
 _FEWEST_TO_COMPARE = 10
@@ -27,21 +24,20 @@ _FAR_LOG, _LEAST_SD_LOG = 4, 0.25
 _KINDS_NAMED = 4
 
 
-def with_cohort_doubts(extracted: Extracted) -> Extracted:
+def with_cohort_doubts(lesions: LesionTable) -> LesionTable:
     """With the doubts added, and then those of every accepted lesion cleared."""
-    lesions = extracted.lesions
-    if not extracted.images:
-        return extracted
-    keys: list[Key] = list(zip(lesions["patient_id"], lesions["lesion"], strict=True))
-    notes = {key: list(extracted.notes[key]) for key in keys}
-    for key, count in zip(keys, lesions["voxel_count"], strict=True):
+    if not lesions.images:
+        return lesions
+    keys, rows = lesions.keys, lesions.rows
+    notes = {key: list(lesions.notes[key]) for key in keys}
+    for key, count in zip(keys, rows["voxel_count"], strict=True):
         if count < _FEW_VOXELS:
             notes[key].append(Note("few_voxels", f"only {counted(count, 'voxel')}"))
-    for key, note in [*_odd_sizes(keys, lesions["volume_mm3"].to_numpy() / 1000), *_odd_images(extracted.images)]:
+    for key, note in [*_odd_sizes(keys, rows["volume_mm3"].to_numpy() / 1000), *_odd_images(lesions.images)]:
         notes[key].append(note)
     notes = {key: _cleared_if_accepted(of_lesion) for key, of_lesion in notes.items()}
     texts = ["; ".join(note.text for note in notes[key]) for key in keys]
-    return replace(extracted, lesions=lesions.assign(notes=texts), notes=notes)
+    return replace(lesions, rows=rows.assign(notes=texts), notes=notes)
 
 
 def doubts_in(notes: Iterable[Note]) -> list[Note]:
@@ -84,7 +80,7 @@ def _cleared_if_accepted(notes: list[Note]) -> list[Note]:
     return [note for note in notes if not note.is_doubt or note.code == "no_features"]
 
 
-def _odd_sizes(keys: list[Key], volumes_ml: Floats) -> Iterator[tuple[Key, Note]]:
+def _odd_sizes(keys: list[LesionKey], volumes_ml: Floats) -> Iterator[tuple[LesionKey, Note]]:
     usual = np.median(volumes_ml)
     for key, volume, weight in zip(keys, volumes_ml, _log_weights(volumes_ml), strict=True):
         if abs(weight) > 1:
@@ -92,10 +88,10 @@ def _odd_sizes(keys: list[Key], volumes_ml: Floats) -> Iterator[tuple[Key, Note]
             yield key, Note("odd_size", text, abs(weight))
 
 
-def _odd_images(images: Mapping[Key, Mapping[str, OnImage]]) -> Iterator[tuple[Key, Note]]:
+def _odd_images(images: Mapping[LesionKey, Mapping[str, OnImage]]) -> Iterator[tuple[LesionKey, Note]]:
     """Each image is set only against others of its name, modality and units."""
     seen = [(key, name, image) for key, by_name in images.items() for name, image in by_name.items()]
-    alike = group(seen, lambda item: (item[1], kind_of(item[2].acquisition.modality, item[2].acquisition.units)))
+    alike = group(seen, lambda item: (item[1], item[2].acquisition.kind))
     for (name, kind), members in alike.items():
         for place, note in _odd_intensities([image for _, _, image in members], is_ct=kind == "CT"):
             yield members[place][0], note.on(name)

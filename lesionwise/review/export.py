@@ -9,6 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 from slugify import slugify
 
+from lesionwise.cohort.lesions import LesionKey
 from lesionwise.errors import Exclusion, Unusable
 from lesionwise.imaging.exam import Exam, Lesion
 from lesionwise.imaging.files import scratch_folder
@@ -49,8 +50,8 @@ class Exported:
     remark: str
 
     @property
-    def key(self) -> tuple[str, str, str]:
-        return self.cohort, self.patient_id, self.lesion
+    def key(self) -> tuple[str, LesionKey]:
+        return self.cohort, LesionKey(self.patient_id, self.lesion)
 
 
 def export_patient(request: ExportJob, rules: RoiRules, folder: Path) -> list[Exported | Exclusion]:

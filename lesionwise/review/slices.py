@@ -8,7 +8,6 @@ import numpy as np
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
-from lesionwise.features.description import label_parts
 from lesionwise.features.suitability import could_be_ct
 from lesionwise.imaging.exam import Scan
 from lesionwise.imaging.geometry import Mask
@@ -97,7 +96,7 @@ def _windows(scan: Scan, modality: str, voxels: Array, inside: Bools) -> dict[st
 def _part_centres(inside: Bools) -> list[list[int]]:
     """A voxel near the middle of each separate part, from the largest down."""
     mask = Mask.trimmed(inside)
-    labels, by_size = label_parts(mask)
+    labels, by_size = mask.parts()
     boxes, centres = ndimage.find_objects(labels), []
     for label in by_size[:_MOST_PARTS]:
         box = boxes[label - 1]

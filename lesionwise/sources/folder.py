@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import mode
 from typing import Self
 
@@ -11,19 +12,20 @@ from lesionwise.imaging.dicom.matching import ONE_SCAN_TWICE, Companion, choose_
 from lesionwise.imaging.dicom.pairing import MISSING_SLICES, Outline, has_rival, roi_names, wanted_name
 from lesionwise.imaging.dicom.parsing import as_unusable, parse
 from lesionwise.imaging.dicom.phases import choose_slices
-from lesionwise.imaging.dicom.series import Series, read_series
-from lesionwise.imaging.exam import Exam, Lesion, Scan, check_lesion_count, count_once
+from lesionwise.imaging.dicom.series import Acquisition, Series, acquisition_in, read_series
+from lesionwise.imaging.exam import Exam, Lesion, Scan, assemble, check_lesion_count
 from lesionwise.imaging.files import Opener, with_content
 from lesionwise.imaging.geometry import EmptyRoi
 from lesionwise.imaging.masks.other_scans import only_elsewhere, with_carried, with_own_outlines
 from lesionwise.imaging.masks.rtstruct import contour_mask
 from lesionwise.imaging.masks.seg import PAST_AN_END, place_frames, read_segments
 from lesionwise.imaging.notes import Note
-from lesionwise.sources.index import Spread, index_folder
-from lesionwise.sources.patient import Listing, require_match
+from lesionwise.sources.index import index_folder
+from lesionwise.sources.patient import Foreseen, Listing, require_match
 from lesionwise.sources.sorting import Holding, crossed_ids, renamed, sort_files
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
+from lesionwise.support.executor import IN_PROCESS, Executor
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 from lesionwise.tables.ids import NO_MAP, IdMap
@@ -54,47 +56,58 @@ class DicomPatient:
         carried = [replace(h, file=f) for h, f in zip(readable, with_content([h.file for h in readable]), strict=True)]
         return replace(self, headers=carried + unopened)
 
+    def foresee(self, rules: RoiRules) -> Foreseen | Exclusion:
+        reader = _ExamReader(self, rules)
+        try:
+            name, outlines, _ = reader.choose()
+            companions = reader.companions(name, outlines)
+            uids = {name: outlines[0].image.series_uid} | {other: c.series_uid for other, c in companions.items()}
+            return Foreseen({image: reader.acquisition(uid) for image, uid in uids.items()}, uids[name])
+        except Unusable as error:
+            return Exclusion(self.patient_id, "", reader.stage, str(error))
+
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         """A patient who may lack a lesion gives one exclusion, and nothing else."""
         names_seen.update(roi_names(self.headers))
-        # An archive is most likely a backup, and matters only where the study chooses among what is there.
-        chooses = rules.select.date or rules.select.mask_sets != "one" or rules.replicates
-        lost = [h for h in self.headers if h.kind in ("damaged", "unreadable") or (h.kind == "archive" and chooses)]
-        if lost or self.refusal:
-            yield Exclusion(self.patient_id, "", "headers", self.refusal or f"{lost[0].problem}; {_SEE_INSPECT}")
-            return
-        headers = in_full(self.headers)
+        reader = _ExamReader(self, rules)
         try:
-            name, outlines, exclusions = choose_outlined(self.patient_id, headers, rules)
-            check_lesion_count(len(outlines))
-            if self.near_lost_file and has_rival(outlines[0].image, headers, rules.select):
-                raise Unusable(
-                    f"select.date cannot be applied: an unreadable file may outline another scan; {_SEE_INSPECT}"
-                )
-        except Unusable as error:
-            yield Exclusion(self.patient_id, "", "selection", str(error))
-            return
-        items: list[Exam | Exclusion] = [*exclusions]
-        for on_series in group(outlines, lambda outline: outline.image.series_uid).values():
-            reader = _ExamReader(self.patient_id, headers, rules, self.doubts)
-            try:
+            name, outlines, exclusions = reader.choose()
+            items: list[Exam | Exclusion] = [*exclusions]
+            for on_series in group(outlines, lambda outline: outline.image.series_uid).values():
                 items += reader.read(name, on_series)
-            except Unusable as error:
-                yield Exclusion(self.patient_id, "", reader.stage, str(error))
-                return
+        except Unusable as error:
+            items = [Exclusion(self.patient_id, "", reader.stage, str(error))]
         yield from items
 
 
-@dataclass
 class _ExamReader:
-    patient_id: str
-    headers: list[Header]
-    rules: RoiRules
-    doubts: tuple[Note, ...]
-    stage: Stage = "selection"  # how far it has got, for an exclusion
+    def __init__(self, patient: DicomPatient, rules: RoiRules) -> None:
+        self.patient, self.patient_id, self.rules = patient, patient.patient_id, rules
+        self.stage: Stage = "headers"  # how far it has got, for an exclusion
 
-    def read(self, outlined_on: str, outlines: list[Outline]) -> list[Exam | Exclusion]:
-        companions = {}
+    @cached_property
+    def headers(self) -> list[Header]:
+        return in_full(self.patient.headers)
+
+    def choose(self) -> tuple[str, list[Outline], list[Exclusion]]:
+        """The outlined image's name, its outlines, and those that are left out."""
+        patient, select = self.patient, self.rules.select
+        # An archive is most likely a backup, and matters only where the study chooses among what is there.
+        chooses = select.date or select.mask_sets != "one" or self.rules.replicates
+        lost = [h for h in patient.headers if h.kind in ("damaged", "unreadable") or (h.kind == "archive" and chooses)]
+        if lost or patient.refusal:
+            raise Unusable(patient.refusal or f"{lost[0].problem}; {_SEE_INSPECT}")
+        self.stage = "selection"
+        name, outlines, exclusions = choose_outlined(self.patient_id, self.headers, self.rules)
+        check_lesion_count(len(outlines))
+        if patient.near_lost_file and has_rival(outlines[0].image, self.headers, select):
+            raise Unusable(
+                f"select.date cannot be applied: an unreadable file may outline another scan; {_SEE_INSPECT}"
+            )
+        return name, outlines, exclusions
+
+    def companions(self, outlined_on: str, outlines: list[Outline]) -> dict[str, Companion]:
+        self.stage, companions = "selection", {}
         for name in self.rules.images:
             if name != outlined_on:
                 with on_image(name):
@@ -102,9 +115,19 @@ class _ExamReader:
         series_uids = [outlines[0].image.series_uid, *(companion.series_uid for companion in companions.values())]
         if len(set(series_uids)) < len(series_uids):
             raise Unusable(ONE_SCAN_TWICE)
+        return companions
+
+    def acquisition(self, series_uid: str) -> Acquisition:
+        self.stage = "image"
+        slices = [header for header in self.headers if header.series_uid == series_uid and header.planes]
+        with Opener() as opener, as_unusable():
+            return acquisition_in(opener.read(slices[len(slices) // 2].file), suv=self.rules.pet_values == "suv")
+
+    def read(self, outlined_on: str, outlines: list[Outline]) -> list[Exam | Exclusion]:
+        companions = self.companions(outlined_on, outlines)
         with on_image(outlined_on):
             exam, exclusions = self._outlined(outlined_on, outlines)
-        exam = replace(exam, lesions=[lesion.noted(*self.doubts) for lesion in exam.lesions])
+        exam = replace(exam, lesions=[lesion.noted(*self.patient.doubts) for lesion in exam.lesions])
         for name, companion in companions.items():
             with on_image(name):
                 exam = self._with_companion(exam, name, companion)
@@ -116,20 +139,15 @@ class _ExamReader:
     def _with_companion(self, exam: Exam, name: str, companion: Companion) -> Exam:
         if companion.outlines:
             return with_own_outlines(exam, name, self._outlined(name, companion.outlines)[0])
-        scan, series = self._scan(companion.series_uid, [])
-        return with_carried(exam, name, scan, series.measured_part, series.notes)
+        return with_carried(exam, name, self._scan(companion.series_uid, [])[0])
 
     def _scan(self, series_uid: str, outlines: list[Outline]) -> tuple[Scan, Series]:
         self.stage = "image"
         slices = [header for header in self.headers if header.kind == "image" and header.series_uid == series_uid]
         try:
-            with Opener() as opener, as_unusable():
-                slices, notes = choose_slices(slices, [(outline.mask, outline.roi) for outline in outlines])
-                files = opener.read_each([header.file for header in slices])
-                series = read_series(files, slices, suv=self.rules.pet_values == "suv")
+            return read_scan(slices, outlines, suv=self.rules.pet_values == "suv")
         except Unusable as error:
             raise Unusable(f"{error} (series {series_uid})") from error
-        return Scan.of(series, series_uid), replace(series, notes=notes + series.notes)
 
     def _outlined(self, name: str, outlines: list[Outline]) -> tuple[Exam, list[Exclusion]]:
         scan, series = self._scan(outlines[0].image.series_uid, outlines)
@@ -140,8 +158,19 @@ class _ExamReader:
         with Opener() as opener, as_unusable():
             for in_file in group(in_order, lambda outline: outline.mask.content).values():
                 lesions += _read_masks(opener, in_file, series, empty)
-        lesions, exclusions = count_once(self.patient_id, lesions, empty, self.rules)
-        return Exam.of(scan, [lesion.noted(*series.notes) for lesion in lesions], name), exclusions
+        return assemble(self.patient_id, name, scan, lesions, empty, self.rules)
+
+
+def read_scan(slices: list[Header], outlines: list[Outline], *, suv: bool) -> tuple[Scan, Series]:
+    """One series, or of several phases the one that these outlines were drawn on."""
+    with Opener() as opener, as_unusable():
+        slices, notes = choose_slices(slices, [(outline.mask, outline.roi) for outline in outlines])
+        series = read_series(opener.read_each([header.file for header in slices]), slices, suv=suv)
+    notes = [*notes, *series.notes]
+    first = slices[0]
+    return Scan(
+        series.image, first.series_uid, series.acquisition, series.is_suv, series.measured_part, notes, first.frame_uid
+    ), series
 
 
 def _read_masks(
@@ -161,14 +190,14 @@ def _read_masks(
                 mask, notes = contour_mask(dataset, number, series.stack, saw_gaps=lacks_slices)
             if PAST_AN_END in notes and not _has_every_slice(outline, series):
                 raise Unusable("it goes on past the last slice")
-            mask, padding = series.measured_part(mask)
+            series.stack.check_covers(mask)
         except EmptyRoi as error:
             empty.append((name, number, str(error)))
         except Unusable as error:
             raise Unusable(f"{name}: {error}; {_INCOMPLETE}" if lacks_slices else f"{name}: {error}") from error
         else:
             lesion = Lesion(name, name, number, mask, (header.modality, header.content), header.series_uid)
-            yield lesion.noted(outline.note, *notes, *padding)
+            yield lesion.noted(outline.note, *notes)
 
 
 def _has_every_slice(outline: Outline, series: Series) -> bool:
@@ -205,13 +234,13 @@ def list_folder(
     store: Store | None = None,
     *,
     remember: bool = True,
-    spread: Spread = map,
+    executor: Executor = IN_PROCESS,
     ids_from_folders: bool = False,
     id_map: IdMap = NO_MAP,
 ) -> Listing:
     if ids_from_folders and location.lower().endswith(".zip"):
         store = None  # the cache keeps no names of the folders in a zip
-    headers = index_folder(location, store, rois=rules.rois, remember=remember, spread=spread)
+    headers = index_folder(location, store, rois=rules.rois, remember=remember, executor=executor)
     holdings, ownerless = sort_files(renamed(headers, location, ids_from_folders, id_map))
     if not (holdings or ownerless):
         raise InputError(f"no CT, MR or PET series was found in {location}; {NOT_DICOM}")

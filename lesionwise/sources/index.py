@@ -1,6 +1,6 @@
 """The header of every file in a folder, read only once."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
@@ -12,14 +12,10 @@ from lesionwise.imaging.dicom.headers import Header, in_full, read_headers
 from lesionwise.imaging.files import AT_ONCE, File, list_files
 from lesionwise.store import READER_VERSION, Store
 from lesionwise.study.sections import matches
+from lesionwise.support.executor import IN_PROCESS, Executor
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import is_url
 from lesionwise.support.progress import track
-
-# Like the built-in `map`, but perhaps on an executor's workers. They must see this machine's disk.
-Spread = Callable[
-    [Callable[[Sequence[File]], list[list[Header]]], Iterable[Sequence[File]]], Iterable[list[list[Header]]]
-]
 
 _HEADERS = TypeAdapter(dict[str, list[Header]])
 _WORTH_WORKERS = 2 * 2**30  # bytes of DICOM, zipped or not; the headers of less take no longer than their start
@@ -27,7 +23,12 @@ _JOB_BYTES, _JOB_FILES = 2**28, 500
 
 
 def index_folder(
-    location: str, store: Store | None = None, *, rois: str = ".*", remember: bool = True, spread: Spread = map
+    location: str,
+    store: Store | None = None,
+    *,
+    rois: str = ".*",
+    remember: bool = True,
+    executor: Executor = IN_PROCESS,
 ) -> list[Header]:
     """Every file's header. With a store, only new and changed files are opened.
 
@@ -40,7 +41,7 @@ def index_folder(
         if cached := stored.get(_key(file)) or stored.get(_key(file, rois)):
             known[file] = [replace(header, file=replace(header.file, url=file.url)) for header in cached]
     new = [file for file in files if file not in known]
-    read = _read_all(new, spread, remote=is_url(location))
+    read = _read_all(new, executor, remote=is_url(location))
     known |= zip(new, track(read, "Reading headers", len(new)), strict=True)
     if store and remember and new:
         store.cache("headers", entry, _to_store(known, rois))
@@ -70,7 +71,7 @@ def _with_names_that_match(header: Header, rois: str) -> Header:
     return replace(header, rois=tuple(kept))
 
 
-def _read_all(files: list[File], spread: Spread, *, remote: bool) -> Iterator[list[Header]]:
+def _read_all(files: list[File], executor: Executor, *, remote: bool) -> Iterator[list[Header]]:
     """Threads hide a network's latency; on a disk they would only fight over the interpreter."""
     if remote:
         with ThreadPoolExecutor(AT_ONCE) as threads:
@@ -79,7 +80,7 @@ def _read_all(files: list[File], spread: Spread, *, remote: bool) -> Iterator[li
         yield from map(read_headers, files)
     else:
         jobs = constrained_batches(files, _JOB_BYTES, _JOB_FILES, get_len=lambda file: file.size, strict=False)
-        yield from chain.from_iterable(spread(_read_each, jobs))
+        yield from chain.from_iterable(executor.map_here(_read_each, jobs))
 
 
 def _read_each(files: Sequence[File]) -> list[list[Header]]:

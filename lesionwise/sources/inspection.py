@@ -12,17 +12,18 @@ from lesionwise.imaging.dicom.stack import Stack
 from lesionwise.imaging.exam import Exam
 from lesionwise.imaging.geometry import sort_planes
 from lesionwise.sources.folder import NOT_DICOM, DicomPatient
-from lesionwise.sources.index import Spread, index_folder
+from lesionwise.sources.index import index_folder
 from lesionwise.sources.samplesheet import SheetPatient, list_samplesheet
 from lesionwise.sources.sorting import crossed_ids, sort_files
 from lesionwise.study import RoiRules
+from lesionwise.support.executor import IN_PROCESS, Executor
 from lesionwise.support.grouping import group
 from lesionwise.support.progress import printable
 
 
-def inspect_folder(location: str, spread: Spread = map) -> str:
+def inspect_folder(location: str, executor: Executor = IN_PROCESS) -> str:
     """For the user's own terminal, so unlike results it shows descriptions, dates and paths."""
-    headers = index_folder(location, spread=spread)
+    headers = index_folder(location, executor=executor)
     holdings, ownerless = sort_files(headers)
     patients = [DicomPatient(holding.headers[0].patient_id, holding.headers) for holding in holdings.values()]
     if not (patients or ownerless):

@@ -5,11 +5,20 @@ from dataclasses import dataclass, field
 from typing import Protocol, Self
 
 from lesionwise.errors import Exclusion, InputError, some
+from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.exam import Exam
 from lesionwise.study import RoiRules
 from lesionwise.study.sections import matches
 
 _SLOW_BYTES_A_SECOND = 100_000
+
+
+@dataclass(frozen=True)
+class Foreseen:
+    """What is known of a patient's scans before any is read."""
+
+    scans: dict[str, Acquisition]  # by name, and first the one that was outlined
+    series_uid: str = ""
 
 
 class PatientFiles(Protocol):
@@ -24,6 +33,9 @@ class PatientFiles(Protocol):
 
     def portable(self) -> Self:
         """The same patient, for a worker that cannot see this machine's disk."""
+
+    def foresee(self, rules: RoiRules) -> Foreseen | Exclusion:
+        """What `read` will find, as far as headers show."""
 
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         """The patient's scans and what was left out. Adds every ROI name met to `names_seen`."""

@@ -9,16 +9,16 @@ from typing import Self
 from lesionwise.errors import Exclusion, InputError, Stage, Unusable, on_image
 from lesionwise.imaging.dicom.headers import read_headers
 from lesionwise.imaging.dicom.matching import ONE_SCAN_TWICE, lacks
-from lesionwise.imaging.dicom.series import Series
-from lesionwise.imaging.exam import Exam, Lesion, count_once
+from lesionwise.imaging.dicom.series import Acquisition
+from lesionwise.imaging.exam import Exam, Lesion, Scan, assemble
 from lesionwise.imaging.files import File, find_file, list_files, with_content
 from lesionwise.imaging.geometry import NO_FILLED_VOXEL
 from lesionwise.imaging.masks.other_scans import only_elsewhere, with_carried, with_own_outlines
 from lesionwise.imaging.volumes.labelmaps import EVERY_LABEL, LabelChoice, Segment, find_segments
 from lesionwise.imaging.volumes.overlay import place_segment
 from lesionwise.imaging.volumes.reading import SUFFIXES, Volume, read_volume
-from lesionwise.sources.patient import Listing, require_match
-from lesionwise.sources.sheet_images import SheetImage, check_one_space, read_dicom_image, read_volume_image
+from lesionwise.sources.patient import Foreseen, Listing, require_match
+from lesionwise.sources.sheet_images import check_one_space, read_dicom_image, read_volume_image
 from lesionwise.study import RoiRules
 from lesionwise.study.sections import matches
 from lesionwise.support.grouping import group
@@ -66,6 +66,13 @@ class SheetPatient:
         ]
         return replace(self, rows=rows)
 
+    def foresee(self, rules: RoiRules) -> Foreseen | Exclusion:
+        try:
+            named = (self._named(rules) if rules.images else self._lone(rules))[0]
+        except Unusable as error:
+            return Exclusion(self.patient_id, "", "selection", str(error))
+        return Foreseen({name: Acquisition(rows[0].modality) for name, rows in named.items()})
+
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         try:
             exams = self._named(rules) if rules.images else self._lone(rules)
@@ -105,19 +112,21 @@ class SheetPatient:
         stage: Stage = "image"
         try:
             with on_image(outlined_on):
-                outlined = _read_image(rows[0], rules)
+                scan, volume = _read_image(rows[0], rules)
                 stage = "mask"
-                exam, exclusions = self._outlined(outlined_on, outlined, rows, rules, names_seen)
+                drawn = _read_lesions(rows, volume, rules, names_seen)
+                exam, exclusions = assemble(self.patient_id, outlined_on, scan, *drawn, rules)
             for name, own_rows in others:
                 with on_image(name):
                     stage = "image"
-                    image = _read_image(own_rows[0], rules)
+                    scan, volume = _read_image(own_rows[0], rules)
                     if _masks(own_rows) <= _masks(rows):
-                        check_one_space(outlined, image)
-                        exam = with_carried(exam, name, image.scan, image.measured_part, image.notes)
+                        check_one_space(exam.outlined, scan)
+                        exam = with_carried(exam, name, scan)
                     else:
                         stage = "mask"
-                        redrawn, _ = self._outlined(name, image, own_rows, rules, names_seen)
+                        drawn = _read_lesions(own_rows, volume, rules, names_seen)
+                        redrawn, _ = assemble(self.patient_id, name, scan, *drawn, rules)
                         exam = with_own_outlines(exam, name, redrawn)
                         exclusions += only_elsewhere(self.patient_id, exam, name, [x.name for x in redrawn.lesions])
         except Unusable as error:
@@ -127,34 +136,20 @@ class SheetPatient:
             return [Exclusion(self.patient_id, "", "selection", reason)]
         return [exam, *exclusions]
 
-    def _outlined(
-        self, name: str, image: SheetImage, rows: list[Row], rules: RoiRules, names_seen: set[str]
-    ) -> tuple[Exam, list[Exclusion]]:
-        lesions, empty = _read_lesions(rows, image.volume, rules, names_seen)
-        if image.series:
-            lesions = [_on_series(lesion, image.series) for lesion in lesions]
-        lesions, exclusions = count_once(self.patient_id, lesions, empty, rules)
-        return Exam.of(replace(image.scan, check=image.measured_part), lesions, name), exclusions
-
 
 def _masks(rows: list[Row]) -> set[File]:
     return {row.mask for row in rows if row.mask}
 
 
-def _read_image(row: Row, rules: RoiRules) -> SheetImage:
+def _read_image(row: Row, rules: RoiRules) -> tuple[Scan, Volume]:
     suv = rules.pet_values == "suv"
     if not row.is_dicom:
         return read_volume_image(row.image[0], row.modality, row.units, suv=suv)
-    image = read_dicom_image(row.image, suv=suv, outlined=bool(row.mask))
-    in_dicom = image.scan.acquisition.modality
+    scan, volume = read_dicom_image(row.image, suv=suv, outlined=bool(row.mask))
+    in_dicom = scan.acquisition.modality
     if row.modality not in ("", in_dicom):
         raise Unusable(f"the samplesheet's `modality` is {row.modality}, and the DICOM's is {in_dicom}")
-    return image
-
-
-def _on_series(lesion: Lesion, series: Series) -> Lesion:
-    mask, padding = series.measured_part(lesion.mask)
-    return replace(lesion, mask=mask).noted(*padding, *series.notes)
+    return scan, volume
 
 
 def _read_lesions(

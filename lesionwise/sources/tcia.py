@@ -10,12 +10,13 @@ from typing import Self
 from lesionwise.errors import DownloadFailed, Exclusion, InputError, Transient, some
 from lesionwise.imaging.dicom.headers import IMAGE_MODALITIES, MASK_MODALITIES, Header, read_headers
 from lesionwise.imaging.dicom.pairing import wanted_masks
+from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.exam import Exam
 from lesionwise.imaging.files import list_files, scratch_folder
 from lesionwise.sources import idc, nbia
 from lesionwise.sources.catalogue import Catalogue, read_manifest
 from lesionwise.sources.folder import DicomPatient
-from lesionwise.sources.patient import Listing
+from lesionwise.sources.patient import Foreseen, Listing
 from lesionwise.sources.remote import CONTROLLED_ACCESS, RemoteSeries, with_retries
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
@@ -37,6 +38,11 @@ class TciaPatient:
 
     def portable(self) -> Self:
         return self
+
+    def foresee(self, rules: RoiRules) -> Foreseen | Exclusion:
+        if not any(series.modality in _mask_kinds(rules) for series in self.series):
+            return Exclusion(self.patient_id, "", "selection", "the archive lists no mask for this patient")
+        return Foreseen(dict.fromkeys(rules.images or [""], Acquisition()))
 
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         """Masks first, since only they say which images are needed."""

@@ -110,6 +110,14 @@ class RoiRules(Section):
             raise ValueError(f"select.modality is {self.select.modality}, and none of `images` is")
         return self
 
+    def narrowed_by(self, later: "RoiRules") -> "RoiRules":
+        """For a table that was extracted under these rules, and whose rows were then chosen and labelled."""
+        patterns = [
+            pattern.removeprefix("(?i)") for pattern in dict.fromkeys([self.rois, later.rois]) if pattern != ".*"
+        ]
+        rois = "(?=(?:{})$)(?:{})".format(*patterns) if len(patterns) == 2 else next(iter(patterns), ".*")
+        return self.model_copy(update={"rois": rois, "labels": later.labels})
+
     @property
     def outlined_images(self) -> list[str]:
         """The images whose outlines may be used, in order of preference."""
@@ -241,6 +249,18 @@ class Study(Section):
             raise ValueError("aggregation: the training cohort cannot also be a validation cohort")
         if self.signature and self.signature.train in self.signature.validation:
             raise ValueError("signature: the training cohort cannot also be a validation cohort")
+        return self
+
+    @model_validator(mode="after")
+    def _models_can_recode(self) -> Self:
+        for name in self.training_cohorts:
+            clinical = self.cohorts[name].clinical
+            for column, codes in clinical.recode.items() if clinical else ():
+                if both := [new for new in codes.values() if codes.get(new, new) != new]:
+                    raise ValueError(
+                        f"cohort {name!r} recodes {column!r} both to and from {some(both)}, so its models could not "
+                        "tell which a new patient's means. Recode to words, or recode the validation cohort"
+                    )
         return self
 
     @model_validator(mode="after")

@@ -37,6 +37,7 @@ class Outcome(Section):
     censored_values: Names | None = None
     competing_values: Names | None = None
     competing_endpoint: str | None = None
+    competing_within_days: float = Field(default=180, ge=0)
     outcome: str | None = None
     positive_values: Names | None = None
     negative_values: Names | None = None
@@ -51,6 +52,12 @@ class Outcome(Section):
     def columns(self) -> list[str]:
         """Those that tell the outcome. `start` does not."""
         return [*(self.time or []), *(self.end or []), *filter(None, [self.event, self.outcome])]
+
+    @property
+    def codes(self) -> list[str]:
+        """All that are listed for the `event` or `outcome` column."""
+        lists = (self.event_values, self.censored_values, self.competing_values)
+        return [code for codes in (*lists, self.positive_values, self.negative_values) for code in codes or ()]
 
     @property
     def follow_up(self) -> str:
@@ -88,6 +95,7 @@ class ClinicalSettings(TableFormat, Outcome):
     stage: Names = []
     subgroups: Names = []
     rename: dict[str, str] = {}
+    recode: dict[str, dict[str, str]] = {}
 
     @property
     def outcomes(self) -> dict[str, Outcome]:
@@ -108,7 +116,7 @@ class ClinicalSettings(TableFormat, Outcome):
     @model_validator(mode="after")
     def _has_sound_endpoints(self) -> Self:
         beside = [key for key in Outcome.model_fields if key not in ("time_unit", "start", "date_order")]
-        if self.endpoints and (stray := [key for key in beside if getattr(self, key)]):
+        if self.endpoints and (stray := [key for key in beside if key in self.model_fields_set and getattr(self, key)]):
             raise ValueError(f"with `endpoints`, put {some(stray)} under an endpoint's name")
         outcomes = self.outcomes
         for name, outcome in outcomes.items():

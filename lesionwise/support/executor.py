@@ -1,11 +1,13 @@
-"""How jobs run. The stages know only this protocol; `lesionwise.tasks` has its form on Dask."""
+"""How jobs run. Here they run in the caller's thread, with no time limit or crash guard; `tasks` runs them on Dask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from lesionwise.errors import Transient
 
+Item = TypeVar("Item")
+Shared = TypeVar("Shared")
 Result = TypeVar("Result")
 
 ATTEMPTS = 3
@@ -15,14 +17,16 @@ class WorkerLost(Transient):
     """The job took its worker down every time that it ran."""
 
 
-class Executor(Protocol):
+class Executor:
     @property
     def slots(self) -> int:
         """How many jobs run at one time."""
+        return 1
 
     @property
     def patients_at_once(self) -> int:
         """How many patients to have in hand: enough to keep every slot busy, and no more, so memory stays flat."""
+        return 1
 
     def submit(
         self, function: Callable[..., Result], *arguments: Any, extra_seconds: float = 0, attempts: int = ATTEMPTS
@@ -32,21 +36,20 @@ class Executor(Protocol):
         A job that crashes its worker, or outlasts the time limit and `extra_seconds`, is started `attempts` times in
         all, and then raises WorkerLost.
         """
-
-    def share(self, value: object) -> Any:
-        """A stand-in to pass to `submit`, for a large argument of many jobs."""
-
-
-class InProcess:
-    """Runs each job in the caller's thread, when its result is asked for. There is no time limit or crash guard."""
-
-    slots = 1
-    patients_at_once = 1
-
-    def submit(
-        self, function: Callable[..., Result], *arguments: Any, extra_seconds: float = 0, attempts: int = ATTEMPTS
-    ) -> Callable[[], Result]:
         return partial(function, *arguments)
 
     def share(self, value: object) -> Any:
+        """A stand-in to pass to `submit`, for a large argument of many jobs."""
         return value
+
+    def map_here(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """For work on this machine's disk."""
+        return map(function, items)
+
+    def map_shared(
+        self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
+    ) -> list[Result]:
+        return [function(shared, item) for item in items]
+
+
+IN_PROCESS = Executor()

@@ -42,3 +42,7 @@ class Monitor:
 
     def track(self, items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
         return track(items, description, total)
+
+
+def show(lines: Iterable[str]) -> None:
+    print("\n".join(map(printable, lines)))

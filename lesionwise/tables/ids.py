@@ -22,18 +22,19 @@ class IdMap:
     def rename(self, patient_id: str) -> str:
         return self.pairs.get(patient_key(patient_id), patient_id)
 
-    def respell(self, listed: Sequence[str], imaged: Sequence[str]) -> list[str]:
-        """A table's IDs, each as the cohort spells it. The map's columns may be in either order."""
-        if not self.pairs:
-            return list(listed)
-        spellings = group(imaged, lambda name: patient_key(self.rename(name)))
-        if merged := [names for names in spellings.values() if len(names) > 1]:
-            raise InputError(f"`id_map` makes one patient of {some(merged[0])}, whom the cohort holds as several")
-        respelt = [spellings.get(patient_key(self.rename(name)), [name])[0] for name in listed]
-        rows = group(zip(listed, respelt, strict=True), lambda pair: patient_key(pair[1]))
-        if repeats := [[name for name, _ in pairs] for pairs in rows.values() if len(pairs) > 1]:
-            raise InputError(f"`id_map` makes one patient of {some(repeats[0])}, who have a clinical row each")
-        return respelt
+    def match(self, cohort: Sequence[str], listed: Sequence[str], table: str) -> dict[str, str]:
+        """For each of the cohort's patients who has one, their ID in a table. The map may run either way."""
+        ours, theirs = (group(ids, lambda name: patient_key(self.rename(name))) for ids in (cohort, listed))
+        if self.pairs and (merged := [names for side in (ours, theirs) for names in side.values() if len(names) > 1]):
+            raise InputError(f"`id_map` makes one patient of {some(merged[0])}, who are listed as several")
+        pairs = same_patients(list(ours), list(theirs))
+        if cohort and not pairs:
+            raise InputError(
+                f"no patient ID in {table} matches the cohort's. "
+                f"The table has {some(listed, 4)}; the cohort has {some(cohort, 4)}. "
+                "The cohort's `id_map` can pair them"
+            )
+        return {name: theirs[other][0] for key, other in pairs.items() for name in ours[key]}
 
 
 NO_MAP = IdMap({})
@@ -54,18 +55,6 @@ def read_id_map(location: str | None) -> IdMap:
         if old and new and patient_key(pairs.setdefault(patient_key(old), new)) != patient_key(new):
             raise InputError(f"the ID map {location} pairs {old!r} with both {pairs[patient_key(old)]!r} and {new!r}")
     return IdMap(pairs, table.sha256)
-
-
-def match_ids(imaged: Sequence[str], listed: Sequence[str], table: str) -> dict[str, str]:
-    """For each imaged patient that has one, their ID in another table."""
-    listed_as = same_patients(imaged, listed)
-    if imaged and not listed_as:
-        raise InputError(
-            f"no patient ID in {table} matches the cohort's. "
-            f"The table has {some(listed, 4)}; the cohort has {some(imaged, 4)}. "
-            "The cohort's `id_map` can pair them"
-        )
-    return listed_as
 
 
 def same_patients(imaged: Sequence[str], listed: Sequence[str]) -> dict[str, str]:

@@ -7,7 +7,8 @@ import warnings
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import chardet
@@ -16,6 +17,7 @@ import pandas as pd
 from lesionwise.errors import InputError, cause, some
 from lesionwise.study.sections import TableFormat
 from lesionwise.support import limits
+from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import read_input
 from lesionwise.tables.cells import FORMULA, MISSING, as_text, fold, plain_digits, without_zero_decimals
@@ -37,13 +39,27 @@ class Table:
     format: TableFormat
     guarded: bool = True  # whether an apostrophe may have been put before text that looks like a formula
     record: str = "row"  # or "column", where the file was turned on its side
-    notices: tuple[str, ...] = ()  # what the user should know of how it was read
+    codes: dict[int, list[str]] = field(default_factory=dict)  # by column: those the study lists, so never missing
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, what: str, missing_values: Sequence[str] = ()) -> "Table":
+        """A notebook's DataFrame, to be read by the same rules as a file."""
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(f"{what} must be a DataFrame, not {type(frame).__name__}")
+        frame = frame.reset_index(drop="patient_id" in frame or "patient_id" not in frame.index.names)
+        cells = frame.set_axis(range(frame.shape[1]), axis=1).set_axis(frame.index + 1)
+        table_format = TableFormat(decimal=".", missing_values=list(missing_values))
+        return cls(what, "", list(map(str, frame.columns)), cells, "", table_format, guarded=False)
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        return group(range(len(self.header)), lambda position: fold(self.header[position]))
 
     def has(self, name: str) -> bool:
-        return fold(name) in map(fold, self.header)
+        return fold(name) in self._positions
 
     def position(self, name: str) -> int:
-        positions = [index for index, title in enumerate(self.header) if fold(title) == fold(name)]
+        positions = self._positions.get(fold(name), [])
         if len(positions) > 1:  # `T` and `t` may be two columns
             positions = [index for index in positions if self.header[index] == name.strip()] or positions
         if len(positions) != 1:
@@ -64,7 +80,8 @@ class Table:
     def values(self, name: str) -> pd.Series:
         """A column with its missing values marked, and 1.0 written as 1."""
         text = plain_digits(self.text(name).str.normalize("NFC"))
-        return without_zero_decimals(text).mask(self.is_missing(text))
+        is_listed = text.map(fold).isin(self.codes.get(self.position(name), []))
+        return without_zero_decimals(text).mask(self.is_missing(text) & ~is_listed)
 
     def is_missing(self, text: pd.Series) -> pd.Series:
         marks = [mark.strip().lower() for mark in self.format.missing_values]

@@ -50,9 +50,18 @@ def _unwrapped(cell: str) -> str:
 
 def numbers(table: Table, positions: Sequence[int]) -> Floats:
     """Columns as floats, with NaN for what is missing."""
+    places, values = np.array(positions, int), np.zeros((len(table.cells), len(positions)))
+    typed = table.cells.dtypes.map(lambda dtype: dtype.kind in "fiub").to_numpy(bool)[places]
+    values[:, typed] = table.cells[places[typed]].to_numpy(float, na_value=np.nan)
+    marks = pd.to_numeric(pd.Series(table.format.missing_values, dtype=object), errors="coerce")
+    values[np.isin(values, marks) & typed] = np.nan
+    if not typed.all():
+        values[:, ~typed] = _from_text(table, places[~typed].tolist())
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _from_text(table: Table, positions: Sequence[int]) -> Floats:
     columns = [table.cells[position] for position in positions]
-    if not table.format.missing_values and all(map(pd.api.types.is_float_dtype, columns)):
-        return np.array(columns, float).T
     raw = plain_digits(pd.concat(map(as_text, columns), ignore_index=True))
     missing = table.is_missing(raw) | raw.str.lower().isin(["inf", "-inf"])
     text = _bare(raw).mask(missing, "0")
@@ -160,7 +169,7 @@ def among(table: Table, column: str, wanted: Sequence[str], key: str) -> pd.Seri
     if not holds_one.any():
         raise InputError(
             f"{table.location}: no row of column {column!r} holds {some(wanted)} (`{key}`). "
-            f"It holds {some(table.values(column).dropna().unique(), 12)}"
+            f"It holds {some(table.text(column).unique(), 12)}"
         )
     return holds_one
 

@@ -1,6 +1,7 @@
-"""Tables as files."""
+"""Tables of results: putting them together, and writing them as files."""
 
 import io
+from collections.abc import Iterable
 
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from lesionwise.store import FORMAT_VERSION
+from lesionwise.support.grouping import group
 from lesionwise.tables.cells import FORMULA
 
 
@@ -33,3 +35,14 @@ def to_parquet(table: pd.DataFrame) -> bytes:
     buffer = io.BytesIO()
     pyarrow.parquet.write_table(arrow, buffer, use_dictionary=False)
     return buffer.getvalue()
+
+
+def labelled(table: pd.DataFrame, **labels: object) -> pd.DataFrame:
+    """With these as its first columns."""
+    return pd.concat([pd.DataFrame(labels, table.index), table.drop(columns=list(labels), errors="ignore")], axis=1)
+
+
+def stacked(parts: Iterable[dict[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    """Tables of one name, one under another. A table with no row is left out."""
+    named = group([item for part in parts for item in part.items() if len(item[1])], lambda item: item[0])
+    return {name: pd.concat([table for _, table in pairs], ignore_index=True) for name, pairs in named.items()}

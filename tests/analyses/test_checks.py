@@ -9,10 +9,11 @@ import pytest
 from neuroCombat import neuroCombat
 from scipy import stats
 
+from lesionwise import predict
 from lesionwise.analyses.diagnostics import scanner_effects
+from lesionwise.cohort.from_scans import PatientFeatures, collect
 from lesionwise.errors import FitError
 from lesionwise.features import controls, kernels
-from lesionwise.features.collection import PatientFeatures, collect
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.parameters import load_parameters
 from lesionwise.features.records import Extraction, LesionRecord, OnImage, PatientRecord, Vector
@@ -20,12 +21,11 @@ from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.geometry import Mask
 from lesionwise.models.combat import ComBat
 from lesionwise.models.file import ModelFile, load_model
-from lesionwise.models.prediction import predict
-from lesionwise.pooling.patients import Patients
+from lesionwise.sources.patient import Listing
 from lesionwise.stats import agreement
 from lesionwise.study import RoiRules
 from lesionwise.synthetic.cohort import make_scan
-from tests.tabular import NAMES, analyse, cohort, tables
+from tests.tabular import NAMES, analyse, cohort, patients_of, tables
 
 PAPER = {"selection": "geady", "learner": "ridge_cox"}
 TEXTURE = [name for name in NAMES if "shape" not in name]
@@ -46,7 +46,7 @@ def with_site_effect(count=120, **options):
 def test_combat_matches_neurocombat_and_removes_a_planted_site_effect(monkeypatch):
     monkeypatch.setattr(np, "int", int, raising=False)  # which neuroCombat still uses
     lesions, outcomes = with_site_effect(most_lesions=1)
-    patients = replace(Patients.of(lesions), batches=outcomes["site"].to_numpy(object))
+    patients = replace(patients_of(lesions), batches=outcomes["site"].to_numpy(object))
     combat = ComBat().fit(patients)
     found = pd.DataFrame(combat.transform(patients).values, columns=patients.features.names.tolist())
     expected = neuroCombat(lesions[TEXTURE].T.to_numpy(), outcomes[["site"]], "site")["data"].T
@@ -169,5 +169,7 @@ def test_a_failed_control_cannot_favour_the_real_voxels():
         (0, "real"): Vector.of({NAMES[0]: 3.0}),
         (0, "shuffled"): Vector(failure="its worker died", transient=True),
     }
-    extracted = collect([PatientFeatures(PatientRecord("P", [lesion]), vectors)], Extraction(RoiRules(), None))
-    assert (extracted.shuffled[NAMES[0]].tolist(), extracted.failed_controls) == ([3.0], 1)
+    extracted = collect(
+        [PatientFeatures(PatientRecord("P", [lesion]), vectors)], Extraction(RoiRules(), None), Listing([], 0)
+    )
+    assert (extracted.shuffled[NAMES[0]].tolist(), extracted.log.failed_controls) == ([3.0], 1)

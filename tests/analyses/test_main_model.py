@@ -105,8 +105,8 @@ def _by_count(lesions):
         ({"learner": CoxPHSurvivalAnalysis}, "an instance of a scikit-survival estimator"),
         ({"features": "deep"}, "no column of the lesions matches 'deep' as a whole"),
         ({"features": "("}, "not a regular expression"),
-        ({"volume": None}, "name a column with `volume=`"),
-        ({"volume": "absent"}, "no column 'absent'"),
+        ({"volume": None}, "in Python with `volume=`"),
+        ({"volume": "absent"}, "no column named 'absent'"),
     ],
 )
 def test_mistakes_are_named(options, message):
@@ -200,7 +200,7 @@ def test_a_rare_category_with_no_event_is_not_made_immortal():
 
 def test_rows_that_a_merge_has_doubled_are_refused():
     lesions, outcomes = make_tables(40)
-    with pytest.raises(InputError, match="the same row twice for 'SYN-00000'"):
+    with pytest.raises(InputError, match=r"listed twice: row 1 .'SYN-00000'"):
         lesionwise.fit(pd.concat([lesions, lesions[:1]]), outcomes)
 
 

@@ -1,7 +1,6 @@
 """The signature study on synthetic cohorts with planted answers, and the model file."""
 
 import json
-from dataclasses import replace
 
 import gseapy
 import numpy as np
@@ -11,24 +10,23 @@ from lifelines import KaplanMeierFitter
 from sklearn.metrics import brier_score_loss, roc_auc_score
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
+from lesionwise import predict
 from lesionwise.analyses.signature.analysis import build_signature
 from lesionwise.analyses.signature.genes import Genes
 from lesionwise.errors import InputError
 from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration
-from lesionwise.evaluation.runner import one_by_one
 from lesionwise.features.names import group_of
 from lesionwise.models.file import load_model
-from lesionwise.models.prediction import predict
-from lesionwise.pipeline import analysis
-from lesionwise.pipeline.model_inputs import read_lesions
 from lesionwise.pipeline.plan import make_plan
+from lesionwise.pipeline.stages import analyse_cohorts
 from lesionwise.pooling.methods import METHODS, Method
-from lesionwise.pooling.patients import Patients, Rows
+from lesionwise.pooling.patients import Rows
 from lesionwise.report.page import report_files
 from lesionwise.stats.curves import kaplan_meier
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Signature, parse_study
-from tests.tabular import NAMES, analyse, cohort, tables, verdicts
+from lesionwise.support.executor import IN_PROCESS
+from tests.tabular import NAMES, analyse, cohort, patients_of, tables, verdicts
 
 FIXED = [NAMES[0], NAMES[13], NAMES[24]]
 
@@ -202,7 +200,7 @@ def test_accuracy_without_censoring_is_the_ordinary_auc_and_brier_score(trained)
         predict(load_model(str(path)), lesions)[0]["risk"].to_numpy(),
         Outcomes(training.time, np.ones(150, bool)),
     )
-    predictions = Predictions.of([model.forecast(Patients.of(lesions))], lesions["patient_id"], outcomes)
+    predictions = Predictions.of([model.forecast(patients_of(lesions))], lesions["patient_id"], outcomes)
     found = accuracy(predictions, training)
     assert found["auc_1y"] == pytest.approx(roc_auc_score(outcomes.time <= 365.25, risk))
     days = np.linspace(outcomes.time.min(), 365.25 * found["brier_up_to_years"], 50)
@@ -223,7 +221,7 @@ def test_accuracy_without_censoring_is_the_ordinary_auc_and_brier_score(trained)
     [
         (lambda text: text[:-40], "not JSON"),
         (lambda text: "[]", "not a lesionwise model"),
-        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "newer"),
+        (lambda text: text.replace('"format_version": ', '"format_version": 9'), "newer"),
         (lambda text: text.replace('"weight"', '"wait"', 1), "model.terms.0.weight: is required"),
         (lambda text: text.replace('"weight": 0', '"weight": 9', 1), "do not match its sha256"),
     ],
@@ -290,18 +288,18 @@ def test_a_model_keeps_to_its_kind_of_scan_and_its_missing_values(tmp_path):
         signature={"train": "a", "validate": "b", "features": FIXED},
     )
     (refused,) = results.tables["signature"].query("cohort == 'b'")["reason"]
-    assert refused == "its scans are PT in GML, and the model was trained on PT in BQML"
+    assert "the scan is PT in GML, and the model was trained on PT in BQML" in refused
     (tmp_path / "model.json").write_bytes(results.files()["models/signature.json"])
     file = load_model(str(tmp_path / "model.json"))
-    same, other = (predict(file, read_lesions(file, str(tmp_path / f"{name}.csv")).lesions) for name in "ab")
+    same, other = (predict(file, pd.read_csv(tmp_path / f"{name}.csv")) for name in "ab")
     assert (len(same[0]), same[1]) == (59, {"aSYN-00000": f"no value for '{FIXED[0]}'"})
     assert (len(other[0]), len(other[1])) == (0, 60)
 
 
 def test_an_expression_cohort_with_no_lesion_left_costs_only_the_gene_sets(tmp_path, cohorts):
     plan = make_plan(parse_study({"name": "s", "cohorts": cohorts, "signature": {"train": "train"}}, str(tmp_path)))
-    both = analysis.analyse(plan, {name: own.extracted for name, own in plan.cohorts.items()}, one_by_one).cohorts
-    both["test"] = replace(both["test"], lesions=both["test"].lesions[:0])
+    both = analyse_cohorts(plan, plan.tables, IN_PROCESS).cohorts
+    both["test"] = both["test"].only([])
     settings = Signature(train="train", expression={"cohort": "test", "table": "t", "gene_sets": "g"})
     result = build_signature(both, settings, Genes(pd.DataFrame(), {}, ""), 0)
     assert result.model.terms

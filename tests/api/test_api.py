@@ -38,7 +38,11 @@ def test_each_label_has_pyradiomics_values(params):
     assert table.index.tolist() == [2, 5]
     for label, row in table.iterrows():
         values = stock.execute(scan, mask, label)
-        assert_equal(row.to_dict(), {n: float(v) for n, v in values.items() if "diagnostics" not in n}, kernels)
+        assert_equal(
+            row.drop("extraction").to_dict(),
+            {n: float(v) for n, v in values.items() if "diagnostics" not in n},
+            kernels,
+        )
 
 
 def test_paths_and_a_chosen_label(tmp_path):

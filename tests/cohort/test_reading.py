@@ -10,14 +10,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lesionwise.cohort.admission import checked
 from lesionwise.cohort.clinical import read_clinical
-from lesionwise.cohort.feature_table import read_features
+from lesionwise.cohort.from_table import read_features
 from lesionwise.errors import InputError
-from lesionwise.study import Holdout, RoiRules
+from lesionwise.study import Holdout
 from lesionwise.study.clinical import ClinicalSettings
 from lesionwise.study.sources import FeatureSource
 from lesionwise.support import limits
-from lesionwise.tables.ids import match_ids
+from lesionwise.tables.ids import NO_MAP
 from lesionwise.tables.writing import to_csv
 
 CLEAN = pd.DataFrame(
@@ -33,9 +34,16 @@ CLEAN = pd.DataFrame(
 def clinical(folder, content, name="table.csv", **keys):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     follow_up = {} if "start" in keys else {"time": "days", "time_unit": "days"}
-    return read_clinical(
+    found, _ = read_clinical(
         ClinicalSettings(**{"table": str(folder / name), "patient": "id", "event": "dead"} | follow_up | keys)
-    )[0]
+    )
+    columns = [
+        found.site.rename("site"),
+        found.covariates.add_prefix("covariate:"),
+        found.stage.add_prefix("stage:"),
+        found.written.add_prefix("shown:"),
+    ]
+    return found.endpoints["survival"].table.join(columns)
 
 
 def assert_clean(found):
@@ -98,7 +106,6 @@ def test_number_spellings(tmp_path, cells, days):
         ("A;1,234;1\nB;980;0", {}, "decimals or thousands"),
         ("A;12;1\nB;soon;0", {}, r"not a number.*row 3 \('soon'\)"),
         ("A;12;1\n\nB;-3;0", {}, r"negative time.*row 4 \('-3'\)"),
-        ("A;12;0\nB;3;0", {}, "no patient has an event"),
         ("A;12;1\na ;13;1", {}, r"listed twice.*row 2 \('A'\), row 3 \('a'\)"),
         ("A;12;Dead\nB;3;Alive", {}, "event_values"),
         ("A;12;1\nB;3;2", {}, r"row 3 \('2'\)"),
@@ -167,10 +174,10 @@ def test_date_order_settles_it(tmp_path):
 
 
 def test_ids_match_across_case_spaces_and_stripped_zeros():
-    assert match_ids(["ab-1", "007", "010"], ["AB-1 ", "7", "10"], "t") == {"ab-1": "AB-1 ", "007": "7", "010": "10"}
-    assert match_ids(["07", "007", "x"], ["7", "x"], "t") == {"x": "x"}
+    assert NO_MAP.match(["ab-1", "007", "010"], ["AB-1 ", "7", "10"], "t") == {"ab-1": "AB-1 ", "007": "7", "010": "10"}
+    assert NO_MAP.match(["07", "007", "x"], ["7", "x"], "t") == {"x": "x"}
     with pytest.raises(InputError, match="The table has 'P-1'; the cohort has 'P1'"):
-        match_ids(["P1"], ["P-1"], "t")
+        NO_MAP.match(["P1"], ["P-1"], "t")
 
 
 def test_tables_past_the_limits(tmp_path, monkeypatch):
@@ -213,7 +220,7 @@ def test_tables_past_the_limits(tmp_path, monkeypatch):
 )
 def test_real_workbooks(shared, name, keys, patients, events):
     path = shared / "data" / "tables" / name
-    found = read_clinical(ClinicalSettings(table=str(path), time_unit="days", **keys))[0]
+    found = read_clinical(ClinicalSettings(table=str(path), time_unit="days", **keys))[0].endpoints["survival"].table
     plain = pd.read_excel(path, engine="openpyxl")
     assert (len(found), found["event"].sum()) == (patients, events or (plain["target"] == "Dead").sum())
     np.testing.assert_array_equal(found["time"], plain[keys["time"]])
@@ -221,14 +228,15 @@ def test_real_workbooks(shared, name, keys, patients, events):
 
 def features(folder, text, rois=".*", lesion="roi"):
     (folder / "features.csv").write_text(text)
-    return read_features(
-        FeatureSource(features=str(folder / "features.csv"), patient="id", lesion=lesion), RoiRules(rois=rois)
+    return checked(
+        read_features(FeatureSource(features=str(folder / "features.csv"), patient="id", lesion=lesion))[0], rois
     )
 
 
 def test_a_feature_table_keeps_only_features_and_accounts_for_every_row(tmp_path):
     text = "Id,id,roi,diagnostics_Mean,MeshVolume,Mean\n0,P1,GTV,5,1.5,2\n1,p1,GTVn,5,,\n2,P2,Lung,9,3,4\n"
-    lesions, exclusions, *_ = features(tmp_path, text, "GTV.*")
+    table = features(tmp_path, text, "GTV.*")
+    lesions, exclusions = table.rows, table.exclusions
     assert lesions.to_dict("records") == [
         {
             "patient_id": "P1",
@@ -276,7 +284,7 @@ def test_no_held_out_patient_slips_into_training(tmp_path):
         spec = ClinicalSettings(
             table=str(tmp_path / "t.csv"), patient="id", time="days", time_unit="days", event="dead"
         )
-        return read_clinical(spec, Holdout(column="site", values=values))[0]["holdout"].tolist()
+        return read_clinical(spec, Holdout(column="site", values=values))[0].held_out.tolist()
 
     assert held_out(["York", "Hull", "Leeds", "Hull"], ["leeds", "york"]) == [True, False, True, False]
     assert held_out(["test", "", "", "test"], ["test"]) == [True, False, False, True]
@@ -289,5 +297,6 @@ def test_no_held_out_patient_slips_into_training(tmp_path):
 def test_a_row_with_nothing_but_an_id_is_excluded(tmp_path):
     (tmp_path / "f.csv").write_text("id,roi,VoxelVolume,Mean\nA,GTV,10,1\nB,,,\n")
     source = FeatureSource(features=str(tmp_path / "f.csv"), patient="id", lesion="roi")
-    lesions, exclusions, *_ = read_features(source, RoiRules(rois="GTV"))
+    table = checked(read_features(source)[0], "GTV")
+    lesions, exclusions = table.rows, table.exclusions
     assert (lesions["patient_id"].tolist(), [(e.patient_id, e.lesion) for e in exclusions]) == (["A"], [("B", "row 3")])

@@ -11,18 +11,16 @@ from benchmarks.error_rate import SCENARIOS, simulate
 from lesionwise.analyses.comparison import design
 from lesionwise.analyses.comparison.design import Design
 from lesionwise.api.pooling import compare_methods
-from lesionwise.errors import InputError
 from lesionwise.evaluation.accuracy import Predictions, calibration
 from lesionwise.evaluation.baselines import baseline
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import Fold, FoldJob, fit_all, score_fold
 from lesionwise.models.scoring import score_patients
-from lesionwise.pooling.patients import Patients
 from lesionwise.report.page import report_files
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import Aggregation
 from lesionwise.synthetic.tables import make_tables
-from tests.tabular import analyse, cohort, tables, verdicts
+from tests.tabular import analyse, cohort, patients_of, tables, verdicts
 
 LABELS = {"primary": "T1", "lung": "T3"}
 
@@ -54,7 +52,7 @@ def altered(data, patients, seed=1):
     }
     new = replace(
         old,
-        lesions=replace(old.lesions, values=values, volumes=volumes),
+        lesions=replace(old.lesions, values=values, volumes=volumes, unshared=volumes),
         covariates=covariates,
         batches=np.where(chosen, "a", old.batches),
         perturbed=np.where(
@@ -86,7 +84,7 @@ def test_held_out_patients_change_nothing_that_is_fitted(learner, selection, kin
         "sex": rng.choice(["f", "m"], 110).astype(object),
     }
     patients = replace(
-        Patients.of(lesions, LABELS), covariates=covariates, batches=rng.choice(["a", "b"], 110).astype(object)
+        patients_of(lesions, LABELS), covariates=covariates, batches=rng.choice(["a", "b"], 110).astype(object)
     )
     perturbed = rng.normal(size=(110, 1, 41)) + rng.normal(0, np.linspace(0.1, 1, 41), (110, 3, 41))
     if kind == "incidence":
@@ -173,8 +171,9 @@ def test_other_learners_find_a_planted_effect(learner):
 
 def test_outcomes_that_cannot_be_used_are_named():
     lesions, outcomes = make_tables(30)
-    with pytest.raises(InputError, match="SYN-00000"):
-        compare_methods(lesions, outcomes[1:])
+    with pytest.warns(UserWarning, match="SYN-00000 .no outcome"):
+        table = compare_methods(lesions, outcomes[1:], methods=[], min_lesions=[1])
+    assert set(table["n_patients"]) == {29}
 
 
 @pytest.mark.slow
@@ -239,7 +238,7 @@ def test_counting_lesions_alone_does_not_earn_radiomics_a_yes(tmp_path):
 @pytest.mark.parametrize(("effect", "flipped"), [(-0.1, False), (-1.5, True)])
 def test_volume_keeps_its_direction_unless_clearly_protective(effect, flipped):
     lesions, outcomes = make_tables(100, volume_effect=effect, seed=1)
-    patients = Patients.of(lesions)
+    patients = patients_of(lesions)
     risk = baseline("total_volume").fit(patients, Outcomes.of(outcomes)).risk(patients)
     assert np.corrcoef(risk, np.log(patients.total_volumes))[0, 1] == pytest.approx(-1 if flipped else 1)
 
@@ -251,7 +250,7 @@ def test_predicted_survival_spreads_as_far_as_new_patients_really_do(tmp_path, e
     aggregation = {"cohort": "c", "methods": "uwa", "repeats": 1, "min_lesions": 1} | model
     model = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation).analyses[0].comparison.models["uwa"]
     lesions, outcomes = tables(4000, texture_effect=effect, seed=2)
-    quarters = calibration(Predictions.of([model.forecast(Patients.of(lesions))], None, Outcomes.of(outcomes)))
+    quarters = calibration(Predictions.of([model.forecast(patients_of(lesions))], None, Outcomes.of(outcomes)))
     assert (quarters["predicted"] - quarters["observed"]).abs().mean() < 0.04
 
 
@@ -267,12 +266,12 @@ def test_a_held_out_score_needs_enough_training_patients_with_the_label(tmp_path
     assert reasons[reasons != ""].to_dict() == {"lung": "too few training patients or events"}
 
 
-def test_a_patient_whom_a_model_file_cannot_score_is_listed(tmp_path):
+def test_a_patient_with_no_features_is_listed(tmp_path):
     lesions, outcomes = tables(60, most_lesions=1, texture_effect=1)
     lesions.iloc[0, 3:] = np.nan
     aggregation = {"cohort": "c", "methods": "largest", "repeats": 1, "min_lesions": 1}
     results = analyse(tmp_path, cohorts={"c": cohort(tmp_path, "c", lesions, outcomes)}, aggregation=aggregation)
-    assert results.exclusions[["patient_id", "stage"]].to_numpy().tolist() == [["PSYN-00000", "model"]]
+    assert results.exclusions[["patient_id", "stage"]].to_numpy().tolist() == [["PSYN-00000", "extraction"]]
     assert sorted(results.tables["risks"].query("model == 'main'")["patient_id"]) == outcomes["patient_id"][1:].tolist()
 
 
@@ -292,7 +291,7 @@ def test_a_cosine_model_does_not_score_a_patient_whose_features_are_missing(tmp_
     aggregation = {"cohort": "c", "methods": "cosine_all", "repeats": 1, "min_lesions": 2}
     results = analyse(tmp_path, cohorts={"c": cohort(tmp_path, "c", lesions, outcomes)}, aggregation=aggregation)
     first, second = lesions.loc[lesions["lesion"] == "T2", "patient_id"][:2]
-    lesions.loc[lesions["patient_id"] == first, lesions.columns[3:]] = np.nan
-    _, unscored = score_patients(results.analyses[0].comparison.models["cosine_all-min2"], Patients.of(lesions))
+    lesions.loc[lesions["patient_id"] == first, lesions.columns[4:]] = np.nan
+    _, unscored = score_patients(results.analyses[0].comparison.models["cosine_all-min2"], patients_of(lesions))
     assert unscored[first].startswith("no value for")
     assert second not in unscored

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lesionwise.cohort.burden import burden
+from lesionwise.cohort.lesions import LesionTable
 from lesionwise.features.uptake import global_peak, measure_uptake
 from lesionwise.imaging.geometry import Grid, Image, Mask
 from lesionwise.imaging.volumes.reading import read_volume
@@ -61,6 +61,10 @@ def test_a_patients_totals_and_spread():
         [("A", 0, 0, 0, 2, 10), ("B", 9, 9, 9, 1, 3), ("A", 3, 4, 12, 7, 20), ("A", 1, 1, 1, 3, 5)],
         columns=["patient_id", "centroid_x", "centroid_y", "centroid_z", "suv_max", "tlg"],
     )
+
+    def burden(rows):
+        return LesionTable(rows.assign(volume_mm3=1.0)).burden().drop(columns=["lesions", "total_volume_mm3"])
+
     assert burden(lesions).to_dict("index") == {
         "A": {"dmax_mm": 13, "suv_max": 7, "total_tlg": 35},
         "B": {"dmax_mm": 0, "suv_max": 1, "total_tlg": 3},

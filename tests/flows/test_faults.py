@@ -137,13 +137,13 @@ def test_the_local_cluster_starts_on_a_later_try_and_takes_no_work_from_others(m
             raise failures.pop()
         return LocalCluster(**options)
 
-    monkeypatch.setattr("lesionwise.tasks.workers.LocalCluster", unreliable)
+    monkeypatch.setattr("lesionwise.tasks.cluster.LocalCluster", unreliable)
     with Workers(1) as workers, pytest.raises(RunError, match="cannot start the local Dask cluster"):
         workers.submit(abs, -1)
     with Workers(1) as workers:
         assert workers.submit(abs, -1)() == 1
         with pytest.raises(CommClosedError):
-            Client(workers.client.scheduler.address.replace("tls:", "tcp:"), timeout=2)
+            Client(workers.cluster.client.scheduler.address.replace("tls:", "tcp:"), timeout=2)
 
 
 def test_workers_that_share_no_disk(lesionwise, study, clean, tmp_path):

@@ -9,9 +9,10 @@ import SimpleITK as sitk
 
 import lesionwise
 from lesionwise.errors import InputError, RunError
-from lesionwise.flows.predict import Request, score_input
+from lesionwise.flows.predict import PredictOptions, score_input
 from lesionwise.imaging.geometry import Image
 from lesionwise.study.sections import TableFormat
+from lesionwise.support.executor import IN_PROCESS
 from lesionwise.synthetic.cohort import save
 from tests.command import run_here, write_study
 from tests.extraction import as_volume
@@ -26,10 +27,10 @@ FEW = "{setting: {binWidth: %s}, featureClass: {shape: [VoxelVolume], firstorder
 @pytest.fixture
 def predict(tmp_path, monkeypatch):
     """The command's own steps, with this process for its workers."""
-    monkeypatch.setattr("lesionwise.tasks.local.OnDemand.are_wanted", lambda *_: False)
+    monkeypatch.setattr("lesionwise.tasks.workers.Workers.for_patients", lambda *_: IN_PROCESS)
 
     def scores(model, source):
-        request = Request(str(source), None, None, None, None, False, None, TableFormat())
+        request = PredictOptions(str(source), None, None, None, None, False, None, TableFormat())
         score_input(str(model), request, str(tmp_path / "scores.csv"))
         return pd.read_csv(tmp_path / "scores.csv", index_col="patient_id")
 

@@ -19,6 +19,7 @@ STUDY = load_study(str(ROOT / "studies" / "sarcoma.yaml")).cohorts["sarcoma"]
 def test_the_ready_study_fits_the_collections_workbook_and_listing(shared, unpack):
     workbook = str(shared / "data" / "tables" / "INFOclinical_STS.xlsx")
     outcomes, _ = read_clinical(STUDY.clinical.model_copy(update={"table": workbook}), None)
+    outcomes = next(iter(outcomes.endpoints.values())).table
     expected = pd.read_csv(unpack("sarcoma_pet_cohort") / "outcomes.csv", index_col="patient_id")
     assert len(outcomes.dropna(subset=["time", "event"])) == 51
     found = outcomes.loc[expected.index, ["time", "event"]].to_numpy()

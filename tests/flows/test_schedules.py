@@ -144,17 +144,16 @@ def test_a_failed_tick_says_why_and_leaves_no_pickle(api, tmp_path):
 def test_a_cluster_with_no_worker_left_is_waited_for_aloud_and_not_for_ever(monkeypatch):
     from distributed import LocalCluster
 
-    from lesionwise.tasks import watchdog
     from lesionwise.tasks.workers import Workers
 
-    monkeypatch.setattr(watchdog, "LOOK_SECONDS", 0.1)
+    monkeypatch.setattr("lesionwise.tasks.cluster.LOOK_SECONDS", 0.1)
     said = []
     loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=1, processes=False, **loopback) as cluster,
         Workers(scheduler=cluster.scheduler_address, log=said.append) as workers,
     ):
-        client = workers.client
+        client = workers.cluster.client
         cluster.scale(0)
         services.eventually(lambda: not client.nthreads())
         waiting = client.submit(abs, -1)
@@ -169,7 +168,7 @@ def test_a_cluster_with_no_worker_left_is_waited_for_aloud_and_not_for_ever(monk
 
 def test_local_workers_start_under_a_low_limit_on_open_files():
     """macOS allows 256, which about 14 workers pass. Two pass this."""
-    program = "from lesionwise.tasks.workers import Workers\nwith Workers(2) as w: print(w.submit(abs, -7)())"
+    program = "from lesionwise.tasks.cluster import Workers\nwith Workers(2) as w: print(w.submit(abs, -7)())"
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     done = subprocess.run(
         [sys.executable, "-c", program],

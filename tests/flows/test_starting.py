@@ -2,7 +2,7 @@
 
 import pytest
 
-from lesionwise.tasks.local import FEW_PATIENTS, OnDemand
+from lesionwise.tasks.workers import FEW_PATIENTS, Workers
 from tests.command import Command, Run
 from tests.phantoms import write_patient
 
@@ -25,4 +25,4 @@ def test_extract_on_a_few_patients_needs_no_server_cluster_or_modelling(tmp_path
     [((), FEW_PATIENTS, False), ((), FEW_PATIENTS + 1, True), ((1,), 1, True), ((None, "tcp://127.0.0.1:1"), 1, True)],
 )
 def test_workers_are_for_many_patients_or_for_those_who_ask(options, patients, wanted):
-    assert OnDemand(*options).are_wanted(patients) == wanted
+    assert isinstance(Workers(*options).for_patients(patients), Workers) == wanted

@@ -6,19 +6,15 @@ import shutil
 
 import fsspec
 import numpy as np
-import pandas as pd
 import pytest
 from pydicom import uid
 
-from lesionwise.cohort.join import join_cohort
 from lesionwise.errors import InputError
-from lesionwise.features.collection import Extracted
 from lesionwise.imaging.geometry import Grid
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.inspection import inspect_folder
-from lesionwise.sources.patient import Listing
 from lesionwise.store import Store
-from lesionwise.study import CohortSettings, RoiRules
+from lesionwise.study import RoiRules
 from lesionwise.synthetic import dicom
 from lesionwise.synthetic.cohort import save
 from tests.phantoms import GRID, Read, box, ct, structures, write_patient
@@ -228,22 +224,3 @@ def test_the_header_cache_holds_no_path_date_or_description_and_still_selects(tm
     assert [lesion.name for scan in again.read(rules, set()) for lesion in scan.lesions] == ["B"]
     (entry,) = (tmp_path / "out").rglob("*.gz")
     assert not re.search(b"smith|20210304", gzip.decompress(entry.read_bytes()).lower())
-
-
-def test_a_pet_among_cts_does_not_enter_their_model():
-    lesions = pd.DataFrame({"patient_id": list("abc"), "modality": ["CT", "PT", "CT"], "units": ["", "BQML", ""]})
-    columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
-    spec = CohortSettings(source={"dicom": "."}, rois="GTV", clinical=columns)
-    outcomes = pd.DataFrame({"time": 1, "event": 1}, list("abc"))
-    cohort = join_cohort("c", spec, Extracted(lesions, []), outcomes, Listing([], 0))
-    assert (cohort.clinical.index.tolist(), [e.patient_id for e in cohort.exclusions]) == (["a", "c"], ["b"])
-
-
-def test_one_scan_under_two_ids_counts_once():
-    lesions = pd.DataFrame({"patient_id": list("abbcde"), "image_series_uid": ["1", "2", "2", "1", "", ""]})
-    columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
-    spec = CohortSettings(source={"dicom": "."}, rois="GTV", clinical=columns)
-    outcomes = pd.DataFrame({"time": 1, "event": 1}, list("abcde"))
-    cohort = join_cohort("c", spec, Extracted(lesions, []), outcomes, Listing([], 0))
-    assert cohort.lesions["patient_id"].tolist() == list("abbde")
-    assert [(e.patient_id, e.reason[-11:]) for e in cohort.exclusions] == [("c", "patient a's")]

@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 from lesionwise.errors import Unusable
 from lesionwise.imaging.geometry import to_sitk
 from lesionwise.imaging.volumes.labelmaps import LabelChoice, find_segments
-from lesionwise.imaging.volumes.overlay import place_segment
+from lesionwise.imaging.volumes.overlay import check_blanks, place_segment
 from lesionwise.imaging.volumes.reading import read_volume
 from tests.phantoms import GRID, box, image, whole
 from tests.volumes import itk, slicer
@@ -43,7 +43,8 @@ def moved(affine, by):
 def lesions(scan, mask, **choice):
     scan, mask = read_volume(scan, "image"), read_volume(mask, "mask")
     segments = find_segments(mask, scan, LabelChoice(**choice))
-    return scan.image, {segment.name: place_segment(segment, mask, scan) for segment in segments}
+    placed = [place_segment(segment, mask, scan) for segment in segments]
+    return scan.image, {lesion.name: lesion.noted(*check_blanks(scan, lesion.mask)[1]) for lesion in placed}
 
 
 def masks(scan, mask, **choice):

@@ -5,8 +5,8 @@ import shutil
 import pandas as pd
 import pytest
 
+from lesionwise import predict
 from lesionwise.models.file import load_model
-from lesionwise.models.prediction import predict
 from tests.command import Run, run_here, write_study
 from tests.paths import ROOT
 from tests.phantoms import box, write_patient

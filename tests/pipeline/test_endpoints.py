@@ -11,7 +11,7 @@ from PIL import Image
 
 import lesionwise
 from lesionwise.errors import InputError
-from lesionwise.flows.predict import Request, score_input
+from lesionwise.flows.predict import PredictOptions, score_input
 from lesionwise.report.answers import verdict_table
 from lesionwise.report.methods_text import methods_paragraphs
 from lesionwise.report.page import report_files
@@ -113,24 +113,12 @@ def test_the_methods_say_what_was_done(study):
     assert not any(word in text for word in ("mRMR", "ComBat", "held out", "other way"))
 
 
-def test_the_methods_follow_the_papers_settings(tmp_path):
-    settings = {"selection": "geady", "learner": "ridge_cox", "volume_correlation": 0.3, "selected_features": 4}
-    results = analyse(tmp_path, cohorts={"a": cohort(tmp_path, "a", *tables(80))}, aggregation=QUICK | settings)
-    paragraphs, references = methods_paragraphs(results)
-    text = " ".join(paragraphs)
-    assert "with volume over 0.3 were dropped, up to 4 were selected by mRMR" in text
-    assert "normal scores" not in text
-    assert "Geady 2024" in references
-    assert len(results.analyses[0].comparison.models["main"].terms) == 4
-    assert 0 < results.tables["volume_filter"]["dropped"].item() < 41
-
-
 def test_predict_gives_the_clinical_models_own_risks_in_another_cohort(study, tmp_path):
     results, files, folder = study
     (tmp_path / "model.json").write_bytes(files["models/HPV status/clinical_plus_radiomics.json"])
     clinical = pd.read_csv(folder / "b-outcomes.csv").rename(columns={"years": "AGE"})
     clinical[::-1].to_csv(tmp_path / "clinical.csv", sep=";", index=False)
-    request = Request(
+    request = PredictOptions(
         str(folder / "b.csv"),
         None,
         None,
@@ -236,7 +224,7 @@ def test_own_features_give_the_same_from_their_own_table_as_joined_to_another(tm
     risks = first.tables["risks"].query("model == 'main'")["risk"]
     for results, source, join in ((first, "a.csv", None), (second, "sizes.csv", str(tmp_path / "deep.csv"))):
         (tmp_path / "main.json").write_bytes(results.files()["models/main.json"])
-        request = Request(str(tmp_path / source), None, None, None, None, False, None, TableFormat(), join=join)
+        request = PredictOptions(str(tmp_path / source), None, None, None, None, False, None, TableFormat(), join=join)
         score_input(str(tmp_path / "main.json"), request, str(tmp_path / "scores.csv"))
         np.testing.assert_allclose(pd.read_csv(tmp_path / "scores.csv")["risk"], risks)
         scores, _ = lesionwise.predict(lesionwise.load_model(tmp_path / "main.json"), results.lesion_table())
@@ -290,7 +278,7 @@ def test_two_validation_cohorts_may_number_their_patients_alike(tmp_path):
 
 def test_combat_is_named_when_it_never_saw_a_validation_site(tmp_path):
     def at(name, sites):
-        lesions, outcomes = tables(60, name)
+        lesions, outcomes = tables(60, name, seed=len(sites))
         return cohort(tmp_path, name, lesions, outcomes.assign(site=np.resize(sites, 60)), site="site")
 
     results = validated(tmp_path, at("a", ["x", "y"]), at("b", ["z"]), combat="site")
@@ -300,7 +288,7 @@ def test_combat_is_named_when_it_never_saw_a_validation_site(tmp_path):
 @pytest.mark.parametrize("option", ["source", "clinical", "join", "id_map"])
 @pytest.mark.parametrize("name", ["scores.csv", "scores.exclusions.csv"])
 def test_predict_writes_over_none_of_its_inputs(tmp_path, option, name):
-    request = Request(str(tmp_path / "lesions.csv"), None, None, None, None, False, None, TableFormat())
+    request = PredictOptions(str(tmp_path / "lesions.csv"), None, None, None, None, False, None, TableFormat())
     request = replace(request, **{option: str(tmp_path / name)})
     with pytest.raises(InputError, match="would write over"):
         score_input(str(tmp_path / "model.json"), request, str(tmp_path / "scores.csv"))

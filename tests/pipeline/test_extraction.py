@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lesionwise.cohort.lesions import LesionKey
 from lesionwise.features import kernels, lesions
 from lesionwise.features.parameters import load_parameters
 from lesionwise.features.records import Extraction, Vector
@@ -14,7 +15,7 @@ from lesionwise.pipeline import extraction
 from lesionwise.sources.folder import list_folder
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
-from lesionwise.support.executor import InProcess, WorkerLost
+from lesionwise.support.executor import IN_PROCESS, Executor, WorkerLost
 from lesionwise.support.progress import Monitor
 from tests.phantoms import GRID, box, write_patient
 
@@ -24,8 +25,10 @@ ROIS = {"a": box(z=(1, 3)), "b": box(z=(3, 7)), "c": box(z=(7, 9))}
 DOT = box((9, 10), (15, 16), (20, 21))
 
 
-class Counting(InProcess):
+class Counting(Executor):
     """Counts what it is asked, and loses its first few readers."""
+
+    slots = 1
 
     def __init__(self, losses=0, slots=1):
         self.attempts_allowed, self.fanned_out, self._losses, self.slots = [], 0, losses, slots
@@ -47,7 +50,7 @@ def listed(folder, rois=ROIS):
 
 def extract(listing, out, executor=None):
     cohorts = {"c": (listing, EXTRACTION)}
-    return extraction.extract_cohorts(cohorts, Store(str(out)), executor or InProcess(), Monitor())["c"]
+    return extraction.extract_cohorts(cohorts, Store(str(out)), executor or IN_PROCESS, Monitor())["c"]
 
 
 def fail_on_b(monkeypatch, outcome):
@@ -76,9 +79,9 @@ def fanned_out(listing, tmp_path_factory):
 
 
 def assert_same(found, expected):
-    pd.testing.assert_frame_equal(found.lesions, expected.lesions, check_exact=True)
+    pd.testing.assert_frame_equal(found.rows, expected.rows, check_exact=True)
     pd.testing.assert_frame_equal(found.shuffled, expected.shuffled, check_exact=True)
-    np.testing.assert_array_equal(found.perturbed["P"], expected.perturbed["P"])
+    pd.testing.assert_frame_equal(found.perturbed, expected.perturbed, check_exact=True)
     assert found.exclusions == []
 
 
@@ -91,8 +94,8 @@ def test_the_reader_computes_within_its_budget_and_the_rest_fans_out(
     monkeypatch.setattr(extraction, "READER_VOXELS", budget)
     first, second = Counting(), Counting()
     found, again = extract(listing, tmp_path, first), extract(listing, tmp_path, second)
-    assert (first.attempts_allowed, first.fanned_out, found.computed) == ([1], ALL_WORK - lesions_in_budget, 3)
-    assert (second.attempts_allowed, again.cached) == ([], 3)
+    assert (first.attempts_allowed, first.fanned_out, found.log.computed) == ([1], ALL_WORK - lesions_in_budget, 3)
+    assert (second.attempts_allowed, again.log.cached) == ([], 3)
     assert_same(found, fanned_out)
     assert_same(again, fanned_out)
 
@@ -108,7 +111,7 @@ def test_a_changed_mask_has_only_its_own_lesion_computed_and_still_by_its_reader
     done, compute, executor = [], lesions.compute, Counting()
     monkeypatch.setattr(lesions, "compute", lambda job, settings: done.append(job.variant) or compute(job, settings))
     found = extract(listed(tmp_path / "changed", ROIS | {"c": box(z=(7, 10))}), tmp_path / "out", executor)
-    assert (done, found.computed, found.cached, executor.fanned_out) == (["real", "shuffled"], 1, 2, 0)
+    assert (done, found.log.computed, found.log.cached, executor.fanned_out) == (["real", "shuffled"], 1, 2, 0)
 
 
 @pytest.mark.parametrize(("losses", "audits"), [(1, 1), (2, 0)])
@@ -116,7 +119,7 @@ def test_a_lost_reader_gives_up_computing_first_and_its_check_last(listing, fann
     executor = Counting(losses)
     found = extract(listing, tmp_path, executor)
     assert (executor.attempts_allowed, executor.fanned_out) == ([1] + [3] * losses, ALL_WORK)
-    assert len(found.audits) == audits
+    assert len(found.log.audits) == audits
     assert_same(found, fanned_out)
 
 
@@ -127,10 +130,10 @@ def test_a_lesion_lost_to_a_passing_failure_leaves_its_patient_out_until_it_is_c
         fail_on_b(patch, MemoryError("planted"))
         found = extract(listing, tmp_path)
     (lost,) = found.exclusions
-    assert (len(found.lesions), lost.lesion, lost.stage, lost.transient) == (0, "", "extraction", True)
+    assert (len(found.rows), lost.lesion, lost.stage, lost.transient) == (0, "", "extraction", True)
     assert lost.reason == "the features of b were lost: MemoryError: planted"
     again = extract(listing, tmp_path)
-    assert (again.computed, again.cached) == (1, 2)
+    assert (again.log.computed, again.log.cached) == (1, 2)
     assert_same(again, fanned_out)
 
 
@@ -140,7 +143,7 @@ def test_a_lesion_with_no_features_keeps_its_row_and_its_volume(tmp_path, monkey
     listing = listed(tmp_path / "dicom", ROIS | {"dot": DOT})
     for _ in range(1 + from_cache):
         found = extract(listing, tmp_path / "out")
-    table = found.lesions.set_index("lesion")
+    table = found.rows.set_index("lesion")
     assert table["volume_mm3"].tolist() == pytest.approx([n * GRID.spacing.prod() for n in (70, 140, 70, 1)])
     for features in (table[found.shuffled.columns], found.shuffled):
         assert features.isna().mean(axis=1).tolist() == [0, 1, 0, 1]
@@ -149,13 +152,13 @@ def test_a_lesion_with_no_features_keeps_its_row_and_its_volume(tmp_path, monkey
         ("dot", "model", False),
     ]
     assert all(words in found.exclusions[1].reason for words in ("no features", "too small", "total volume"))
-    assert found.notes["P", "dot"][-1].code == "no_features" and "too small" in table.loc["dot", "notes"]
-    assert found.images["P", "dot"][""].picture.startswith("data:image/")
+    assert found.notes[LesionKey("P", "dot")][-1].code == "no_features" and "too small" in table.loc["dot", "notes"]
+    assert found.images[LesionKey("P", "dot")][""].picture.startswith("data:image/")
 
 
 def test_a_patient_with_no_features_at_all_is_left_out(tmp_path):
     found = extract(listed(tmp_path / "dicom", {"dot": DOT}), tmp_path / "out")
-    assert (len(found.lesions), found.contents) == (0, {})
+    assert (len(found.rows), found.log.contents) == (0, {})
     assert [(e.lesion, e.stage, "too small" in e.reason) for e in found.exclusions] == [("dot", "extraction", True)]
 
 

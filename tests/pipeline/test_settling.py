@@ -7,7 +7,7 @@ from lesionwise.pipeline.plan import make_plan
 from lesionwise.pipeline.stages import Run, Stages, run_stages
 from lesionwise.store import Store
 from lesionwise.study import load_study
-from lesionwise.support.executor import InProcess
+from lesionwise.support.executor import IN_PROCESS
 from lesionwise.support.progress import Monitor
 from lesionwise.synthetic import dicom
 from lesionwise.synthetic.cohort import save
@@ -25,7 +25,7 @@ def tick(tmp_path, monkeypatch):
     def run(copies):
         monkeypatch.setattr(settling, "sleep", lambda _: copies and copies.pop(0)())
         plan = settling.once_settled(make_plan(study, store), lambda: make_plan(study, store), 60, Monitor())
-        run_stages(Run(plan, store, InProcess(), Monitor()), Stages(), only_if_changed=True)
+        run_stages(Run(plan, store, IN_PROCESS, Monitor()), Stages(), only_if_changed=True)
         return command.Run(tmp_path / "out")
 
     return run

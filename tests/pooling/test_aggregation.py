@@ -11,8 +11,8 @@ from lesionwise.api.pooling import aggregate, compare_methods
 from lesionwise.errors import InputError
 from lesionwise.models.steps import LesionScaler
 from lesionwise.pooling.methods import METHODS, radiomic_methods
-from lesionwise.pooling.patients import Patients
 from lesionwise.synthetic.tables import make_tables
+from tests.tabular import patients_of
 
 LESIONS = pd.DataFrame(
     [
@@ -57,7 +57,7 @@ def test_by_hand(method, min_lesions, expected):
 
 
 def test_cosine_by_hand():
-    patients = Patients.of(LESIONS[LESIONS["patient_id"] != "C"])
+    patients = patients_of(LESIONS[LESIONS["patient_id"] != "C"])
     # A's lesions point east, north, west and north-east, so that its six pairs add to 7 - 1 / sqrt(2).
     patients = patients.with_features(LESIONS.columns[3:])
     patients = patients.with_values(np.array([[1.0, 0], [0, 2], [-3, 0], [1, 1], [3, 4], [4, 3]]))
@@ -73,7 +73,7 @@ def test_cosine_is_scaled_over_all_lesions_so_two_lesion_patients_differ():
     lesions, _ = make_tables(60, most_lesions=2)
     found = aggregate(lesions, "cosine", min_lesions=2)["mean_dissimilarity"]
     pairs = lesions[lesions["patient_id"].isin(found.index)]
-    kept = pairs[LesionScaler(0.1).fit(Patients.of(pairs)).features_]
+    kept = pairs[LesionScaler(0.1).fit(patients_of(pairs)).features_]
     expected = (
         ((kept - kept.mean()) / kept.std()).groupby(pairs["patient_id"]).apply(lambda own: pdist(own, "cosine")[0])
     )
@@ -120,7 +120,7 @@ def test_a_lesion_with_no_features_counts_and_adds_its_volume():
 
 def test_two_cohorts_patients_who_share_an_id_are_not_merged():
     both = pd.concat([LESIONS.assign(cohort="x"), LESIONS[-1:].assign(cohort="y")])
-    with pytest.raises(InputError, match="'C' are each in several cohorts"):
+    with pytest.raises(InputError, match=r"an ID is in several cohorts.*'C'"):
         aggregate(both, "vwa")
 
 

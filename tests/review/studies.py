@@ -5,7 +5,7 @@ import csv
 import numpy as np
 import SimpleITK as sitk
 
-from lesionwise.flows.review import review
+from lesionwise.flows.commands import review
 from lesionwise.pipeline.review import ToShow
 from tests.command import run_here, write_study
 from tests.phantoms import box, write_patient

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lesionwise.features.collection import Extracted
+from lesionwise.cohort.lesions import LesionKey, LesionTable
 from lesionwise.features.description import far_islands
 from lesionwise.features.records import OnImage
 from lesionwise.imaging.dicom.series import Acquisition
@@ -40,15 +40,15 @@ def test_an_outlines_digest_stays_as_reviewers_files_have_it():
 
 def codes(*lesions):
     """Of each lesion that has any, given each one's modality, mean, standard deviation and millilitres."""
-    keys = [(str(number), "GTV") for number in range(len(lesions))]
-    table = pd.DataFrame(keys, columns=["patient_id", "lesion"])
+    keys = [LesionKey(str(number), "GTV") for number in range(len(lesions))]
+    table = pd.DataFrame(keys, columns=LesionKey._fields)
     table = table.assign(voxel_count=100, volume_mm3=[1000.0 * own[3] for own in lesions])
     images = {
         key: {"": OnImage("", Acquisition(modality), mean, sd, "", "")}
         for key, (modality, mean, sd, _) in zip(keys, lesions, strict=True)
     }
-    found = with_cohort_doubts(Extracted(table, [], images=images, notes={key: [] for key in keys}))
-    return {int(patient): [note.code for note in own] for (patient, _), own in found.notes.items() if own}
+    found = with_cohort_doubts(LesionTable(table, [], images=images, notes={key: [] for key in keys}))
+    return {int(key.patient_id): [note.code for note in own] for key, own in found.notes.items() if own}
 
 
 def test_lesions_are_set_against_their_own_kind_of_scan():

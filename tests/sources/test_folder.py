@@ -130,9 +130,13 @@ def test_a_mask_under_another_id_excludes_its_scans_patient_until_the_ids_are_ma
 def test_an_id_map_respells_a_sheet_either_way_round(tmp_path, text):
     (tmp_path / "ids.csv").write_text(text)
     id_map = read_id_map(str(tmp_path / "ids.csv"))
-    assert id_map.respell(["STS-001", "12", "x", "y"], ["STS_001", "007", "x"]) == ["STS_001", "007", "x", "y"]
-    with pytest.raises(InputError, match="a clinical row each"):
-        id_map.respell(["STS-001", "STS_001"], ["STS_001"])
+    assert id_map.match(["STS_001", "007", "x"], ["STS-001", "12", "x", "y"], "t") == {
+        "STS_001": "STS-001",
+        "007": "12",
+        "x": "x",
+    }
+    with pytest.raises(InputError, match="listed as several"):
+        id_map.match(["STS_001"], ["STS-001", "STS_001"], "t")
 
 
 @pytest.mark.parametrize(
@@ -204,4 +208,7 @@ def test_a_study_joins_its_clinical_table_through_the_id_map(tmp_path):
     with pytest.raises(InputError, match="id_map"):
         make_plan(load_study(str(write_study(tmp_path / "a.yaml", cohorts={"c": cohort}))))
     plan = make_plan(load_study(str(write_study(tmp_path / "b.yaml", cohorts={"c": cohort | {"id_map": "ids.csv"}}))))
-    assert plan.cohorts["c"].clinical["time"].to_dict() == {"STS_001": 100, "STS_002": 200}
+    assert plan.admit(plan.tables)["c"].clinical.endpoints["survival"].table["time"].to_dict() == {
+        "STS_001": 100,
+        "STS_002": 200,
+    }

@@ -37,7 +37,7 @@ def test_several_processes_give_the_same_headers(tmp_path, monkeypatch):
     monkeypatch.setattr(index, "_JOB_FILES", 5)
     monkeypatch.setattr("lesionwise.imaging.dicom.headers._read", None)  # so only another process can read one
     with Workers(2) as workers:
-        assert index.index_folder(str(tmp_path), spread=workers.map_here) == alone
+        assert index.index_folder(str(tmp_path), executor=workers) == alone
     assert {header.kind for header in alone} == {"image", "mask", "unreadable"}
 
 

@@ -1,11 +1,10 @@
 import numpy as np
-import pandas as pd
 import pytest
 import SimpleITK as sitk
 
-from lesionwise.cohort.join import join_cohort
+from lesionwise.cohort.admission import Cohort
+from lesionwise.cohort.from_scans import PatientFeatures, collect
 from lesionwise.errors import Exclusion, InputError
-from lesionwise.features.collection import PatientFeatures, collect
 from lesionwise.features.lesions import read_patient
 from lesionwise.features.parameters import load_parameters
 from lesionwise.features.records import Extraction, Vector
@@ -14,9 +13,10 @@ from lesionwise.imaging.volumes.labelmaps import EVERY_LABEL, LabelChoice
 from lesionwise.sources.inspection import inspect_samplesheet
 from lesionwise.sources.patient import Listing
 from lesionwise.sources.samplesheet import list_samplesheet
-from lesionwise.study import CohortSettings, RoiRules
+from lesionwise.study import RoiRules
 from lesionwise.synthetic.cohort import save
 from tests.phantoms import GRID, box, ct, image, whole
+from tests.tabular import with_outcomes
 from tests.volumes import itk, slicer
 
 LABELS = (box() + 3 * box(z=(7, 9))).astype(np.uint8)
@@ -74,13 +74,10 @@ def test_a_copied_scan_or_another_modality_stays_out_of_the_model(tmp_path):
     extraction = Extraction(RoiRules(rois="1"), load_parameters("aerts"))
     patients = list_samplesheet(str(tmp_path / "sheet.csv"), extraction.rules).patients
     found = [PatientFeatures(read_patient(patient, extraction)[0], {(0, "real"): Vector()}) for patient in patients]
-    columns = {"table": "t", "patient": "id", "time": "t", "time_unit": "days", "event": "e"}
-    spec = CohortSettings(source={"samplesheet": "sheet.csv"}, clinical=columns)
-    outcomes = pd.DataFrame({"time": 1, "event": 1}, list("ABCD"))
-    cohort = join_cohort("c", spec, collect(found, extraction), outcomes, Listing([], 0))
-    assert cohort.clinical.index.tolist() == ["A", "C"]
-    copy, other = (exclusion.reason for exclusion in cohort.exclusions)
-    assert "patient A's" in copy and "is PT and most of the cohort's are CT" in other
+    cohort = Cohort.of(collect(found, extraction, Listing(patients, 4)), with_outcomes("ABCD"), extraction.rules)
+    assert cohort.clinical.ids.tolist() == ["A", "C"]
+    copy, other = (exclusion.reason for exclusion in cohort.lesions.exclusions)
+    assert "patient A's" in copy and "is PT, and most of the cohort's are CT" in other
 
 
 def test_a_modality_is_given_for_every_image_or_none(tmp_path):

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lesionwise.cohort.feature_table import read_features
+from lesionwise.cohort.admission import Cohort, checked
+from lesionwise.cohort.from_table import read_features
 from lesionwise.errors import InputError
 from lesionwise.features.names import feature_columns
 from lesionwise.pipeline.plan import make_plan
@@ -17,8 +18,8 @@ from lesionwise.study import RoiRules, parse_study
 from lesionwise.study.sources import FeatureSource
 from lesionwise.tables.reading import read_table
 from lesionwise.tables.writing import to_csv, to_parquet
-from tests.tables import field
 from tests.cohort.test_reading import clinical, features
+from tests.tables import field
 
 RANDOM = np.random.default_rng(0)
 COHORT = pd.DataFrame(
@@ -53,10 +54,11 @@ def plan_of(spec):
 def test_field_cases(field_case, name):
     plan, answer = plan_of(field.cohort(field_case(name), mended=True)), field.expected(field_case(name))
     if outcomes := answer.get("outcomes"):
-        found = [plan.clinical["time"].count(), plan.clinical["event"].sum(), plan.clinical["time"].sum()]
+        read = plan.clinical.endpoints["survival"].table
+        found = [read["time"].count(), read["event"].sum(), read["time"].sum()]
         assert found == [outcomes[key] for key in ("patients", "events", "total_days")]
     else:
-        lesions = plan.extracted.lesions
+        lesions = plan.source.rows
         assert lesions[plan.features].notna().all().sum() == answer["feature_count"]
         mean = next(column for column in plan.features if column.endswith("original_firstorder_Mean"))
         assert lesions[["patient_id", "volume_mm3", mean]].to_numpy().tolist() == [
@@ -192,9 +194,11 @@ def planned(folder, table, imaged=COHORT, **keys):
     imaged[["id"]].assign(VoxelVolume=5).to_csv(folder / "f.csv", index=False)
     table.to_csv(folder / "c.csv")
     columns = {"table": str(folder / "c.csv"), "patient": "id", "time": "days", "time_unit": "days", "event": "dead"}
-    return plan_of(
-        {"source": {"features": str(folder / "f.csv"), "patient": "id"}, "clinical": columns | keys}
-    ).clinical
+    return (
+        plan_of({"source": {"features": str(folder / "f.csv"), "patient": "id"}, "clinical": columns | keys})
+        .clinical.endpoints["survival"]
+        .table
+    )
 
 
 def test_follow_up_in_two_columns(tmp_path):
@@ -228,7 +232,7 @@ def test_the_plan_says_what_is_censored_and_what_is_ignored(tmp_path, event, oth
     columns = {"patient": "id", "time": "days", "time_unit": "days", "event": "dead", "event_values": event}
     location = str(tmp_path / "t.csv")
     plan = plan_of({"source": {"features": location, "patient": "id"}, "clinical": {"table": location} | columns})
-    ignored, censored = plan.readings
+    ignored, censored = Cohort.of(plan.source, plan.clinical, RoiRules()).readings
     assert ["'days'" in ignored, "'age'" in ignored, "'note'" in ignored] == [True, True, False]
     assert f"'{event}' (15 patients) is the event, and '{other}' (15 patients) is censored" in censored
 
@@ -255,21 +259,22 @@ def test_our_own_table_reads_back(tmp_path, write):
     )
     (tmp_path / "lesions").write_bytes(write(written.assign(mask_series_uid="1.2", cohort="a")))
     source = FeatureSource(features=str(tmp_path / "lesions"), patient="patient_id", lesion="lesion")
-    lesions, exclusions, *_ = read_features(source, RoiRules())
-    pd.testing.assert_frame_equal(lesions, written)
+    table = checked(read_features(source)[0], ".*")
+    lesions, exclusions = table.rows, table.exclusions
+    pd.testing.assert_frame_equal(lesions.reset_index(drop=True), written)
     assert exclusions == []
     (tmp_path / "lesions").write_bytes(write(written.assign(mask_series_uid="1.2", cohort=list("abbb"))))
     with pytest.raises(InputError, match="several cohorts"):
-        read_features(source, RoiRules())
+        checked(read_features(source)[0], ".*")
 
 
 def test_unmatched_names_are_not_kept(tmp_path):
-    _, exclusions, *_ = features(tmp_path, "id,roi,VoxelVolume\nA,GTV,1\nB,ptv MJones,2\n", "GTV")
+    exclusions = features(tmp_path, "id,roi,VoxelVolume\nA,GTV,1\nB,ptv MJones,2\n", "GTV").exclusions
     assert [(e.patient_id, e.lesion, "Jones" in e.reason) for e in exclusions] == [("B", "", False)]
 
 
 def test_every_feature_may_have_a_prefix(tmp_path):
-    lesions, *_ = features(tmp_path, "id,roi,original_shape_VoxelVolume_CT,T1_glcm_Idm\nA,GTV,8,1\n")
+    lesions = features(tmp_path, "id,roi,original_shape_VoxelVolume_CT,T1_glcm_Idm\nA,GTV,8,1\n").rows
     assert feature_columns(lesions) == ["CT_original_shape_VoxelVolume", "T1_original_glcm_Idm"]
     assert lesions["volume_mm3"].item() == 8
 
@@ -281,7 +286,8 @@ def test_a_samplesheet_may_leave_out_its_last_cell(tmp_path):
 
 def test_a_lesion_of_unknown_size_takes_its_patient_out(tmp_path):
     rows = 'id,roi,VoxelVolume,MeshVolume,Mean\nA,x,,,1\nA,y,5,4,1\nB,"x\ny",,7,1\nB,y,3,2,1\nB,z,,,\n'
-    lesions, exclusions, *_ = features(tmp_path, rows)
+    table = features(tmp_path, rows)
+    lesions, exclusions = table.rows, table.exclusions
     assert lesions[["patient_id", "lesion", "volume_mm3"]].to_numpy().tolist() == [["B", "x y", 7], ["B", "y", 3]]
     assert [(e.patient_id, e.lesion) for e in exclusions] == [("A", ""), ("B", "z")]
 

@@ -13,25 +13,25 @@ from lesionwise.analyses.comparison.published import published_protocol
 from lesionwise.analyses.comparison.questions import Questions
 from lesionwise.analyses.comparison.tables import BySubgroup, filter_table, method_table, selection_table
 from lesionwise.analyses.diagnostics import feature_shift
-from lesionwise.cohort.join import CohortData, common_features
+from lesionwise.cohort.admission import Cohort, common_features
 from lesionwise.errors import Exclusion
 from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.baselines import CLINICAL, CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME
-from lesionwise.evaluation.data import SMALLEST_BATCH, ModelData, batches_of
+from lesionwise.evaluation.data import SMALLEST_BATCH, ModelData
 from lesionwise.evaluation.folds import cross_validation, fit_once
-from lesionwise.evaluation.runner import Runner
 from lesionwise.evaluation.scores import evaluate
 from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT, QUESTIONS, Verdict, not_tested
-from lesionwise.models.frozen import LinearModel
+from lesionwise.models.frozen import FrozenModel
 from lesionwise.models.specs import ModelSpec
 from lesionwise.study import Aggregation
+from lesionwise.support.executor import Executor
 
 
 @dataclass
 class Comparison:
     features: list[str]  # those that every cohort has
     left_out: pd.DataFrame  # each method with no row or no model file, and why
-    models: dict[str, LinearModel]  # by file name
+    models: dict[str, FrozenModel]  # by file name
     tables: dict[str, pd.DataFrame]  # by file name, each with a `cohort` column
     exclusions: dict[str, list[Exclusion]]  # by cohort
     main: ModelSpec | None = None
@@ -40,18 +40,20 @@ class Comparison:
 
 
 def compare(
-    cohort: CohortData, validation: Sequence[CohortData], settings: Aggregation, seed: int, run: Runner, endpoints: int
+    cohort: Cohort, validation: Sequence[Cohort], settings: Aggregation, seed: int, executor: Executor, endpoints: int
 ) -> Comparison:
     """`endpoints` is how many share the 5% with this one."""
-    if cohort.lesions.empty:
+    if not len(cohort):
         return _nothing_to_compare("no patient has this outcome")
-    unusable = {other.name: reason for other in validation if (reason := _unfit(other, cohort, settings))}
-    cohorts = [cohort, *(other for other in validation if other.name not in unusable)]
-    data = _data(cohorts, settings, seed)
+    unusable = [(other, reason) for other in validation if (reason := other.unfit_to_validate(cohort, settings.combat))]
+    cohorts = [cohort, *(other for other in validation if not other.unfit_to_validate(cohort, settings.combat))]
+    data = ModelData.of(cohorts, common_features(cohorts), seed, settings.combat)
+    if settings.min_icc:
+        data = data.with_perturbations(cohort.lesions)
     subgroups = Design.of(settings, seed, with_main=True).subgroups(data)
-    cross_validated = cross_validate(data, subgroups, settings.repeats, seed, run)
-    scored_once = _score_others(data, subgroups, run)
-    refitted = refitting.refit_on_everyone(data, subgroups, run)
+    cross_validated = cross_validate(data, subgroups, settings.repeats, seed, executor)
+    scored_once = _score_others(data, subgroups, executor)
+    refitted = refitting.refit_on_everyone(data, subgroups, executor)
     risks, without_risk = refitting.risk_table(data, refitted.models)
 
     tables = {
@@ -63,7 +65,7 @@ def compare(
     if settings.holdout:
         tables["holdout"] = method_table(scored_once, ~data.training & (data.cohorts == cohort.name), seed, endpoints)
     if settings.published_protocol:
-        tables["published_protocol"] = published_protocol(data, subgroups, settings, run)
+        tables["published_protocol"] = published_protocol(data, subgroups, settings, executor)
     left_out = [(subgroup.min_lesions, *reason) for subgroup in subgroups for reason in subgroup.left_out.items()]
     comparison = Comparison(
         data.patients.features.names.tolist(),
@@ -78,31 +80,24 @@ def compare(
     return comparison
 
 
-def _unfit(other: CohortData, training: CohortData, settings: Aggregation) -> str:
-    if reason := other.unfit_to_validate(training):
-        return reason
-    factor = settings.combat
-    if factor and not (set(batches_of(other, factor)) & set(batches_of(training, factor))) - {""}:
-        return f"ComBat cannot harmonise a {factor} that it never saw in training"
-    return ""
-
-
 def _nothing_to_compare(reason: str) -> Comparison:
     left_out = pd.DataFrame(columns=["min_lesions", "method", "reason"])
     verdicts = [not_tested(question, reason) for question in QUESTIONS]
     return Comparison([], left_out, {}, {}, {}, verdicts=verdicts)
 
 
-def cross_validate(data: ModelData, subgroups: list[Subgroup], repeats: int, seed: int, run: Runner) -> BySubgroup:
+def cross_validate(
+    data: ModelData, subgroups: list[Subgroup], repeats: int, seed: int, executor: Executor
+) -> BySubgroup:
     evaluations = {}
     for subgroup in subgroups:
         members = data.training & data.subgroup(subgroup.min_lesions)
         split = cross_validation(data, members, repeats, seed, subgroup.min_lesions)
-        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, run, _in_detail(subgroup))
+        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, executor, _in_detail(subgroup))
     return evaluations
 
 
-def _score_others(data: ModelData, subgroups: list[Subgroup], run: Runner) -> BySubgroup:
+def _score_others(data: ModelData, subgroups: list[Subgroup], executor: Executor) -> BySubgroup:
     """Fit once on the training patients, and score everyone else once."""
     evaluations = {}
     for subgroup in subgroups:
@@ -112,15 +107,8 @@ def _score_others(data: ModelData, subgroups: list[Subgroup], run: Runner) -> By
         if data.outcomes[others].shortfall:
             others = np.zeros_like(others)
         split = fit_once(data, members & data.training, others)
-        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, run, _in_detail(subgroup))
+        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, executor, _in_detail(subgroup))
     return evaluations
-
-
-def _data(cohorts: list[CohortData], settings: Aggregation, seed: int) -> ModelData:
-    data = ModelData.of(cohorts, common_features(cohorts), seed)
-    if settings.combat:
-        data = data.with_batches(cohorts, settings.combat)
-    return data.with_perturbations(cohorts[0]) if settings.min_icc else data
 
 
 def _in_detail(subgroup: Subgroup) -> dict[str, str]:
@@ -131,7 +119,7 @@ def _in_detail(subgroup: Subgroup) -> dict[str, str]:
     return {subgroup.main: MAIN} | {spec.name: spec.name for spec in subgroup.specs if spec.name in clinical}
 
 
-def _samples(cohorts: list[CohortData], cross_validated: BySubgroup, scored_once: BySubgroup) -> list[Sample]:
+def _samples(cohorts: list[Cohort], cross_validated: BySubgroup, scored_once: BySubgroup) -> list[Sample]:
     """In the widest subgroup. The first is cross-validation."""
     widest, first = min(cross_validated), cohorts[0]
     data = cross_validated[widest].data
@@ -146,7 +134,7 @@ def _samples(cohorts: list[CohortData], cross_validated: BySubgroup, scored_once
 
 
 def _judge_main_model(
-    comparison: Comparison, widest: Subgroup, samples: list[Sample], unusable: dict[str, str], endpoints: int
+    comparison: Comparison, widest: Subgroup, samples: list[Sample], unusable: list[tuple[Cohort, str]], endpoints: int
 ) -> None:
     cross_validated, *others = samples
     if not widest.main:
@@ -154,18 +142,17 @@ def _judge_main_model(
         return
     comparison.main = cross_validated.evaluation.specs[widest.main]
     comparison.verdicts = Questions(widest.main, cross_validated, others, unusable, endpoints).verdicts()
-    details = describe_models(samples, _in_detail(widest))
-    comparison.predictions = details.predictions
-    cohort, out_of_fold = cross_validated.cohort, details.predictions.get((CROSS_VALIDATION, MAIN))
+    comparison.predictions, details = describe_models(samples, _in_detail(widest))
+    cohort, out_of_fold = cross_validated.cohort, comparison.predictions.get((CROSS_VALIDATION, MAIN))
     ratios = hazard_ratios(cross_validated.evaluation.data, cohort, out_of_fold)
-    comparison.tables |= details.tables | {"hazard_ratios": ratios.assign(cohort=cohort.name)}
+    comparison.tables |= details | {"hazard_ratios": ratios.assign(cohort=cohort.name)}
 
 
 def _validation_tables(
     data: ModelData,
     scored_once: BySubgroup,
-    cohorts: list[CohortData],
-    unusable: dict[str, str],
+    cohorts: list[Cohort],
+    unusable: list[tuple[Cohort, str]],
     seed: int,
     endpoints: int,
 ) -> dict[str, pd.DataFrame]:
@@ -175,9 +162,9 @@ def _validation_tables(
         members = data.cohorts == cohort.name
         scores.append(method_table(scored_once, members, seed, endpoints).assign(cohort=cohort.name))
         shifts.append(feature_shift(training, cohort, data.patients.features.names.tolist()).assign(cohort=cohort.name))
-    for name, reason in unusable.items():
+    for cohort, reason in unusable:
         nobody = method_table(scored_once, np.zeros(len(data.patients), bool), seed)
-        scores.append(nobody.assign(cohort=name, reason=reason))
+        scores.append(nobody.assign(cohort=cohort.name, reason=reason))
     return {name: pd.concat(parts) for name, parts in (("validation", scores), ("feature_shift", shifts)) if parts}
 
 

@@ -11,7 +11,6 @@ from scipy.stats import ks_2samp
 from lesionwise.analyses.comparison.design import Subgroup, paper_selection
 from lesionwise.errors import FitError
 from lesionwise.evaluation.data import ModelData
-from lesionwise.evaluation.runner import Runner
 from lesionwise.models.specs import ModelSpec
 from lesionwise.stats.concordance import concordance_index
 from lesionwise.stats.cox import linear_risk
@@ -19,6 +18,7 @@ from lesionwise.stats.outcomes import Outcomes, stratified_folds
 from lesionwise.stats.regression import fit_linear
 from lesionwise.study import Aggregation
 from lesionwise.support.arrays import Floats
+from lesionwise.support.executor import Executor
 from lesionwise.support.hashing import seed_from
 
 BOOTSTRAPS = 100
@@ -39,7 +39,7 @@ class InSample:
 
 
 def published_protocol(
-    data: ModelData, subgroups: Sequence[Subgroup], settings: Aggregation, run: Runner
+    data: ModelData, subgroups: Sequence[Subgroup], settings: Aggregation, executor: Executor
 ) -> pd.DataFrame:
     """Each method with the real outcomes and, beside it, with outcomes shuffled among the patients."""
     trials = []
@@ -51,7 +51,7 @@ def published_protocol(
                 trials += [Trial(as_published, np.flatnonzero(members).tolist(), flag) for flag in (False, True)]
     rows = []
     previous: dict[tuple[str, bool], list[float]] = {}  # the scores of the subgroup before
-    for trial, result in zip(trials, run(run_trial, data, trials), strict=True):
+    for trial, result in zip(trials, executor.map_shared(run_trial, data, trials), strict=True):
         key, scores = (trial.spec.name, trial.shuffled_outcomes), result.bootstraps
         median, low, high = np.percentile(scores, [50, 2.5, 97.5]) if scores else [np.nan] * 3
         ks_p = ks_2samp(previous[key], scores).pvalue if scores and previous.get(key) else np.nan

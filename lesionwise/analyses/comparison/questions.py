@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from lesionwise.analyses.comparison.details import Sample
+from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import FitError
 from lesionwise.evaluation import verdicts
 from lesionwise.evaluation.added_value import global_test
@@ -14,8 +15,8 @@ from lesionwise.evaluation.baselines import (
     SIZE_BASELINES,
     VOLUME,
 )
-from lesionwise.evaluation.scores import Score, shuffled
-from lesionwise.evaluation.verdicts import HELD_OUT, NO_CONTROL, Contest, Question, Verdict, not_tested
+from lesionwise.evaluation.scores import shuffled
+from lesionwise.evaluation.verdicts import HELD_OUT, NO_CONTROL, Contest, Question, Verdict, not_tested, unscored
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Questions:
     main: str
     cross_validated: Sample
     others: list[Sample]  # the held-out set and the validation cohorts
-    unusable: dict[str, str]  # by validation cohort, why it could not be scored
+    unusable: list[tuple[Cohort, str]]  # validation cohorts, each with why it could not be scored
     endpoints: int  # how many share the 5%
 
     def verdicts(self) -> list[Verdict]:
@@ -52,9 +53,7 @@ class Questions:
 
     def _holds_elsewhere(self) -> Verdict:
         contests = [self._against_size(sample) for sample in self.others]
-        contests += [
-            Contest(name, self.main, VOLUME, Score(0, 0, reason=reason)) for name, reason in self.unusable.items()
-        ]
+        contests += [unscored(cohort, self.main, VOLUME, reason) for cohort, reason in self.unusable]
         if not contests:
             return not_tested("holds_elsewhere", "the study lists no cohort under aggregation.validate")
         return verdicts.holds_elsewhere(contests)

@@ -6,32 +6,32 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.analyses.comparison.design import MAIN, Subgroup
-from lesionwise.analyses.diagnostics import lesion_influence
 from lesionwise.errors import FitError
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import FoldJob, fit_all, fit_once
-from lesionwise.evaluation.runner import Runner
-from lesionwise.models.frozen import LinearModel
+from lesionwise.models.frozen import FrozenModel
 from lesionwise.models.learners import LinearLearner
 from lesionwise.models.scoring import assess, out_of_scope
 from lesionwise.models.training import calibrate
 from lesionwise.pooling.methods import METHODS
+from lesionwise.pooling.patients import Patients
+from lesionwise.support.executor import Executor
 
 
 @dataclass(frozen=True)
 class Refitted:
-    models: dict[str, LinearModel]  # by file name
+    models: dict[str, FrozenModel]  # by file name
     failures: list[tuple[int, str, str]]  # subgroup, method and reason
 
 
-def refit_on_everyone(data: ModelData, subgroups: list[Subgroup], run: Runner) -> Refitted:
+def refit_on_everyone(data: ModelData, subgroups: list[Subgroup], executor: Executor) -> Refitted:
     jobs = []
     for subgroup in subgroups:
         members = data.training & data.subgroup(subgroup.min_lesions)
         if specs := [spec for spec in subgroup.specs if spec.family != "baseline"]:
             jobs += [FoldJob(specs, fold) for fold in fit_once(data, members, members).folds]
     refitted = Refitted({}, [])
-    for job, frozen in zip(jobs, run(freeze_all, data, jobs), strict=True):
+    for job, frozen in zip(jobs, executor.map_shared(freeze_all, data, jobs), strict=True):
         (subgroup,) = [group for group in subgroups if group.min_lesions == job.specs[0].min_lesions]
         suffix = "" if subgroup.min_lesions == 1 else f"-min{subgroup.min_lesions}"
         for spec in subgroup.specs:
@@ -45,11 +45,11 @@ def refit_on_everyone(data: ModelData, subgroups: list[Subgroup], run: Runner) -
     return refitted
 
 
-def freeze_all(data: ModelData, job: FoldJob) -> dict[str, LinearModel | str]:
+def freeze_all(data: ModelData, job: FoldJob) -> dict[str, FrozenModel | str]:
     """Each linear model, or why there is none."""
     train = np.array(job.fold.train)
     patients, outcomes = data.patients[train], data.outcomes[train]
-    frozen: dict[str, LinearModel | str] = {}
+    frozen: dict[str, FrozenModel | str] = {}
     for name, fitted in fit_all(job.specs, patients, outcomes).items():
         if isinstance(fitted, FitError):
             frozen[name] = str(fitted)
@@ -59,17 +59,14 @@ def freeze_all(data: ModelData, job: FoldJob) -> dict[str, LinearModel | str]:
             frozen[name] = shortfall
         else:
             try:
-                frozen[name] = LinearModel.freeze(calibrate(fitted, patients, outcomes), patients)
+                frozen[name] = FrozenModel.freeze(calibrate(fitted, patients, outcomes), patients)
             except FitError as error:
                 frozen[name] = str(error)
     return frozen
 
 
-def risk_table(data: ModelData, models: dict[str, LinearModel]) -> tuple[pd.DataFrame, dict[int, str]]:
-    """Each model's risks, and by position why anyone has none.
-
-    Evaluation fills a gap with the median, but a model file never guesses.
-    """
+def risk_table(data: ModelData, models: dict[str, FrozenModel]) -> tuple[pd.DataFrame, dict[int, str]]:
+    """Each model's risks, and by position why anyone has none."""
     everyone = pd.DataFrame({"cohort": data.cohorts, "patient_id": data.patients.ids, "in_sample": data.training})
     tables = []
     unscored: dict[int, str] = {}
@@ -77,16 +74,15 @@ def risk_table(data: ModelData, models: dict[str, LinearModel]) -> tuple[pd.Data
         risk, reasons = assess(model, data.patients)
         tables.append(everyone.assign(model=name, risk=risk).dropna(subset="risk"))
         has_gap = np.isnan(risk) & (out_of_scope(model, data.patients) == "")
-        has_gap &= data.has_covariates | (not model.covariates)  # the whole cohort's row says so
+        if model.covariates:  # a cohort that lacks them has a row of its own
+            has_gap &= ~np.isin(data.cohorts, list(data.unlike_covariates))
         for patient in np.flatnonzero(has_gap).tolist():
-            unscored.setdefault(
-                patient, f"evaluated, but given no risk by a model file, such as {name}: {reasons[patient]}"
-            )
+            unscored.setdefault(patient, f"not scored by some models, such as {name}: {reasons[patient]}")
     columns = ["cohort", "model", "patient_id", "risk", "in_sample"]
     return pd.concat(tables)[columns] if tables else pd.DataFrame(columns=columns), unscored
 
 
-def influence_table(data: ModelData, models: dict[str, LinearModel], min_lesions: int) -> pd.DataFrame:
+def influence_table(data: ModelData, models: dict[str, FrozenModel], min_lesions: int) -> pd.DataFrame:
     """For the first cohort, under the models of its widest subgroup."""
     patients = data.patients[data.cohorts == data.cohorts[0]]
     tables = {
@@ -98,3 +94,25 @@ def influence_table(data: ModelData, models: dict[str, LinearModel], min_lesions
         and name != MAIN
     }
     return pd.concat(tables, names=["model"]).reset_index(level=0) if tables else pd.DataFrame()
+
+
+def lesion_influence(model: FrozenModel, patients: Patients) -> pd.DataFrame:
+    """One row for each lesion that the patient can still be scored without."""
+    patients = patients.with_features(model.lesion_features)
+    risk, _ = assess(model, patients)
+    spare = np.flatnonzero((patients.counts[patients.owners] > 1) & ~np.isnan(risk[patients.owners]))
+    owners = patients.owners[spare]
+    copies = patients[owners]
+    without, _ = assess(model, copies.only(copies.rows != patients.rows[spare][copies.owners]))
+    table = pd.DataFrame(
+        {
+            "patient_id": patients.ids[owners],
+            "lesion": patients.lesions.names[spare],
+            "risk": risk[owners],
+            "risk_without": without,
+            "change_in_sd": (without - risk[owners]) / (np.nanstd(risk) or np.inf) if len(spare) else [],
+            "changes_risk_group": (without > model.risk_threshold) != (risk[owners] > model.risk_threshold),
+        }
+    ).dropna()
+    size = table["change_in_sd"].abs()
+    return table.assign(drives_risk=(size > 0) & (size == size.groupby(table["patient_id"]).transform("max")))

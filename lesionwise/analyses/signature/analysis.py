@@ -16,15 +16,14 @@ from lesionwise.analyses.signature.validation import (
     screen_features,
     with_rivals,
 )
-from lesionwise.cohort.join import CohortData, common_features
+from lesionwise.cohort.admission import Cohort, common_features
 from lesionwise.errors import Exclusion, FitError, some
-from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration, decision_curve, roc
+from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import fit_once
-from lesionwise.evaluation.scores import Evaluation, evaluate
-from lesionwise.evaluation.subgroups import subgroup_table
+from lesionwise.evaluation.scores import Evaluation, describe_sample, evaluate
 from lesionwise.evaluation.verdicts import QUESTIONS, Verdict, not_tested
-from lesionwise.models.frozen import LinearModel
+from lesionwise.models.frozen import FrozenModel
 from lesionwise.models.scoring import assess
 from lesionwise.models.specs import ModelSpec
 from lesionwise.models.training import calibrate
@@ -32,6 +31,7 @@ from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.ranks import spearman
 from lesionwise.stats.regression import effects
 from lesionwise.study import Signature
+from lesionwise.tables.writing import labelled
 
 _MOST_LEVELS = 10  # of a covariate that clusters are tested against
 
@@ -39,7 +39,7 @@ _MOST_LEVELS = 10  # of a covariate that clusters are tested against
 @dataclass
 class SignatureResult:
     choice: FeatureChoice | None = None
-    model: LinearModel | None = None
+    model: FrozenModel | None = None
     failure: str = ""
     gene_failure: str = ""  # why gene sets were asked for and not tested
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class SignatureResult:
 
 
 def build_signature(
-    cohorts: dict[str, CohortData], settings: Signature, genes: Genes | None, seed: int, endpoints: int = 1
+    cohorts: dict[str, Cohort], settings: Signature, genes: Genes | None, seed: int, endpoints: int = 1
 ) -> SignatureResult:
     cohorts = cohorts | {settings.train: cohorts[settings.train].without_holdout()}
     training, result = cohorts[settings.train], SignatureResult()
@@ -62,7 +62,9 @@ def build_signature(
     scored = [training, *(cohorts[name] for name, reason in reasons.items() if not reason)]
     try:
         evaluation = _train_and_validate(cohorts, scored, settings, seed, result)
-        result.verdicts = judge_signature(evaluation, reasons, endpoints)
+        result.verdicts = judge_signature(
+            evaluation, [(cohorts[name], why) for name, why in reasons.items()], endpoints
+        )
     except FitError as error:
         result.failure = str(error)
         result.verdicts = [
@@ -82,15 +84,15 @@ def build_signature(
 
 
 def _train_and_validate(
-    cohorts: dict[str, CohortData], scored: list[CohortData], settings: Signature, seed: int, result: SignatureResult
+    cohorts: dict[str, Cohort], scored: list[Cohort], settings: Signature, seed: int, result: SignatureResult
 ) -> Evaluation:
     """The first of the `scored` cohorts trains."""
     training = scored[0]
-    if training.lesions.empty:
+    if not len(training):
         raise FitError(f"cohort {training.name!r} has no patient with a lesion and this outcome")
     pooled = {cohort.name: pooled_features(cohort, settings.method, seed) for cohort in scored}
     features = pooled[training.name]
-    outcomes = training.endpoint.outcomes(features.index)
+    outcomes = training.outcomes(features.index)
     if outcomes.shortfall:
         raise FitError(f"the training cohort has {outcomes.shortfall}")
     rankings, result.exclusions = rank_stability(cohorts, settings)
@@ -105,12 +107,11 @@ def _train_and_validate(
     data = ModelData.of(scored, shared, seed)
     covered = spec.covers(data.patients)
     patients = data.patients[data.training & covered]
-    result.model = LinearModel.freeze(calibrate(spec.fit(patients, outcomes), patients, outcomes), patients)
+    result.model = FrozenModel.freeze(calibrate(spec.fit(patients, outcomes), patients, outcomes), patients)
     evaluation = evaluate(with_rivals(spec, data), fit_once(data, data.training & covered, covered), data)
     for cohort in scored:
         for name, table in _cohort_tables(cohort, evaluation, pooled, result).items():
-            labelled = table.assign(cohort=cohort.name, in_sample=cohort is training)
-            result.add_rows(name, labelled[["cohort", *labelled.columns.drop("cohort")]])
+            result.add_rows(name, labelled(table, cohort=cohort.name).assign(in_sample=cohort is training))
 
     result.clustering = cluster_patients(features, _categories(training))
     if result.clustering:
@@ -123,7 +124,7 @@ def _train_and_validate(
 
 
 def _cohort_tables(
-    cohort: CohortData, evaluation: Evaluation, pooled: dict[str, pd.DataFrame], result: SignatureResult
+    cohort: Cohort, evaluation: Evaluation, pooled: dict[str, pd.DataFrame], result: SignatureResult
 ) -> dict[str, pd.DataFrame]:
     """Also puts the cohort's exclusions and predictions in `result`."""
     assert result.model and result.choice
@@ -141,23 +142,18 @@ def _cohort_tables(
         "signature": concordance_table(evaluation, members),
         "risks": pd.DataFrame({"model": SIGNATURE, "patient_id": patients.ids, "risk": risk[members]}),
     }
-    if not len(patients):
-        return tables
-    predictions = Predictions.of([result.model.forecast(patients)], patients.ids, outcomes)
-    tables["signature_subgroups"] = subgroup_table(evaluation, SIGNATURE, "volume", cohort, predictions)
     if outcomes.shortfall:
         return tables
+    predictions = Predictions.of([result.model.forecast(patients)], patients.ids, outcomes)
     result.predictions[cohort.name] = predictions
+    for name, table in describe_sample(evaluation, SIGNATURE, "volume", cohort, predictions).items():
+        tables[name if name == "calibration" else f"signature_{name}"] = table
     terms = features.loc[patients.ids, result.choice.features].assign(signature=predictions.risk)
     correlations = spearman(patients.total_volumes, terms.to_numpy())
     training = next(iter(pooled.values()))
     return tables | {
-        "signature_accuracy": pd.DataFrame([accuracy(predictions, data.outcomes[evaluation.split.training])]),
-        "calibration": calibration(predictions),
-        "signature_decision_curve": decision_curve(predictions),
-        "signature_roc": roc(predictions),
         "volume_correlation": pd.DataFrame({"feature": terms.columns, "spearman": correlations}),
-        "feature_screen": screen_features(training, features, cohort.endpoint.outcomes(features.index)),
+        "feature_screen": screen_features(training, features, cohort.outcomes(features.index)),
     }
 
 
@@ -167,20 +163,20 @@ def _ratios(features: pd.DataFrame, outcomes: Outcomes) -> pd.DataFrame:
     return effects(features[complete] / features[complete].std(ddof=0), outcomes[complete])
 
 
-def _profiled_features(cohort: CohortData, settings: Signature, features: list[str], seed: int) -> pd.DataFrame:
-    if cohort.lesions.empty:
+def _profiled_features(cohort: Cohort, settings: Signature, features: list[str], seed: int) -> pd.DataFrame:
+    if not len(cohort):
         raise FitError(f"cohort {cohort.name!r} has no lesion left")
-    if absent := [name for name in features if name not in cohort.lesions]:
+    if absent := [name for name in features if name not in cohort.lesions.rows]:
         raise FitError(f"cohort {cohort.name!r} lacks the signature's features {some(absent)}")
     return pooled_features(cohort, settings.method, seed)[features]
 
 
-def _categories(cohort: CohortData) -> pd.DataFrame:
-    covariates = cohort.columns("covariate")
+def _categories(cohort: Cohort) -> pd.DataFrame:
+    clinical, covariates = cohort.clinical, cohort.clinical.covariates
     parts = [
-        cohort.as_written("stage"),
-        cohort.as_written("subgroup"),
-        cohort.clinical.filter(["site"]),
+        clinical.as_written(clinical.stage),
+        clinical.as_written(clinical.subgroups),
+        clinical.site.to_frame("site").dropna(axis=1, how="all"),
         covariates.loc[:, covariates.nunique() <= _MOST_LEVELS],
     ]
     joined = pd.concat(parts, axis=1)

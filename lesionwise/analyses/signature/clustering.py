@@ -38,14 +38,7 @@ def cluster_patients(features: pd.DataFrame, variables: pd.DataFrame) -> Cluster
         counts = pd.crosstab(clusters, column)
         if min(counts.shape) > 1:
             test = stats.chi2_contingency(counts, correction=False)
-            tests.append(
-                (
-                    name,
-                    int(counts.to_numpy().sum()),
-                    test.statistic,
-                    test.pvalue,
-                    float(np.min(test.expected_freq)),
-                )
-            )
+            patients, least = int(counts.to_numpy().sum()), float(np.min(test.expected_freq))
+            tests.append((name, patients, test.statistic, test.pvalue, least))
     columns = ["variable", "n_patients", "chi_squared", "p_value", "smallest_expected_count"]
     return Clustering(scores, clusters, variables, pd.DataFrame(tests, columns=columns))

@@ -14,7 +14,7 @@ from lesionwise.support import limits
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import read_input
 from lesionwise.tables.cells import fold
-from lesionwise.tables.ids import match_ids
+from lesionwise.tables.ids import NO_MAP
 from lesionwise.tables.reading import Table, decode, read_table
 from lesionwise.tables.values import numbers
 
@@ -57,7 +57,7 @@ def read_genes(spec: Expression, patients: Sequence[str]) -> Genes:
 
 
 def _by_gene(table: Table, gene_column: str, patients: Sequence[str]) -> pd.DataFrame:
-    columns = match_ids(patients, table.header, table.location)
+    columns = NO_MAP.match(patients, table.header, table.location)
     values = numbers(table, [table.position(name) for name in columns.values()])
     return pd.DataFrame(values.T, list(columns), table.text(gene_column))
 
@@ -65,7 +65,7 @@ def _by_gene(table: Table, gene_column: str, patients: Sequence[str]) -> pd.Data
 def _by_patient(table: Table, patients: Sequence[str]) -> pd.DataFrame:
     ids = table.text(table.header[0])
     table.refuse(table.header[0], ids.map(fold).duplicated(keep=False), "a patient is listed twice")
-    rows = match_ids(patients, ids.tolist(), table.location)
+    rows = NO_MAP.match(patients, ids.tolist(), table.location)
     values = pd.DataFrame(numbers(table, range(1, len(table.header))), ids, table.header[1:])
     return values.loc[list(rows.values())].set_axis(list(rows))
 

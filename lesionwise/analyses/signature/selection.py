@@ -7,7 +7,7 @@ import pandas as pd
 
 from lesionwise.analyses.diagnostics import perturbation_agreement
 from lesionwise.analyses.signature import stability
-from lesionwise.cohort.join import CohortData
+from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import Exclusion, FitError
 from lesionwise.features.names import feature_columns, group_of
 from lesionwise.pooling.methods import METHODS
@@ -32,17 +32,15 @@ class FeatureChoice:
         return [group for group in GROUPS if group not in filled]
 
 
-def pooled_features(cohort: CohortData, method: str, seed: int) -> pd.DataFrame:
+def pooled_features(cohort: Cohort, method: str, seed: int) -> pd.DataFrame:
     """One row for each patient whom the method covers."""
-    patients = Patients.of(cohort.lesions, cohort.spec.labels, seed, cohort.features)
+    patients = Patients.of(cohort, cohort.lesions.features, seed)
     patients = patients[METHODS[method].covers(patients)]
     rows = METHODS[method].combine(patients, 1)
     return pd.DataFrame(rows.values, patients.ids, rows.names.tolist())
 
 
-def rank_stability(
-    cohorts: dict[str, CohortData], settings: Signature
-) -> tuple[pd.DataFrame, dict[str, list[Exclusion]]]:
+def rank_stability(cohorts: dict[str, Cohort], settings: Signature) -> tuple[pd.DataFrame, dict[str, list[Exclusion]]]:
     """Each feature's rank by each source, and by cohort the lesions that could not be used."""
     rankings, exclusions = {}, {}
     for source, name, rank in (
@@ -51,7 +49,7 @@ def rank_stability(
     ):
         if name:
             values, exclusions[name] = stability.replicate_array(cohorts[name])
-            rankings[source] = rank(values, cohorts[name].features)
+            rankings[source] = rank(values, cohorts[name].lesions.features)
     if not rankings and len(perturbation := perturbation_agreement(cohorts[settings.train])):
         rankings["perturbation"] = stability.rank_by_icc(perturbation)
     return pd.concat(rankings, names=["source"]).reset_index(level=0) if rankings else pd.DataFrame(), exclusions

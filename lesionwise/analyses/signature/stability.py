@@ -3,20 +3,20 @@
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohort.join import CohortData
+from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import Exclusion, FitError, InputError, some
 from lesionwise.stats.agreement import agreement_table, friedman
 from lesionwise.study.sections import matches
 from lesionwise.support.arrays import Floats
 
 
-def replicate_array(cohort: CohortData) -> tuple[Floats, list[Exclusion]]:
+def replicate_array(cohort: Cohort) -> tuple[Floats, list[Exclusion]]:
     """Tumour x replicate x feature, for the tumours that have every replicate once."""
-    lesions, pattern = cohort.lesions, cohort.spec.replicates
+    lesions, pattern = cohort.lesions.rows, cohort.rules.replicates
     assert pattern
     if lesions.empty:
         raise FitError(f"the stability cohort {cohort.name!r} has no lesion left")
-    lesions = lesions[lesions[cohort.features].notna().any(axis=1)]
+    lesions = lesions[lesions[cohort.lesions.features].notna().any(axis=1)]
     name_matches = lesions["roi"].map(lambda name: matches(pattern, name))
     named = name_matches.map(lambda match: bool(match and match[1]))
     # What is left of the name, without the scan or reader, says which of a patient's tumours it is.
@@ -44,7 +44,7 @@ def replicate_array(cohort: CohortData) -> tuple[Floats, list[Exclusion]]:
         )
     reason = f"its tumour does not have each of the replicates {some(replicates)} once"
     left = lesions.drop(index=complete)
-    values = lesions.loc[complete, cohort.features].to_numpy(float)
+    values = lesions.loc[complete, cohort.lesions.features].to_numpy(float)
     exclusions = [
         Exclusion(patient, lesion, "model", reason)
         for patient, lesion in zip(left["patient_id"], left["lesion"], strict=True)

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from lesionwise.cohort.admission import Cohort
 from lesionwise.evaluation.baselines import VOLUME, baseline, joined
 from lesionwise.evaluation.data import ModelData
-from lesionwise.evaluation.scores import Evaluation, Score, shuffled
+from lesionwise.evaluation.scores import Evaluation, shuffled
 from lesionwise.evaluation.verdicts import (
     NO_CONTROL,
     QUESTIONS,
@@ -15,6 +16,7 @@ from lesionwise.evaluation.verdicts import (
     holds_elsewhere,
     in_every_cohort,
     not_tested,
+    unscored,
 )
 from lesionwise.models.specs import ModelSpec
 from lesionwise.stats.curves import log_rank
@@ -49,7 +51,7 @@ def concordance_table(evaluation: Evaluation, among: Bools) -> pd.DataFrame:
     return pd.DataFrame([{"model": name} | evaluation.score(name, among, _RIVALS.get(name)).row() for name in names])
 
 
-def judge_signature(evaluation: Evaluation, validation: dict[str, str], endpoints: int) -> list[Verdict]:
+def judge_signature(evaluation: Evaluation, validation: list[tuple[Cohort, str]], endpoints: int) -> list[Verdict]:
     """`validation` has each validation cohort, with the reason if it could not be scored."""
     if not validation:
         reason = "there is no validation cohort, and in-sample figures cannot tell"
@@ -57,10 +59,10 @@ def judge_signature(evaluation: Evaluation, validation: dict[str, str], endpoint
 
     def contests(model: str, rival: str) -> list[Contest]:
         by_cohort = []
-        for name, reason in validation.items():
-            members = (evaluation.data.cohorts == name) & evaluation.scored(SIGNATURE)
-            score = Score(0, 0, reason=reason) if reason else evaluation.score(model, members, {rival: rival})
-            by_cohort.append(Contest(name, model, rival, score, endpoints))
+        for cohort, reason in validation:
+            members = (evaluation.data.cohorts == cohort.name) & evaluation.scored(SIGNATURE)
+            contest = Contest(cohort.name, model, rival, evaluation.score(model, members, {rival: rival}), endpoints)
+            by_cohort.append(unscored(cohort, model, rival, reason) if reason else contest)
         return by_cohort
 
     clinical = not_tested("adds_to_clinical", "the training cohort has no `stage` column")

@@ -1,7 +1,7 @@
 """A DICOM series as one image. A regular one has the geometry and pixel type that SimpleITK would give it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 
@@ -33,6 +33,15 @@ class Acquisition:
     pixel_spacing: float | None = None
     slice_spacing: float | None = None
     units: str = ""
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.modality, self.units)
+
+
+def kind_of(modality: str, units: str) -> str:
+    """Only scans of one kind can go into a model: not a CT and a PET, nor PET in two units."""
+    return f"PT in {units}" if modality == "PT" and units else modality
 
 
 @dataclass(frozen=True)
@@ -125,14 +134,24 @@ def read_series(files: Iterable[bytes], headers: Sequence[Header] = (), *, suv: 
     notes = list(stack.notes)
     if dropped := len(slices) - len(distinct):
         notes.append(Note("duplicate_slices", f"{dropped} duplicate slices dropped"))
-    acquisition = Acquisition(
+    x, _, z = (round(step, 4) for step in stack.grid.spacing.tolist())
+    acquisition = replace(_acquisition(dataset, slices[-1]), pixel_spacing=x, slice_spacing=z)
+    return Series(image, acquisition, notes, stack, distinct, is_suv)
+
+
+def acquisition_in(content: bytes, *, suv: bool) -> Acquisition:
+    """What one of a series' files says of it. Raises Unusable for a PET that cannot be converted."""
+    dataset = parse(content)
+    stored = next(iter(slices_of(dataset, planes_of(dataset))))
+    return _acquisition(dataset, in_suv(dataset, 0, stored) if suv and text(dataset, "Modality") == "PT" else stored)
+
+
+def _acquisition(dataset: Dataset, one: Slice) -> Acquisition:
+    return Acquisition(
         text(dataset, "Modality"),
         text(dataset, "Manufacturer"),
         text(dataset, "ManufacturerModelName"),
         as_text(frame_value(dataset, 0, "CTReconstructionSequence", "ConvolutionKernel")),
-        slices[-1].plane.thickness,
-        round(float(stack.grid.spacing[0]), 4),
-        round(float(stack.grid.spacing[2]), 4),
-        distinct[0].units,
+        one.plane.thickness,
+        units=one.units,
     )
-    return Series(image, acquisition, notes, stack, distinct, is_suv)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lesionwise.errors import Exclusion, Unusable
-from lesionwise.imaging.exam import Check, Exam, Lesion, Scan
+from lesionwise.imaging.exam import Exam, Lesion, Scan
 from lesionwise.imaging.geometry import Grid, Mask
 from lesionwise.imaging.masks.seg import CLIPPED, Slab, place
 from lesionwise.imaging.notes import Note
@@ -33,17 +33,17 @@ def carry(mask: Mask, source: Grid, target: Grid) -> tuple[Mask, list[Note]]:
         return Mask(np.ones((1, 1, 1), bool), np.round(middle[::-1]).astype(np.int64)), notes
 
 
-def with_carried(exam: Exam, name: str, scan: Scan, check: Check, scan_notes: list[Note]) -> Exam:
+def with_carried(exam: Exam, name: str, scan: Scan) -> Exam:
     """The exam with one more scan, in the frame of reference of the one that was outlined."""
     lesions = []
     for lesion in exam.lesions:
         try:
             mask, notes = carry(lesion.mask, exam.image.grid, scan.image.grid)
-            mask, more = check(mask)
+            mask, more = scan.check(mask)
         except Unusable as error:
             raise Unusable(f"{lesion.name}: {error}") from error
-        lesions.append(_also_on(lesion, name, mask, [*notes, *more, *scan_notes]))
-    return Exam(exam.scans | {name: replace(scan, check=check, is_carried_to=True)}, lesions)
+        lesions.append(_also_on(lesion, name, mask, [*notes, *more, *scan.notes]))
+    return Exam(exam.scans | {name: replace(scan, is_carried_to=True)}, lesions)
 
 
 def with_own_outlines(exam: Exam, name: str, other: Exam) -> Exam:

@@ -44,7 +44,7 @@ def place_segment(segment: Segment, volume: Volume, scan: Volume) -> Lesion:
         notes.append(Note("tilt_corrected", "the slices were sheared; each was moved by whole pixels"))
     elif len(scan.grids) > 1:
         notes.append(Note("two_forms", "the image's sform differs from its qform or pixdim"))
-    return Lesion(segment.name, segment.name, segment.label, mask).noted(*notes, check_blanks(mask, scan))
+    return Lesion(segment.name, segment.name, segment.label, mask).noted(*notes)
 
 
 def _to_image(volume: Volume, scan: Volume) -> Floats:
@@ -101,13 +101,14 @@ def _difference(first: Grid, second: Grid) -> str:
     return f"geometry ({', '.join(differing)})"
 
 
-def check_blanks(mask: Mask, scan: Volume) -> Note | None:
+def check_blanks(scan: Volume, mask: Mask) -> tuple[Mask, list[Note]]:
+    """A volume's `Check`."""
     if scan.blanks is None:
-        return None
+        return mask, []
     if count := np.count_nonzero(scan.blanks[mask.box] & mask.voxels):
         raise Unusable(
             f"the image is NaN or infinite in {count:,} of the lesion's {mask.count:,} voxels; "
             "fill them, or take them out of the mask"
         )
     around = tuple(map(slice, np.maximum(mask.start - _NEAR_BLANKS, 0), mask.stop + _NEAR_BLANKS))
-    return Note("near_nan", "NaN voxels near the lesion were read as 0") if scan.blanks[around].any() else None
+    return mask, [Note("near_nan", "NaN voxels near the lesion were read as 0")] if scan.blanks[around].any() else []

@@ -1,29 +1,34 @@
-"""Gathering patients' features into a cohort's lesion table, by one rule for training and for `predict`.
+"""Extracted patients, as a lesion table.
 
 A lesion that can have no features keeps its row, since its size still counts. A patient is left out if none of their
 lesions has features, or if a lesion was lost to a failure that may pass.
 """
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from dataclasses import asdict, dataclass, field
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from lesionwise.cohort.lesions import (
+    CENTROID_COLUMNS,
+    MASK_VOLUME,
+    OVERLAPS,
+    RECIPE,
+    SHARED_PARTS,
+    ExtractionLog,
+    LesionKey,
+    LesionTable,
+)
 from lesionwise.errors import Exclusion
-from lesionwise.features.kinds import kind_of
-from lesionwise.features.names import feature_columns
-from lesionwise.features.parameters import Parameters
-from lesionwise.features.records import Audit, Extraction, LesionRecord, OnImage, PatientRecord, Vector, Work
-from lesionwise.features.suitability import refuse_flattened
+from lesionwise.features.records import Extraction, LesionRecord, PatientRecord, Vector, Work
+from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.notes import Note
-from lesionwise.study import Engine
-from lesionwise.support.arrays import Floats
+from lesionwise.sources.patient import Listing
 from lesionwise.support.hashing import digest
-
-CENTROID_COLUMNS = ("centroid_x", "centroid_y", "centroid_z")
+from lesionwise.support.progress import track
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,10 @@ class LesionFeatures:
             return self.real
         return self.shuffled
 
+    @property
+    def key(self) -> LesionKey:
+        return LesionKey(self.patient_id, self.record.lesion)
+
     def described(self) -> dict[str, Any]:
         record = self.record
         return {
@@ -60,13 +69,13 @@ class LesionFeatures:
             **asdict(record.outlined.acquisition),
             **(self._named_images() if record.outlined_on else {}),
             "notes": "; ".join(note.text for note in self.notes),
+            **({OVERLAPS: SHARED_PARTS.dump_json(record.shared).decode()} if record.shared else {}),
         }
 
     def _named_images(self) -> dict[str, Any]:
         images = sorted(self.record.images.items())
-        kinds = [f"{name}: {kind_of(image.acquisition.modality, image.acquisition.units)}" for name, image in images]
         return {
-            "images": ", ".join(kinds),
+            "images": kinds_of({name: image.acquisition for name, image in images}),
             "outlined_on": self.record.outlined_on,
             **{f"{name}_series_uid": image.series_uid for name, image in images},
             **{f"{name}_mean_intensity": image.mean_intensity for name, image in images},
@@ -126,87 +135,63 @@ class PatientFeatures:
         return exclusions
 
 
-@dataclass(frozen=True)
-class Extracted:
-    """A cohort's lesions, whether from images or from a table. A lesion with no features has NaN for each."""
-
-    lesions: pd.DataFrame
-    exclusions: list[Exclusion]
-    shuffled: pd.DataFrame | None = None  # the negative control's features, on the same index
-    perturbed: dict[str, Floats] = field(default_factory=dict)  # by patient: perturbation x feature
-    images: dict[tuple[str, str], dict[str, OnImage]] = field(default_factory=dict)  # by patient and lesion
-    notes: dict[tuple[str, str], list[Note]] = field(default_factory=dict)  # likewise
-    contents: dict[str, str] = field(default_factory=dict)  # by patient: a digest that changes with their lesions
-    computed: int = 0
-    cached: int = 0
-    engine: Engine | None = None
-    audits: list[Audit] = field(default_factory=list)
-    failed_controls: int = 0  # that may succeed next time
-    computed_by: Counter[str] = field(default_factory=Counter)  # lesions, by the versions that computed their features
-    extraction: Extraction | None = None
-
-    def settings(self, lesions: pd.DataFrame) -> dict[str, Parameters]:
-        """What these of its lesions were extracted with: by the image's name, or for lone scans by modality."""
-        if not self.extraction or lesions.empty:
-            return {}
-        if self.extraction.images:
-            return self.extraction.images
-        commonest_first = lesions["modality"].value_counts().index
-        return {modality: self.extraction.settings("", modality)[""] for modality in commonest_first}
-
-    def with_features_of(self, lesions: pd.DataFrame) -> "Extracted":
-        """Less the features that none of these lesions has, such as those of another modality's preset."""
-        names = pd.Index(feature_columns(self.lesions.columns))
-        absent = lesions[names].isna().all().to_numpy()
-        return replace(
-            self,
-            lesions=self.lesions.drop(columns=names[absent]),
-            shuffled=None if self.shuffled is None else self.shuffled.drop(columns=names[absent]),
-            perturbed={patient: values[:, ~absent] for patient, values in self.perturbed.items()},
-        )
-
-    def refuse_flattened(self) -> None:
-        """Raises InputError if the settings leave most lesions no texture to measure."""
-        refuse_flattened(
-            (name, image.acquisition.modality, image.flattened)
-            for images in self.images.values()
-            for name, image in images.items()
-            if image.flattened is not None
-        )
-
-
-def collect(patients: list[PatientFeatures], extraction: Extraction) -> Extracted:
+def collect(patients: list[PatientFeatures], extraction: Extraction, listing: Listing) -> LesionTable:
     patients = sorted(patients, key=lambda patient: patient.record.patient_id)
     kept = {patient.record.patient_id: patient for patient in patients if patient.is_kept}
     lesions = [lesion for patient in kept.values() for lesion in patient.lesions]
     measured = [lesion for lesion in lesions if not lesion.real.failure]
     name_lists = dict.fromkeys(lesion.real.names for lesion in measured)
     names = tuple(dict.fromkeys(name for name_list in name_lists for name in name_list))
-    described = pd.DataFrame([lesion.described() for lesion in lesions] or {"patient_id": [], "lesion": []})
+    nobody: dict[str, list[str]] = {name: [] for name in ("patient_id", "lesion", "roi", MASK_VOLUME, "modality")}
+    described = pd.DataFrame([lesion.described() for lesion in lesions] or nobody)
+    described[RECIPE] = described["modality"].map(cache(lambda modality: extraction.recipe(modality).as_text()))
     has_control = any(lesion.shuffled for lesion in lesions)
-    return Extracted(
-        lesions=described.join(feature_table([lesion.real for lesion in lesions], names)),
-        exclusions=[exclusion for patient in patients for exclusion in patient.exclusions],
-        shuffled=feature_table([lesion.control for lesion in lesions], names) if has_control else None,
-        perturbed={
-            patient_id: np.array([vector.under(names) for vector in patient.perturbed])
-            for patient_id, patient in kept.items()
-            if patient.perturbed
-        },
-        images={(lesion.patient_id, lesion.record.lesion): lesion.record.images for lesion in lesions},
-        notes={(lesion.patient_id, lesion.record.lesion): lesion.notes for lesion in lesions},
+    owners = [patient_id for patient_id, patient in kept.items() for _ in patient.perturbed]
+    copies = [vector for patient in kept.values() for vector in patient.perturbed]
+    log = ExtractionLog(
+        extraction,
+        listing,
         contents={
             patient_id: digest([(lesion.lesion, lesion.content) for lesion in patient.record.lesions])[:16]
             for patient_id, patient in kept.items()
         },
         computed=sum(lesion.computed for lesion in measured),
         cached=sum(not lesion.computed for lesion in measured),
-        engine=extraction.engine,
-        extraction=extraction,
+        computed_by=Counter(lesion.real.computed_by for lesion in measured),
         audits=[audit for patient in patients for audit in patient.record.audits],
         failed_controls=sum(vector.transient for patient in kept.values() for vector in patient.vectors.values()),
-        computed_by=Counter(lesion.real.computed_by for lesion in measured),
     )
+    return LesionTable(
+        described.join(feature_table([lesion.real for lesion in lesions], names)),
+        [*listing.exclusions, *(exclusion for patient in patients for exclusion in patient.exclusions)],
+        notes={lesion.key: lesion.notes for lesion in lesions},
+        images={lesion.key: lesion.record.images for lesion in lesions},
+        shuffled=feature_table([lesion.control for lesion in lesions], names) if has_control else None,
+        perturbed=feature_table(copies, names).set_axis(owners) if copies else None,
+        log=log,
+    )
+
+
+def foresee(listing: Listing, extraction: Extraction) -> LesionTable:
+    """A row for each patient, with no features, as far as headers show what extraction will give."""
+    rows, exclusions, rules = [], list(listing.exclusions), extraction.rules
+    recipe = cache(lambda modality: extraction.recipe(modality).as_text())
+    for patient in track(listing.patients, "Checking patients", len(listing.patients)):
+        found = patient.foresee(rules)
+        if isinstance(found, Exclusion):
+            exclusions.append(found)
+            continue
+        outlined = next(iter(found.scans.values()))
+        described = {"patient_id": patient.patient_id, "image_series_uid": found.series_uid, **asdict(outlined)}
+        if outlined.modality:  # a listing alone may not say
+            described |= {"images": kinds_of(found.scans) if rules.images else "", RECIPE: recipe(outlined.modality)}
+        rows.append(described)
+    foreseen = pd.DataFrame(rows or {"patient_id": []})
+    return LesionTable(foreseen.assign(lesion="lesions", roi="", **{MASK_VOLUME: 1.0}), exclusions)
+
+
+def kinds_of(scans: dict[str, Acquisition]) -> str:
+    return ", ".join(f"{name}: {scans[name].kind}" for name in sorted(scans))
 
 
 def feature_table(vectors: list[Vector], names: tuple[str, ...]) -> pd.DataFrame:

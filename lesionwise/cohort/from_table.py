@@ -1,0 +1,224 @@
+"""A table of features, from a file or a DataFrame, as lesions; and the user's own features, joined to others."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from lesionwise.cohort.admission import refuse_listed_twice
+from lesionwise.cohort.lesions import (
+    CENTROID_COLUMNS,
+    MASK_VOLUME,
+    OVERLAPS,
+    RECIPE,
+    RESERVED,
+    REVIEWED,
+    LesionTable,
+    beyond_volume,
+    volume_among,
+)
+from lesionwise.errors import Exclusion, InputError, some
+from lesionwise.features.names import canonical_columns, has_volume, image_of, volume_column
+from lesionwise.features.recipe import from_diagnostics, read_recipe
+from lesionwise.features.uptake import UPTAKE_COLUMNS
+from lesionwise.study.sections import matches
+from lesionwise.study.sources import FeatureSource, VolumeColumn
+from lesionwise.tables.cells import as_text, fold
+from lesionwise.tables.ids import IdMap, patient_key
+from lesionwise.tables.reading import Table, read_table
+from lesionwise.tables.values import looks_numeric, numbers
+
+EACH_ROW = ""  # in place of a `lesion` column: every row is a lesion
+_DESCRIPTIONS = ("image_series_uid", "manufacturer", "scanner", "kernel", "site")
+_MEASURES = (*UPTAKE_COLUMNS, *CENTROID_COLUMNS, "slice_thickness", "pixel_spacing", "slice_spacing")
+_MODALITIES = {"CT": "CT", "MR": "MR", "MRI": "MR", "PT": "PT", "PET": "PT"}
+_DIAGNOSTICS = ("diagnostics_Configuration_Settings", "diagnostics_Configuration_EnabledImageTypes")
+
+
+def read_features(source: FeatureSource) -> tuple[LesionTable, str]:
+    """The lesions, with a notice of any numbers that were passed over, and the file's digest."""
+    used = [name for name in (source.patient, source.lesion, source.volume and source.volume.column) if name]
+    table = read_table(source.features, used, source)
+    own_features = named_by(source.own_features, table, used) if source.own_features else []
+    lesions = lesions_in(table, source.patient, source.lesion, own_features, source.volume)
+    taken = {*_feature_names(table, used, own_features), *map(table.position, used)}
+    unused = [at for at, title in enumerate(table.header) if at not in taken and fold(title) not in lesions.rows]
+    readings = []
+    if ignored := _numeric_titles(table, unused):
+        readings.append(
+            f"numeric columns with no PyRadiomics name are ignored in the feature table: {some(ignored, 100)}. "
+            "`own_features` can name them."
+        )
+    if image_of(volume := volume_among(lesions.features, table.location)):
+        readings.append(f"lesions are sized by {volume}.")
+    return replace(lesions, readings=tuple(readings)), table.sha256
+
+
+def lesions_in(
+    table: Table, patient: str, lesion: str | None, own_features: Sequence[str] = (), volume: VolumeColumn | None = None
+) -> LesionTable:
+    """Every row, with its features under their standard names. Without a `lesion` column, a patient has one."""
+    names = _feature_names(table, [patient, lesion], own_features)
+    if not names and not volume:
+        raise InputError(
+            f"{table.location} has no column with a PyRadiomics name: {some(table.header, 12)}. "
+            "`own_features` can name others"
+        )
+    features = pd.DataFrame(numbers(table, list(names)), table.cells.index, list(names.values()))
+    sizes = _sizes(table, features, volume)
+    rows = _keys(table, patient, lesion, features.assign(**{MASK_VOLUME: sizes}))
+    described = _described(table).drop(columns=features.columns, errors="ignore")
+    rows = pd.concat([rows, sizes.rename(MASK_VOLUME), described, features], axis=1)
+    if volume or not has_volume(features.columns):
+        own_features = [*own_features, MASK_VOLUME]
+    return LesionTable(
+        rows[rows["patient_id"] != ""],
+        own_features=tuple(own_features),
+        source=table.location,
+        volume=volume,
+        has_names=bool(lesion) or (lesion == EACH_ROW and table.has("roi")),
+    )
+
+
+def named_by(pattern: str, table: Table, key_columns: Iterable[str | None]) -> list[str]:
+    """The titles, other than PyRadiomics', that a pattern for the user's own features matches."""
+    keys = {table.position(name) for name in key_columns if name}
+    offered = [title for at, title in enumerate(table.header) if title and at not in keys and title not in RESERVED]
+    if not (matching := [title for title in offered if matches(pattern, title)]):
+        raise InputError(f"no column of {table.location} matches '{pattern}' as a whole. It has {some(offered, 12)}")
+    standard = _feature_names(table, key_columns, [])
+    return [title for title in matching if table.position(title) not in standard]
+
+
+def _feature_names(table: Table, key_columns: Iterable[str | None], own_features: Sequence[str]) -> dict[int, str]:
+    """By position. An own feature keeps its title."""
+    own = {table.position(title): title for title in own_features}
+    taken = {table.position(name) for name in key_columns if name} | own.keys()
+    titles = ["" if position in taken else title for position, title in enumerate(table.header)]
+    return canonical_columns(titles, table.location) | own
+
+
+def _numeric_titles(table: Table, positions: list[int]) -> list[str]:
+    ignored = []
+    for position in positions:
+        title, text = table.header[position], as_text(table.cells[position])
+        if looks_numeric(text[~table.is_missing(text)]).mean() > 0.5:
+            ignored.append("diagnostics_*" if title.startswith("diagnostics_") else title or f"column {position + 1}")
+    return list(dict.fromkeys(ignored))
+
+
+def _column(table: Table, name: str) -> pd.Series:
+    return pd.Series(numbers(table, [table.position(name)])[:, 0], table.cells.index)
+
+
+def _sizes(table: Table, features: pd.DataFrame, volume: VolumeColumn | None) -> pd.Series:
+    """In cubic millimetres: the column that the user names, else `volume_mm3`, else PyRadiomics' volume."""
+    if volume:
+        return _column(table, volume.column) * volume.mm3
+    sizes = _column(table, MASK_VOLUME) if table.has(MASK_VOLUME) else pd.Series(np.nan, features.index)
+    if has_volume(features.columns):
+        name = volume_column(features.columns, table.location)
+        return sizes.fillna(features[name]).fillna(features.get(name.replace("VoxelVolume", "MeshVolume"), np.nan))
+    if not table.has(MASK_VOLUME):
+        raise InputError(
+            f"{table.location} has neither VoxelVolume nor MeshVolume, so lesion size is unknown. "
+            "Name a column, as `volume: {column: size, unit: ml}`, or in Python with `volume=`"
+        )
+    return sizes
+
+
+def _keys(table: Table, patient: str, lesion: str | None, values: pd.DataFrame) -> pd.DataFrame:
+    """Each row's patient, in one spelling, its lesion, and the name of the ROI that the lesion came from."""
+    ids, has_values = table.text(patient), values.notna().any(axis=1)
+    table.refuse(patient, (ids == "") & has_values, "a row has features but no patient ID")
+    ids = ids.groupby(ids.map(patient_key)).transform("min")
+    if table.has("cohort"):
+        shared = table.text("cohort").groupby(ids).transform("nunique") > 1
+        table.refuse(patient, shared & (ids != ""), "an ID is in several cohorts; keep the rows of one cohort")
+    if lesion == EACH_ROW:  # named by their values, so that a repeated row shows. Volume alone can be equal by chance
+        digests = pd.util.hash_pandas_object(values, index=not beyond_volume(values.columns)).map("#{:x}".format)
+        return pd.DataFrame(
+            {"patient_id": ids, "lesion": digests, "roi": table.text("roi") if table.has("roi") else ""}
+        )
+    if lesion is None:
+        table.refuse(
+            patient, ids.duplicated(keep=False) & (ids != ""), "a patient has several rows; name the `lesion` column"
+        )
+        return pd.DataFrame({"patient_id": ids, "lesion": "lesion", "roi": "lesion"})
+    names = table.text(lesion).str.replace(r"\s*[\r\n]\s*", " ", regex=True)  # not even .* matches a line break
+    table.refuse(lesion, (names == "") & has_values, "a row has no lesion name")
+    # Our own tables number the lesions that come from one ROI.
+    rois = table.text("roi") if table.has("roi") else names
+    rois = rois.mask(rois == "", names) if all(map(str.startswith, names, rois)) else names
+    return pd.DataFrame(
+        {"patient_id": ids, "lesion": names.mask(names == "", "row " + ids.index.astype("str")), "roi": rois}
+    )
+
+
+def _described(table: Table) -> pd.DataFrame:
+    """What the table says of its scans and settings, in the columns that `extract` writes or in PyRadiomics'."""
+    columns = {name: table.values(name) for name in _DESCRIPTIONS if table.has(name)}
+    if table.has("modality") and (named := table.text("modality").str.upper()).isin(_MODALITIES).any():
+        columns["modality"] = named.replace(_MODALITIES)  # otherwise it is the modality of treatment
+        columns |= {name: table.text(name) for name in ("units", "images") if table.has(name)}
+    for name in filter(table.has, _MEASURES):
+        with suppress(InputError):  # a column of the user's that only shares the title
+            columns[name] = _column(table, name)
+    if table.has(RECIPE) and any(map(read_recipe, table.text(RECIPE).unique())):
+        columns |= {name: table.text(name) for name in (RECIPE, OVERLAPS, REVIEWED) if table.has(name)}
+    elif table.has(_DIAGNOSTICS[0]):
+        records = [table.text(name) if table.has(name) else [""] * len(table.cells) for name in _DIAGNOSTICS]
+        columns[RECIPE] = list(map(cache(from_diagnostics), *records))
+    return pd.DataFrame(columns, table.cells.index)
+
+
+@dataclass(frozen=True)
+class JoinedTable:
+    """The user's own features, such as a neural network's, for the lesions of another source."""
+
+    keys: pd.DataFrame  # `patient_id`, and perhaps `lesion`
+    values: pd.DataFrame
+    location: str
+
+    @classmethod
+    def of(cls, table: Table, patient: str, lesion: str | None, pattern: str) -> "JoinedTable":
+        names = named_by(pattern, table, [patient, lesion])
+        values = pd.DataFrame(numbers(table, list(map(table.position, names))), table.cells.index, names)
+        keys = _keys(table, patient, lesion, values).query("patient_id != ''")
+        refuse_listed_twice(keys, table.location)
+        return cls(keys[["patient_id", "lesion"] if lesion else ["patient_id"]], values.loc[keys.index], table.location)
+
+    def listed_as(self, patient_ids: list[str], id_map: IdMap) -> dict[str, str]:
+        return id_map.match(patient_ids, self.keys["patient_id"].unique().tolist(), self.location)
+
+    def added_to(self, lesions: LesionTable, id_map: IdMap) -> LesionTable:
+        """A lesion that this table lacks keeps its other features, and gets a row in the exclusions."""
+        if (rows := lesions.rows).empty:
+            return lesions
+        if taken := [name for name in self.values if name in rows]:
+            raise InputError(f"{self.location}: the lesions already have a column {some(taken)}; rename it there")
+        wanted, offered = (
+            [rows["patient_id"].map(self.listed_as(lesions.patient_ids, id_map))],
+            [self.keys["patient_id"]],
+        )
+        if "lesion" in self.keys:
+            wanted.append(rows["lesion"].map(fold))
+            offered.append(self.keys["lesion"].map(fold))
+        elif (several := rows["patient_id"].duplicated()).any():
+            who = some(rows["patient_id"][several].unique(), 3)
+            raise InputError(f"{self.location}: {who} have several lesions, so name the table's `lesion` column")
+        places = pd.MultiIndex.from_arrays(offered).get_indexer(pd.MultiIndex.from_arrays(wanted))
+        if (places < 0).all():
+            raise InputError(
+                f"{self.location} names no lesion as the cohort does. It has {some(self.keys['lesion'].unique(), 4)}; "
+                f"the cohort has {some(rows['lesion'].unique(), 4)}"
+            )
+        values = self.values.reset_index(drop=True).reindex(places).set_axis(rows.index)
+        reason = "the joined table has no values for this lesion, which keeps its other features"
+        blank = rows.loc[values.isna().all(axis=1), ["patient_id", "lesion"]]
+        gaps = [Exclusion(patient, lesion, "model", reason) for patient, lesion in blank.to_numpy()]
+        own_features = (*lesions.own_features, *values.columns)
+        return replace(lesions, rows=rows.join(values), own_features=own_features, exclusions=lesions.exclusions + gaps)
