@@ -103,7 +103,7 @@ def _by_count(lesions):
         ({"methods": [lambda lesions: lesions["absent"]]}, "failed for patient 'S0-0..': KeyError"),
         ({"methods": [max, "max"]}, "two methods would go by the name 'max'"),
         ({"learner": CoxPHSurvivalAnalysis}, "an instance of a scikit-survival estimator"),
-        ({"features": "deep"}, "no column of the lesions matches 'deep' as a whole"),
+        ({"features": "deep"}, "no column of the lesion table matches 'deep' as a whole"),
         ({"features": "("}, "not a regular expression"),
         ({"volume": None}, "in Python with `volume=`"),
         ({"volume": "absent"}, "no column named 'absent'"),

@@ -38,7 +38,7 @@ def clinical(folder, content, name="table.csv", **keys):
         ClinicalSettings(**{"table": str(folder / name), "patient": "id", "event": "dead"} | follow_up | keys)
     )
     columns = [
-        found.site.rename("site"),
+        found.site.to_frame("site").dropna(axis=1, how="all"),
         found.covariates.add_prefix("covariate:"),
         found.stage.add_prefix("stage:"),
         found.written.add_prefix("shown:"),

@@ -168,7 +168,7 @@ def test_a_cluster_with_no_worker_left_is_waited_for_aloud_and_not_for_ever(monk
 
 def test_local_workers_start_under_a_low_limit_on_open_files():
     """macOS allows 256, which about 14 workers pass. Two pass this."""
-    program = "from lesionwise.tasks.cluster import Workers\nwith Workers(2) as w: print(w.submit(abs, -7)())"
+    program = "from lesionwise.tasks.workers import Workers\nwith Workers(2) as w: print(w.submit(abs, -7)())"
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     done = subprocess.run(
         [sys.executable, "-c", program],
