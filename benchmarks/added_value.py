@@ -18,6 +18,7 @@ from lesionwise.api.arguments import spec_of
 from lesionwise.cohort.admission import checked
 from lesionwise.cohort.from_table import read_features
 from lesionwise.evaluation.added_value import global_test
+from lesionwise.evaluation.data import ModelData
 from lesionwise.pooling.methods import METHODS
 from lesionwise.stats import added_value
 from lesionwise.stats.outcomes import Outcomes
@@ -73,10 +74,8 @@ def outcomes_from(effect, rng, *, yes_or_no):
 
 
 def says_yes(patients, outcomes, seed):
-    return (
-        not outcomes.shortfall
-        and global_test(spec_of("weighted_mean", "rank_ridge", seed), patients, outcomes).p_value < 0.05
-    )
+    spec, data = spec_of("weighted_mean", "rank_ridge", seed), ModelData.of_one_cohort(patients, outcomes)
+    return not outcomes.shortfall and global_test(spec, data, data.training).p_value < 0.05
 
 
 def under_null(features, null, seed, *, yes_or_no=False):

@@ -178,7 +178,10 @@ def predict(
     workers: WorkerCount = None,
     patient_ids: PatientIds = "header",
     id_map: IdMap = None,
-    clinical: Annotated[str | None, Option(metavar="TABLE", help="The covariates, if the model has any.")] = None,
+    clinical: Annotated[
+        str | None, Option(metavar="TABLE", help="The covariates or sites, if the model has any.")
+    ] = None,
+    site: Annotated[str | None, Option(help="A column of sites, or everyone's site, if the model knows sites.")] = None,
     join: Annotated[str | None, Option(metavar="TABLE", help="Your own features, if training joined some.")] = None,
 ) -> None:
     """Score new patients with a model."""
@@ -187,7 +190,19 @@ def predict(
 
     table_format = TableFormat(sheet=sheet, decimal=decimal, missing_values=missing_values or [])
     options = PredictOptions(
-        source, rois, patient, lesion, batch, samplesheet, workers, table_format, patient_ids, id_map, clinical, join
+        source,
+        rois,
+        patient,
+        lesion,
+        batch,
+        samplesheet,
+        workers,
+        table_format,
+        patient_ids,
+        id_map,
+        clinical,
+        join,
+        site,
     )
     score_input(model, options, out)
 

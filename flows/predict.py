@@ -40,13 +40,14 @@ class PredictOptions:
     id_map: str | None = None
     clinical: str | None = None
     join: str | None = None
+    site: str | None = None
 
 
 def score_input(model: str, options: PredictOptions, out: str) -> None:
     out = resolve(out)
     _check_out(out, options)
     file = load_model(model).with_rules(options.rois)
-    scored = score(file, _cohort(file, options), options.batch)
+    scored = score(file, _cohort(file, options), options.batch, options.site)
     folder, name = Store(parent(out)), os.path.basename(out)
     rows = [(e.patient_id, e.lesion, e.stage, e.reason) for e in scored.exclusions]
     folder.write(name, to_csv(scored.scores))
@@ -72,14 +73,16 @@ def _cohort(file: ModelFile, options: PredictOptions) -> Cohort:
         raise InputError(f"the model needs the covariates {some(file.model.covariates)}: give --clinical TABLE")
     if images and file.join and not options.join:
         raise InputError("the model needs features of your own as well: give --join TABLE")
-    if options.clinical and not file.clinical:
-        raise InputError("--clinical is for a model with covariates, and this one has none")
+    if options.clinical and not (file.clinical or file.site):
+        raise InputError("--clinical is for a model with covariates or sites, and this one has neither")
     if options.join and not file.join:
         raise InputError("--join is for a model that was trained with a joined table of features")
     id_columns, clinical = [file.patient_column, "patient_id"], None
-    if file.clinical:
-        columns = [*filter(None, [options.patient]), file.clinical.patient, *id_columns]
-        clinical = clinical_for(file, *_read(options.clinical or source, columns, options.table_format, []))
+    if options.clinical or (not images and (file.model.covariates or file.site)):
+        columns = [*filter(None, [options.patient, file.clinical.patient if file.clinical else None]), *id_columns]
+        clinical = clinical_for(
+            file, *_read(options.clinical or source, columns, options.table_format, []), options.site
+        )
     if images:
         lesions = _extract(file, source, options, id_map)
     else:

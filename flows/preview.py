@@ -90,7 +90,7 @@ def _facts(plan: Plan, cohort: Cohort, store: Store) -> dict[str, Any]:
 
 
 def _problems(study: Study, cohorts: dict[str, Cohort]) -> Iterator[str]:
-    """Questions that the run will not be able to answer."""
+    """What will keep the run from answering a question well."""
     for name in sorted(study.modelled_cohorts):
         cohort = cohorts[name].for_endpoint(next(iter(cohorts[name].clinical.endpoints)))
         if shortfall := cohort.outcomes(cohort.clinical.ids).shortfall:
@@ -102,6 +102,8 @@ def _problems(study: Study, cohorts: dict[str, Cohort]) -> Iterator[str]:
         cohort, is_compared = cohorts[name].for_endpoint(endpoint), aggregation and name in aggregation.validation
         combat = aggregation.combat if aggregation and is_compared else None
         is_foreseen = combat and (combat == "site" or training.batches(combat).any())  # TCIA's listing does not say
+        if warning := cohort.outlines_unlike(training):
+            yield warning
         if reason := cohort.unfit_to_validate(training, combat if is_foreseen else None):
             yield f"nobody in {name!r} can be validated: {reason}."
         elif is_compared and (reason := cohort.clinical.unlike_covariates(training.clinical.levels)):

@@ -13,7 +13,9 @@ __version__ = version("lesionwise")
 _HOMES = {
     "aggregate": "lesionwise.api.pooling",
     "compare_methods": "lesionwise.api.pooling",
-    "added_value": "lesionwise.api.models",
+    "added_value": "lesionwise.api.questions",
+    "events_needed": "lesionwise.api.questions",
+    "recalibrate": "lesionwise.api.models",
     "fit": "lesionwise.api.models",
     "validate": "lesionwise.api.models",
     "load_model": "lesionwise.models.file",
@@ -25,12 +27,14 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from lesionwise.api.features import extract as extract
-    from lesionwise.api.models import added_value as added_value
     from lesionwise.api.models import fit as fit
     from lesionwise.api.models import predict as predict
+    from lesionwise.api.models import recalibrate as recalibrate
     from lesionwise.api.models import validate as validate
     from lesionwise.api.pooling import aggregate as aggregate
     from lesionwise.api.pooling import compare_methods as compare_methods
+    from lesionwise.api.questions import added_value as added_value
+    from lesionwise.api.questions import events_needed as events_needed
     from lesionwise.api.study import read_outcomes as read_outcomes
     from lesionwise.api.study import run as run
     from lesionwise.models.file import load_model as load_model

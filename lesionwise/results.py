@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,7 @@ from lesionwise.review.doubts import outline_warnings
 from lesionwise.study import Study
 from lesionwise.study.clinical import OutcomeKind
 from lesionwise.study.sources import TciaSource
+from lesionwise.support.hashing import digest
 from lesionwise.tables.writing import labelled, stacked, to_csv, to_parquet
 
 if TYPE_CHECKING:  # slow to import, and a run may have no model
@@ -33,12 +35,23 @@ class Analysis:
     """One endpoint's models."""
 
     endpoint: str
-    kind: OutcomeKind
     secondaries: int  # how many share its 5%, or 0 for the primary endpoint
     cohorts: dict[str, Cohort]  # with the patients who have this outcome
     comparison: Comparison | None
     signature: SignatureResult | None
     folder: str  # under models/ and figures/
+    study: Study
+
+    def trained_in(self, *, signature: bool = False) -> Cohort:
+        aggregation, settings = self.study.aggregation, self.study.signature
+        if aggregation and self.comparison and not signature:
+            return self.cohorts[aggregation.cohort]
+        assert settings
+        return self.cohorts[settings.train]
+
+    @property
+    def kind(self) -> OutcomeKind:
+        return self.trained_in().clinical.endpoints[self.endpoint].keys.kind
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -91,7 +104,15 @@ class Results:
             notices.append(f"{unfinished} exclusions come from failures that may pass. The next run tries them again.")
         if failed := sum(log.failed_controls for log in self.logs.values()):
             notices.append(f"{failed} shuffled or perturbed copies failed. The next run tries them again.")
-        return notices + self.differences
+        return notices + self.differences + self._unknown_hospitals()
+
+    def _unknown_hospitals(self) -> list[str]:
+        return [
+            f"Hospitals were not allowed for in {name!r}, since neither sites nor scanners are known. If its patients "
+            "come from several, a Yes may reflect only that."
+            for name in sorted(self.study.training_cohorts)
+            if name in self.checks and self.checks[name].scanners.empty
+        ]
 
     def left_out(self, name: str) -> list[Exclusion]:
         """Of a cohort, before any model was fitted."""
@@ -160,9 +181,18 @@ class Results:
             cohort = analysis.cohorts[aggregation.cohort].without_holdout()
             for name, model in analysis.comparison.models.items():
                 yield name, ModelFile.of(model, cohort, self.study).to_json()
+            for name, model in analysis.comparison.recalibrated.items():
+                file = ModelFile.of(analysis.comparison.models["main"], cohort, self.study)
+                yield recalibrated_name(name), file.recalibrated(model, analysis.cohorts[name]).to_json()
         if analysis.signature and analysis.signature.model and signature:
             cohort = analysis.cohorts[signature.train].without_holdout()
             yield "signature", ModelFile.of(analysis.signature.model, cohort, self.study).to_json()
+
+
+def recalibrated_name(cohort: str) -> str:
+    """A cohort's name may hold what a path cannot."""
+    plain = re.sub(r"[^\w &()+-]", "_", cohort)[:60]
+    return f"main-{plain}" if plain == cohort else f"main-{plain}-{digest(cohort)[:6]}"
 
 
 def _patient_table(cohort: Cohort) -> pd.DataFrame:

@@ -8,18 +8,12 @@ import pandas as pd
 import scipy  # which imports its slow `stats` only on first use
 
 from lesionwise.cohort.admission import Cohort, common_features
-from lesionwise.cohort.lesions import MASK_VOLUME
+from lesionwise.evaluation.scanners import factors_and_features, scanner_effects
 from lesionwise.features.names import feature_columns
 from lesionwise.pooling.methods import METHODS
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.agreement import agreement_table
-from lesionwise.stats.ranks import spearman, varies
-from lesionwise.support.arrays import Floats
 
-FACTORS = ("manufacturer", "scanner", "kernel", "slice_thickness", "pixel_spacing", "site")
-FALSE_DISCOVERY_RATE = 0.05
-_SMALLEST_GROUP = 5
-_COLUMNS = ["factor", "feature", "variance_explained", "p_value", "follows"]
 FAR = 0.8  # standard deviations: a large effect, by the usual convention
 MANY = 0.1  # of the features
 
@@ -32,14 +26,9 @@ class CohortChecks:
 
 
 def check_cohort(cohort: Cohort) -> CohortChecks:
-    """On each patient's largest lesion, since a patient's lesions are not independent."""
-    features = cohort.lesions.features
-    lesions = cohort.lesions.rows[cohort.lesions.rows[features].notna().any(axis=1)]
-    largest = lesions.loc[lesions.groupby("patient_id")[MASK_VOLUME].idxmax()].set_index("patient_id")
-    described = largest.filter(FACTORS).assign(site=cohort.clinical.site)
-    factors = described.mask(described == "").dropna(axis=1, how="all").infer_objects()
-    effects = scanner_effects(factors, largest[features])
-    return CohortChecks(tabulate_scanners(factors), effects, perturbation_agreement(cohort))
+    factors, features = factors_and_features(cohort)
+    factors = factors.assign(site=cohort.clinical.site).dropna(axis=1, how="all")
+    return CohortChecks(tabulate_scanners(factors), scanner_effects(factors, features), perturbation_agreement(cohort))
 
 
 def perturbation_agreement(cohort: Cohort) -> pd.DataFrame:
@@ -58,35 +47,6 @@ def tabulate_scanners(factors: pd.DataFrame) -> pd.DataFrame:
         for level, count in (column.round(2) if column.dtype == float else column).value_counts().sort_index().items()
     ]
     return pd.DataFrame(rows, columns=["factor", "level", "patients"])
-
-
-def scanner_effects(factors: pd.DataFrame, features: pd.DataFrame) -> pd.DataFrame:
-    """A rank test of each feature against each factor that varies: Kruskal-Wallis, or Spearman for millimetres."""
-    tables = [pd.DataFrame(columns=_COLUMNS)]
-    for factor, column in factors.items():
-        sizes = column.map(column.value_counts())
-        used = (column.notna() if column.dtype == float else sizes >= _SMALLEST_GROUP).to_numpy()
-        levels = column[used]
-        if levels.nunique() < 2 or len(levels) - levels.value_counts().max() < _SMALLEST_GROUP:
-            continue
-        values = features[used].dropna(axis=1)
-        values = values.loc[:, varies(values.to_numpy())]
-        share, p_values = _association(levels, values.to_numpy())
-        follows = scipy.stats.false_discovery_control(p_values) <= FALSE_DISCOVERY_RATE
-        tables.append(
-            pd.DataFrame(dict(zip(_COLUMNS, (factor, values.columns, share, p_values, follows), strict=True)))
-        )
-    return pd.concat(tables[1:] or tables, ignore_index=True)
-
-
-def _association(levels: pd.Series, values: Floats) -> tuple[Floats, Floats]:
-    """The share of each feature's rank variance that the factor explains, and its p-value."""
-    count = len(levels)
-    if levels.dtype == float:
-        share = spearman(levels.to_numpy(), values) ** 2
-        return share, scipy.stats.beta.sf(share, 0.5, (count - 2) / 2)
-    test = scipy.stats.kruskal(*(values[(levels == level).to_numpy()] for level in levels.unique()), axis=0)
-    return np.asarray(test.statistic / (count - 1)), np.asarray(test.pvalue)
 
 
 def feature_shift(training: Cohort, other: Cohort, features: list[str]) -> pd.DataFrame:
@@ -118,6 +78,8 @@ def differences(training: Cohort, other: Cohort) -> Iterator[str]:
             f"deviations from those of {training.name!r}. Scanners, extraction or the patients differ, so a model's "
             "risks and risk groups may not carry over."
         )
+    if warning := other.outlines_unlike(training):
+        yield warning
     if other.refusal:
         yield f"Cohort {other.name!r} is not scored: {other.refusal}."
     if unknown := [repr(cohort.name) for cohort in (training, other) if not cohort.lesions.recipe]:

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lesionwise.analyses.comparison.design import BEST, Design, always_run
+from lesionwise.analyses.comparison.design import BEST, Design, always_run, inapplicable
 from lesionwise.api import warn_of
 from lesionwise.cohort.admission import Cohort
-from lesionwise.cohort.clinical import Clinical, read_covariate
+from lesionwise.cohort.clinical import Clinical, read_covariate, read_site
 from lesionwise.cohort.follow_up import endpoint_in
 from lesionwise.cohort.from_table import EACH_ROW, lesions_in, named_by
 from lesionwise.errors import InputError, in_words, some
+from lesionwise.evaluation.data import ModelData
 from lesionwise.models.specs import ModelSpec
 from lesionwise.pooling.functions import PoolingFunction, as_method, function_name
 from lesionwise.pooling.methods import Method, radiomic_methods
+from lesionwise.pooling.patients import Patients
 from lesionwise.study import Aggregation, parse_rules
 from lesionwise.study.clinical import SURVIVAL
 from lesionwise.study.sections import parse_section
@@ -50,10 +52,12 @@ def lesion_column(table: Table) -> str:
     return "lesion" if table.has("lesion") else EACH_ROW
 
 
-def clinical_of(outcomes: pd.DataFrame, covariates: Sequence[str]) -> Clinical:
+def clinical_of(outcomes: pd.DataFrame, covariates: Sequence[str], site: str | None) -> Clinical:
     table, names = Table.of(outcomes, OUTCOMES), [covariates] if isinstance(covariates, str) else covariates
     columns = pd.DataFrame({name: read_covariate(table, name) for name in names}, table.cells.index)
     clinical = replace(Clinical.blank(table.cells.index, OUTCOMES), covariates=columns)
+    if site is not None:
+        clinical = replace(clinical, site=read_site(table, site))
     return replace(clinical, endpoints={SURVIVAL: endpoint_in(table)}).by_patient(table, "patient_id")
 
 
@@ -86,3 +90,16 @@ def spec_of(method: Pooling, learner: Any, seed: int, min_lesions: int = 1, **ke
         raise InputError(f"unknown method {method!r}; choose from {some(radiomic_methods(), 20)}")
     design = design_of([method], learner, seed, min_lesions=min_lesions, **keys)
     return design.spec(next(iter(design.methods)), design.min_lesions[0])
+
+
+def require_applicable(spec: ModelSpec, patients: Patients) -> None:
+    if reason := inapplicable(spec.method, spec.min_lesions, patients):
+        raise InputError(f"{spec.name} does not apply: {reason}")
+
+
+def data_for(spec: ModelSpec, cohort: Cohort) -> ModelData:
+    data = ModelData.of([cohort], cohort.lesions.features, spec.seed)
+    require_applicable(spec, data.patients)
+    if reason := data.outcomes[spec.covers(data.patients)].shortfall:
+        raise InputError(f"there are {reason}")
+    return data

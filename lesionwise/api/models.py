@@ -1,4 +1,4 @@
-"""The main question and the main model on DataFrames, for a notebook."""
+"""Fitting a model on DataFrames, and taking it to other patients."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -7,74 +7,35 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from lesionwise.analyses.comparison.design import inapplicable, size_baselines
-from lesionwise.analyses.comparison.tables import method_table
+from lesionwise.analyses.comparison.tables import method_table, with_agreement
 from lesionwise.api import warn_of
-from lesionwise.api.arguments import LESIONS, OUTCOMES, Pooling, clinical_of, cohort_of, lesion_column, spec_of
+from lesionwise.api.arguments import (
+    LESIONS,
+    OUTCOMES,
+    Pooling,
+    clinical_of,
+    cohort_of,
+    data_for,
+    lesion_column,
+    spec_of,
+)
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.lesions import LesionTable
 from lesionwise.errors import FitError, InputError, in_words
-from lesionwise.evaluation.added_value import AddedValue, global_test
-from lesionwise.evaluation.baselines import clinical_models, measured
+from lesionwise.evaluation.accuracy import Predictions
+from lesionwise.evaluation.baselines import clinical_models, measured, size_baselines
 from lesionwise.evaluation.data import ModelData
+from lesionwise.evaluation.scanners import followed_factors
 from lesionwise.evaluation.scores import Evaluation
 from lesionwise.models.calibration import NO_SIGNAL
 from lesionwise.models.file import ModelFile
 from lesionwise.models.frozen import FrozenModel
 from lesionwise.models.prediction import Scored, admit, clinical_for, lesions_for, score
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec
-from lesionwise.models.training import calibrate
+from lesionwise.models.training import calibrate, recalibrated
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import DEFAULT_METHOD
 from lesionwise.tables.reading import Table
-
-
-def added_value(
-    lesions: pd.DataFrame,
-    outcomes: pd.DataFrame,
-    *,
-    method: Pooling = DEFAULT_METHOD,
-    labels: Mapping[str, str] | None = None,
-    covariates: Sequence[str] = (),
-    features: str | None = None,
-    volume: str | None = None,
-    seed: int = 0,
-) -> AddedValue:
-    """Test whether the features predict anything that size does not.
-
-    Parameters
-    ----------
-    lesions, outcomes, features, volume
-        As for `compare_methods`.
-    method
-        How lesions are pooled, as for `aggregate`. Choose it before you look: the p-value allows for one try.
-    labels
-        With `{"primary": "GTVp"}`, the primary's volume counts as size too.
-    covariates
-        Columns of `outcomes` to allow for as well, which makes the question "does it add to the clinical model?".
-    seed
-        For the permutations.
-
-    Returns
-    -------
-    AddedValue
-        `p_value`, which is never under 0.0002, with `n_patients`, `n_events`, `n_features` and `adjusted_for`.
-
-    Raises
-    ------
-    InputError
-        If a column or setting is wrong, or there are too few patients or events.
-
-    Examples
-    --------
-    >>> lesionwise.added_value(lesions, outcomes).p_value
-    """
-    spec = spec_of(method, RANK_RIDGE, seed)
-    cohort = cohort_of(lesions, clinical_of(outcomes, covariates), labels, features, volume)
-    data = _data_for(spec, cohort)
-    try:
-        return global_test(spec, data.patients, data.outcomes, covariates=bool(data.patients.covariates))
-    except FitError as error:
-        raise InputError(f"the test cannot be made: {error}") from None
 
 
 def fit(
@@ -86,6 +47,7 @@ def fit(
     selection: Literal["none", "geady"] = "none",
     labels: Mapping[str, str] | None = None,
     covariates: Sequence[str] = (),
+    site: str | None = None,
     features: str | None = None,
     volume: str | None = None,
     seed: int = 0,
@@ -94,7 +56,7 @@ def fit(
 
     Parameters
     ----------
-    lesions, outcomes, learner, selection, labels, features, volume, seed
+    lesions, outcomes, learner, selection, labels, site, features, volume, seed
         As for `compare_methods`.
     method
         How lesions are pooled, as for `aggregate`.
@@ -118,8 +80,8 @@ def fit(
     >>> model.save("main.json")
     """
     spec = spec_of(method, learner, seed, selection=selection)
-    cohort = cohort_of(lesions, clinical_of(outcomes, covariates), labels, features, volume)
-    data = _data_for(spec, cohort)
+    cohort = cohort_of(lesions, clinical_of(outcomes, covariates, site), labels, features, volume)
+    data = data_for(spec, cohort)
     if data.patients.covariates:
         spec = replace(clinical_models(spec)[-1], name=spec.name)
     try:
@@ -139,6 +101,7 @@ def validate(
     labels: Mapping[str, str] | None = None,
     batch: str | None = None,
     rois: str | None = None,
+    site: str | None = None,
 ) -> pd.DataFrame:
     """Score a frozen model in other patients, beside their tumours' size.
 
@@ -154,12 +117,15 @@ def validate(
         Patterns for lesion names, where they differ from those in training.
     batch, rois
         As for `predict`.
+    site
+        The column of `outcomes` with each patient's hospital. The default is the one that the model was fitted with.
 
     Returns
     -------
     pandas.DataFrame
-        With the columns of validation.csv. The first row is the model, and the rest are the size baselines, where
-        larger is taken to be worse. `beats_volume` needs the model to beat volume either way round.
+        With the columns of validation.csv. The first row is the model, and the rest are the size baselines. One
+        that is `reversed` does better with smaller as the higher risk, and is scored that way.
+        `calibration_in_sample` is true if the model was recalibrated on any of these patients.
         `table.attrs["not_scored"]` has the reason for each patient who was left out.
 
     Raises
@@ -172,20 +138,84 @@ def validate(
     >>> lesionwise.validate(model, other_lesions, other_outcomes)[["method", "c_index", "delta_volume"]]
     """
     model = _checked(model).with_rules(rois, labels)
-    clinical = clinical_for(model, Table.of(outcomes, OUTCOMES), "patient_id", with_outcomes=True)
-    cohort = admit(model, _lesions_for(model, lesions), clinical)
-    scored = _score(model, cohort, batch)
-    warn_of(scored.exclusions)
-    if not len(patients := scored.patients):
-        raise InputError(f"no patient could be scored: {in_words(scored.exclusions)}")
-    data = ModelData.of_one_cohort(patients, cohort.outcomes(patients.ids))
-    if data.outcomes.is_yes_or_no != (model.model.predicts == "probability"):
-        raise InputError("of the model and these outcomes, one is a yes or no and the other a time to an event")
-    risks = {ModelSpec(model.model.method, model.model.pooling, ""): scored.scores["risk"].to_numpy(float)}
+    cohort, scored, known = _with_outcomes(model, lesions, outcomes, batch, site)
+    frozen, patients = model.model, scored.patients
+    data = ModelData.of_one_cohort(patients, known)
+    data = replace(
+        data, scanners={name: own[patients.ids].to_numpy() for name, own in followed_factors(cohort).items()}
+    )
+    risks = {ModelSpec(frozen.method, frozen.pooling, ""): scored.scores["risk"].to_numpy(float)}
     risks |= {baseline: measured(baseline, patients) for baseline in size_baselines(patients)}
-    table = method_table({1: Evaluation.of_risks(data, risks)}, data.training, model.model.seed)
+    table = method_table({1: Evaluation.of_risks(data, risks)}, data.training, frozen.seed)
+    predictions = Predictions.of([frozen.forecast(patients, scored.sites)], patients.ids, known)
+    table = with_agreement(table, 1, {} if known.shortfall else {frozen.method: predictions})
+    table["calibration_in_sample"] = bool(model.recalibrated_on and model.recalibrated_on.recognised_in(cohort.lesions))
     table.attrs["not_scored"] = scored.not_scored
     return table
+
+
+def recalibrate(
+    model: ModelFile,
+    lesions: pd.DataFrame,
+    outcomes: pd.DataFrame,
+    *,
+    labels: Mapping[str, str] | None = None,
+    batch: str | None = None,
+    rois: str | None = None,
+    site: str | None = None,
+) -> ModelFile:
+    """Fit a model's chances to another hospital, and keep its ranking.
+
+    A model often ranks new patients well and still predicts far too many or too few events. This refits the baseline,
+    one slope and the threshold between risk groups. About 60 patients are enough.
+
+    Parameters
+    ----------
+    model, lesions, outcomes, labels, batch, rois, site
+        As for `validate`.
+
+    Returns
+    -------
+    ModelFile
+        It gives the same risks. Its calibration in these patients is in-sample, and `validate` marks it so.
+
+    Raises
+    ------
+    InputError
+        As for `validate`; and if there are too few patients or events.
+
+    Examples
+    --------
+    >>> lesionwise.recalibrate(model, local_lesions, local_outcomes).save("main-local.json")
+    """
+    model = _checked(model).with_rules(rois, labels)
+    cohort, scored, known = _with_outcomes(model, lesions, outcomes, batch, site)
+    if known.shortfall:
+        raise InputError(f"there are {known.shortfall}")
+    if known.kind != model.model.predicts:
+        raise InputError("of the model and these outcomes, only one has a competing event")
+    forecast = recalibrated(model.model.forecast(scored.patients, scored.sites), known)
+    if not forecast.calibration.calibration_slope:
+        warnings.warn(NO_SIGNAL, stacklevel=2)
+    return model.recalibrated(model.model.calibrated_as(forecast), cohort)
+
+
+def _with_outcomes(
+    model: ModelFile, lesions: pd.DataFrame, outcomes: pd.DataFrame, batch: str | None, site: str | None
+) -> tuple[Cohort, Scored, Outcomes]:
+    table = Table.of(outcomes, OUTCOMES)
+    if site is not None:
+        table.position(site)  # raises if there is no such column
+    clinical = clinical_for(model, table, "patient_id", site, with_outcomes=True)
+    cohort = admit(model, _lesions_for(model, lesions), clinical)
+    scored = _score(model, cohort, batch, None)
+    warn_of(scored.exclusions, stacklevel=4)
+    if not len(scored.patients):
+        raise InputError(f"no patient could be scored: {in_words(scored.exclusions)}")
+    known = cohort.outcomes(scored.patients.ids)
+    if known.is_yes_or_no != (model.model.predicts == "probability"):
+        raise InputError("of the model and these outcomes, one is a yes or no and the other a time to an event")
+    return cohort, scored, known
 
 
 def predict(
@@ -195,6 +225,7 @@ def predict(
     clinical: pd.DataFrame | None = None,
     batch: str | None = None,
     rois: str | None = None,
+    site: str | None = None,
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """Score patients with a model.
 
@@ -211,6 +242,9 @@ def predict(
         For a model with ComBat, everyone's site or scanner. Without it, a column named as `file.batch` is used.
     rois
         A pattern for the lesions to use, if they are named otherwise than in training. The default is the model's.
+    site
+        For a model that knows sites: a column of `clinical` or `lesions`, or everyone's site. The default is the
+        column that the model was fitted with. A patient from another site gets the mean of the sites' chances.
 
     Returns
     -------
@@ -230,10 +264,10 @@ def predict(
     >>> scores, not_scored = lesionwise.predict(model, lesions)
     """
     file, covariates = _checked(file).with_rules(rois), None
-    if file.model.covariates:
+    if file.model.covariates or file.site:
         table = Table.of(lesions, LESIONS) if clinical is None else Table.of(clinical, "the clinical table")
-        covariates = clinical_for(file, table, "patient_id")
-    scored = _score(file, admit(file, _lesions_for(file, lesions), covariates), batch)
+        covariates = clinical_for(file, table, "patient_id", site)
+    scored = _score(file, admit(file, _lesions_for(file, lesions), covariates), batch, site)
     return scored.scores, scored.not_scored
 
 
@@ -248,17 +282,8 @@ def _lesions_for(model: ModelFile, lesions: pd.DataFrame) -> LesionTable:
     return lesions_for(model, table, "patient_id", lesion_column(table))
 
 
-def _score(model: ModelFile, cohort: Cohort, batch: str | None) -> Scored:
-    scored = score(model, cohort, batch)
+def _score(model: ModelFile, cohort: Cohort, batch: str | None, site: str | None) -> Scored:
+    scored = score(model, cohort, batch, site)
     for caution in scored.cautions:
         warnings.warn(caution, stacklevel=3)
     return scored
-
-
-def _data_for(spec: ModelSpec, cohort: Cohort) -> ModelData:
-    data = ModelData.of([cohort], cohort.lesions.features, spec.seed)
-    if reason := inapplicable(spec.method, 1, data.patients):
-        raise InputError(f"{spec.name} does not apply: {reason}")
-    if reason := data.outcomes[spec.covers(data.patients)].shortfall:
-        raise InputError(f"there are {reason}")
-    return data

@@ -6,10 +6,17 @@ from typing import Any, Literal
 import pandas as pd
 
 from lesionwise.analyses.comparison.analysis import cross_validate
-from lesionwise.analyses.comparison.design import inapplicable
 from lesionwise.analyses.comparison.tables import method_table
 from lesionwise.api import with_exclusions
-from lesionwise.api.arguments import Pooling, clinical_of, cohort_of, design_of, settings_of, spec_of
+from lesionwise.api.arguments import (
+    Pooling,
+    clinical_of,
+    cohort_of,
+    design_of,
+    require_applicable,
+    settings_of,
+    spec_of,
+)
 from lesionwise.errors import FitError, InputError
 from lesionwise.evaluation.data import ModelData
 from lesionwise.models.specs import RANK_RIDGE, PaperSelection
@@ -68,8 +75,7 @@ def aggregate(
     spec = spec_of(method, RANK_RIDGE, seed, min_lesions)
     cohort = cohort_of(lesions, None, labels, features, volume)
     pooling, patients = spec.method, Patients.of(cohort, cohort.lesions.features, spec.seed)
-    if reason := inapplicable(pooling, spec.min_lesions, patients):
-        raise InputError(f"{spec.name} does not apply: {reason}")
+    require_applicable(spec, patients)
     patients = patients[(patients.counts >= spec.min_lesions) & pooling.covers(patients)]
     if not len(patients):
         raise InputError(f"no patient has {min_lesions} lesions that {spec.name} can use")
@@ -90,6 +96,7 @@ def compare_methods(
     min_lesions: Sequence[int] = (1, 2, 3),
     labels: Mapping[str, str] | None = None,
     covariates: Sequence[str] = (),
+    site: str | None = None,
     repeats: int = 5,
     learner: Any = RANK_RIDGE,
     selection: Literal["none", "geady"] = "none",
@@ -116,6 +123,8 @@ def compare_methods(
         As for `aggregate`.
     labels, covariates, seed
         As in a study file. `covariates` names columns of `outcomes`.
+    site
+        The column of `outcomes` that names each patient's hospital. Patients are then compared within hospitals only.
 
     Returns
     -------
@@ -134,7 +143,10 @@ def compare_methods(
     >>> table[["min_lesions", "method", "c_index", "beats_volume"]]
     """
     design = design_of(methods, learner, seed, min_lesions=min_lesions, selection=selection)
-    cohort, seed = cohort_of(lesions, clinical_of(outcomes, covariates), labels, features, volume), design.template.seed
+    cohort, seed = (
+        cohort_of(lesions, clinical_of(outcomes, covariates, site), labels, features, volume),
+        design.template.seed,
+    )
     data = ModelData.of([cohort], cohort.lesions.features, seed)
     evaluations = cross_validate(data, design.subgroups(data), settings_of(repeats=repeats).repeats, seed, IN_PROCESS)
     return with_exclusions(method_table(evaluations, data.training, seed), cohort.lesions.exclusions)

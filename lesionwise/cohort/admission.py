@@ -88,7 +88,11 @@ class Cohort:
         return [*self.lesions.readings, *(endpoint.reading() for endpoint in self.clinical.endpoints.values())]
 
     def outcomes(self, patient_ids: Sequence[str] | Array) -> Outcomes:
-        return Outcomes.of(self.clinical.endpoints[self.endpoint_name].table.loc[list(patient_ids)])
+        return Outcomes.of(self.outcome_table.loc[list(patient_ids)])
+
+    @property
+    def outcome_table(self) -> pd.DataFrame:
+        return self.clinical.endpoints[self.endpoint_name].table.assign(site=self.clinical.site)
 
     def for_endpoint(self, name: str) -> "Cohort":
         """The patients who have that outcome. Nobody, in a cohort that has other endpoints only."""
@@ -124,6 +128,18 @@ class Cohort:
         if combat and not (set(self.batches(combat)) & set(training.batches(combat))) - {""}:
             return f"ComBat cannot harmonise a {combat} that it never saw in training"
         return self.refusal
+
+    def outlines_unlike(self, training: "Cohort") -> str:
+        """A warning, if one cohort has a tumour for each patient and the other has nodes or metastases too."""
+        shares = [(cohort.lesions.rows["patient_id"].value_counts() > 1).mean() for cohort in (training, self)]
+        are_counted = all((cohort.lesions.rows["lesion"] != "").all() for cohort in (training, self))
+        if not (are_counted and min(shares) <= 0.05 and max(shares) >= 0.25):
+            return ""
+        return (
+            f"The cohorts outline different things: {shares[0]:.0%} of the patients in {training.name!r} have several "
+            f"lesions, and {shares[1]:.0%} in {self.name!r}. A model transfers poorly between the two. Use the same "
+            "lesions in both, such as the primary tumour alone, by narrowing `rois`."
+        )
 
 
 def common_features(cohorts: Sequence[Cohort]) -> list[str]:

@@ -32,7 +32,7 @@ class Clinical:
     stage: pd.DataFrame
     subgroups: pd.DataFrame
     written: pd.DataFrame  # each stage and category as the table most often spells it
-    site: pd.Series  # empty for everyone, where the study names none
+    site: pd.Series  # named after its column, and empty for everyone where the study names none
     held_out: pd.Series
 
     @classmethod
@@ -144,7 +144,7 @@ def read_clinical(
         written=written,
     )
     if spec.site:
-        clinical = replace(clinical, site=categories(table, spec.site))
+        clinical = replace(clinical, site=read_site(table, spec.site))
     if holdout:
         clinical = replace(clinical, held_out=_held_out(table, holdout, clinical.has_any_outcome))
     return clinical.by_patient(table, spec.patient), table.sha256
@@ -198,6 +198,10 @@ def _held_out(table: Table, holdout: Holdout, has_outcome: pd.Series) -> pd.Seri
     if not (held_out | blank).all():  # otherwise the column marks the held-out patients alone
         table.refuse(holdout.column, blank & has_outcome, "no value says whether the patient is held out")
     return held_out
+
+
+def read_site(table: Table, name: str) -> pd.Series:
+    return spellings(table, name, categories(table, name)).rename(name)
 
 
 def read_covariate(table: Table, name: str) -> pd.Series:

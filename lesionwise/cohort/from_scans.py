@@ -173,7 +173,7 @@ def collect(patients: list[PatientFeatures], extraction: Extraction, listing: Li
 
 
 def foresee(listing: Listing, extraction: Extraction) -> LesionTable:
-    """A row for each patient, with no features, as far as headers show what extraction will give."""
+    """What extraction will give, as far as headers show. A row with no name stands for any number of lesions."""
     rows, exclusions, rules = [], list(listing.exclusions), extraction.rules
     recipe = cache(lambda modality: extraction.recipe(modality).as_text())
     for patient in track(listing.patients, "Checking patients", len(listing.patients)):
@@ -185,9 +185,10 @@ def foresee(listing: Listing, extraction: Extraction) -> LesionTable:
         described = {"patient_id": patient.patient_id, "image_series_uid": found.series_uid, **asdict(outlined)}
         if outlined.modality:  # a listing alone may not say
             described |= {"images": kinds_of(found.scans) if rules.images else "", RECIPE: recipe(outlined.modality)}
-        rows.append(described)
-    foreseen = pd.DataFrame(rows or {"patient_id": []})
-    return LesionTable(foreseen.assign(lesion="lesions", roi="", **{MASK_VOLUME: 1.0}), exclusions)
+        count = 0 if rules.split_components else found.lesions
+        rows += [described | {"lesion": str(number)} for number in range(count)] or [described | {"lesion": ""}]
+    foreseen = pd.DataFrame(rows or {"patient_id": [], "lesion": []})
+    return LesionTable(foreseen.assign(roi="", **{MASK_VOLUME: 1.0}), exclusions)
 
 
 def kinds_of(scans: dict[str, Acquisition]) -> str:

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+import pandas as pd
+
 from lesionwise.drafting.lines import comment, only, quoted, setting, with_counts
 from lesionwise.errors import counted, some
 from lesionwise.tables.cells import fold
@@ -13,6 +15,8 @@ from lesionwise.tables.values import looks_numeric
 _TIME = r"time|surviv|follow|days|months|years|duration|length|(?<![a-z])(os|pfs|dfs|fu)(?![a-z])"
 _EVENT = r"event|status|dead|death|died|vital|censor|outcome|recur|relaps|progress|control|failure"
 _COVARIATE = r"(?<![a-z])(age|sex|gender|grade|stage|ecog)(?![a-z])"
+_HOSPITAL = r"site|cent(re|er)|hospital|institut|clinic(?!al)|facility|dataset|cohort"
+_ANATOMY = r"tumou?r|primary|disease|cancer|anatom|sub.?site|metasta|recur|relaps|origin|(?<![a-z])ds(?![a-z])"
 _UNITS = {"days": "day", "weeks": "week", "months": "month", "years": "year"}
 _MOST_CODES = 12
 
@@ -46,8 +50,22 @@ def clinical_lines(table: Table, patient_ids: list[str]) -> list[str]:
         )
     lines += setting("event", event)
     lines += setting("event_values", None, "The code that means the event, or several, as in [Dead, Deceased].")
+    lines += _site_lines(columns)
     lines += comment("Columns for the clinical model. Use only what was known on the day of the scan.")
     return [*lines, f"# covariates: [{', '.join(map(quoted, covariates))}]"]
+
+
+def _site_lines(columns: dict[str, pd.Series]) -> list[str]:
+    """A column that is only called "site" is as often the tumour's, so it is proposed and not set."""
+    repeating = [title for title, cells in columns.items() if 1 < cells.nunique() <= len(cells) / 2]
+    likely = [
+        title for title in repeating if re.search(_HOSPITAL, title, re.I) and not re.search(_ANATOMY, title, re.I)
+    ]
+    likely.sort(key=lambda title: "site" in fold(title))
+    lines = comment("If patients come from several hospitals, name that column. Otherwise a Yes may reflect only that.")
+    for title in likely:
+        lines += comment(f"- {title!r}: {with_counts(columns[title].value_counts().items(), 8)}")
+    return [*lines, f"# site: {quoted(likely[0]) if likely else 'COLUMN'}"]
 
 
 def _patient_lines(table: Table, titles: list[str], patient_ids: list[str]) -> list[str]:

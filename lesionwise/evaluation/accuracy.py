@@ -1,9 +1,9 @@
 """How well one model's predictions match what happened: the figures that a reviewer asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,7 @@ class Predictions:
     outcomes: Outcomes
     risk: Floats
     is_high_risk: Bools
+    log_ratios: Floats
     chances: Chances
     widening: float = 1  # of intervals and tests, under cross-validation
 
@@ -46,6 +47,7 @@ class Predictions:
             outcomes,
             np.concatenate([forecast.standard_risks for forecast in forecasts]),
             np.concatenate([forecast.is_high_risk for forecast in forecasts]),
+            np.concatenate([forecast.log_ratios for forecast in forecasts]),
             lambda days: np.concatenate([forecast.chances(days) for forecast in forecasts]),
             widening,
         )
@@ -62,6 +64,12 @@ class Predictions:
             for years, day, is_known in zip(HORIZON_YEARS, HORIZON_DAYS, known, strict=True)
             if is_known and min(np.sum(event & (time <= day)), np.sum(time > day)) >= _FEWEST
         }
+
+    @property
+    def main_horizon(self) -> tuple[int | None, float]:
+        """Of `horizons`, the nearest to three years."""
+        years = min(self.horizons, key=lambda years: abs((years or 0) - _DECISION_YEARS))
+        return years, self.horizons[years]
 
     def chance_by(self, day: float) -> Floats:
         return self.chances(np.array([day]))[:, 0]
@@ -95,8 +103,7 @@ def decision_curve(predictions: Predictions) -> pd.DataFrame:
     """The net benefit (Vickers 2006) of acting on those whose predicted chance reaches each threshold."""
     if not predictions.horizons:
         return pd.DataFrame()
-    years = min(predictions.horizons, key=lambda years: abs((years or 0) - _DECISION_YEARS))
-    day, outcomes = predictions.horizons[years], predictions.outcomes
+    (years, day), outcomes = predictions.main_horizon, predictions.outcomes
     chances = predictions.chance_by(day)
 
     def benefit(treated: Bools, thresholds: Floats) -> Floats:
@@ -123,28 +130,71 @@ def roc(predictions: Predictions) -> pd.DataFrame:
 
 
 def accuracy(predictions: Predictions, training: Outcomes) -> dict[str, float]:
-    """Separation and accuracy. With no model, everyone gets the chance seen among the `training` patients."""
-    outcomes, scores = predictions.outcomes, _separation(predictions)
+    """Separation and accuracy. With no model, everyone gets the chance seen in their site's `training` patients."""
+    outcomes, scores = predictions.outcomes, _separation(predictions) | agreement(predictions)
     if outcomes.is_yes_or_no:
         return scores | {
             "auc": concordance_index(outcomes, predictions.risk),
             "brier": float(np.mean((predictions.chance_by(_AFTER_EVERY_YES) - outcomes.event) ** 2)),
-            "brier_no_model": float(np.mean((training.event.mean() - outcomes.event) ** 2)),
+            "brier_no_model": float(
+                np.mean((_with_no_model(training, outcomes, _AFTER_EVERY_YES)[:, 0] - outcomes.event) ** 2)
+            ),
         }
     if not predictions.horizons:
         return scores
     days = np.array(list(predictions.horizons.values()))
-    # Censoring weights come from the patients being scored, since follow-up differs between cohorts.
-    observed = _cut_short(outcomes.time, outcomes.event, days[-1])
-    aucs, _ = cumulative_dynamic_auc(observed, observed, predictions.risk, days)
-    scores |= {f"auc_{years}y": float(auc) for years, auc in zip(predictions.horizons, aucs, strict=True)}
-    scores["uno_c"] = concordance_index_ipcw(observed, observed, predictions.risk)[0]
+    for years, day in predictions.horizons.items():
+        scores[f"auc_{years}y"] = _within_sites(predictions, day, partial(_auc, day=day))
+    scores["uno_c"] = _within_sites(predictions, days[-1], lambda *of: concordance_index_ipcw(*of)[0])
     grid = np.linspace(outcomes.time.min(), days[-1], 50)
-    one_curve = np.tile(event_curve(training)["chance"].asof(grid).to_numpy(), (len(outcomes), 1))
+    one_curve = _with_no_model(training, outcomes, grid)
     with suppress(ValueError):  # no span of time to integrate over; the columns stay empty
         scores["integrated_brier"] = _integrated_brier(outcomes, predictions.chances(grid), grid)
         scores["integrated_brier_no_model"] = _integrated_brier(outcomes, one_curve, grid)
     return scores | {"brier_up_to_years": round(days[-1] / YEAR)}
+
+
+def agreement(predictions: Predictions) -> dict[str, float]:
+    """Observed over expected events, and the calibration slope. Both are 1 if the predicted chances are right."""
+    scores = {}
+    if predictions.horizons:
+        years, day = predictions.main_horizon
+        observed = event_curve(predictions.outcomes)["chance"].asof(day)
+        scores["observed_over_expected"] = observed / max(predictions.chance_by(day).mean(), 1e-12)
+        scores["observed_by_year"] = years or np.nan
+    with suppress(FitError):  # everyone has the same chances
+        terms = pd.DataFrame({"slope": predictions.log_ratios})
+        spread = terms["slope"].std() or 1  # a ratio for each unit could overflow
+        effect = effects(terms / spread, predictions.outcomes, predictions.widening).iloc[0]
+        for end, column in (("", "ratio"), ("_low", "ci_low"), ("_high", "ci_high")):
+            scores[f"calibration_slope{end}"] = np.log(effect[column]) / spread
+    return scores
+
+
+def _within_sites(predictions: Predictions, day: float, index: Callable[[Array, Array, Floats], float]) -> float:
+    """One of scikit-survival's indices up to a day: its mean over the sites, weighted by their pairs."""
+    values, weights = [], []
+    for members in predictions.outcomes.by_site():
+        own = predictions.outcomes[members]
+        if pairs := np.sum(own.event & (own.time <= day)) * np.sum(own.time > day):
+            # Censoring weights come from the patients being scored, since follow-up differs between cohorts.
+            observed = _cut_short(own.time, own.event, day)
+            values.append(index(observed, observed, predictions.risk[members]))
+            weights.append(pairs)
+    return float(np.average(values, weights=weights)) if values else np.nan
+
+
+def _auc(training: Array, observed: Array, risk: Floats, day: float) -> float:
+    return float(cumulative_dynamic_auc(training, observed, risk, day)[0][0])
+
+
+def _with_no_model(training: Outcomes, outcomes: Outcomes, days: Floats | float) -> Floats:
+    """Patient x day. A site with too few training patients gets everyone's chances."""
+    chances = np.empty((len(outcomes), np.size(days)))
+    for members in outcomes.by_site():
+        alike = training[training.strata == outcomes.strata[members[0]]]
+        chances[members] = event_curve(training if alike.shortfall else alike)["chance"].asof(np.atleast_1d(days))
+    return chances
 
 
 def log_rank_p(predictions: Predictions) -> float:

@@ -4,18 +4,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from lesionwise.models.specs import ModelSpec
+from lesionwise.models.specs import RANK_RIDGE, ModelSpec
 from lesionwise.pooling.patients import Patients
 from lesionwise.support.arrays import Floats
 
 VOLUME, PRIMARY_VOLUME, COUNT = "total_volume", "primary_volume", "lesion_count"
-PET_BASELINES = {"total_tlg": "tlg", "suv_max": "suv_max"}  # each with the lesions' measure that it needs
-SIZE_BASELINES = (VOLUME, PRIMARY_VOLUME, COUNT, *PET_BASELINES)
+_MEASURED = {"longest_diameter": "diameter", "total_tlg": "tlg", "suv_max": "suv_max"}  # each with what it needs
+SIZE_BASELINES = (VOLUME, PRIMARY_VOLUME, COUNT, *_MEASURED)
+SIZE_ALONE = "size_alone"
 CLINICAL, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS = "clinical", "clinical_plus_volume", "clinical_plus_radiomics"
 
 
 def baseline(pooling: str, name: str = "") -> ModelSpec:
-    return ModelSpec(name or pooling, pooling, "larger_is_worse", fills_gaps=pooling not in ("stage", *PET_BASELINES))
+    return ModelSpec(name or pooling, pooling, "larger_is_worse", fills_gaps=pooling not in ("stage", *_MEASURED))
+
+
+def size_baselines(patients: Patients) -> list[ModelSpec]:
+    """Those that these patients have."""
+    names = [VOLUME]
+    if patients.lesions.labels.get("primary", np.array(False)).any():
+        names.append(PRIMARY_VOLUME)
+    if not len(patients) or np.ptp(patients.counts) > 0:
+        names.append(COUNT)
+    names += [name for name, measure in _MEASURED.items() if measure in patients.lesions.measures]
+    return [baseline(name) for name in names]
+
+
+def size_alone(model: ModelSpec) -> ModelSpec:
+    """The same model without its features."""
+    return ModelSpec(SIZE_ALONE, CLINICAL, RANK_RIDGE, size_terms=model.size_terms or ("log_total_volume",))
 
 
 def measured(size: ModelSpec, patients: Patients) -> Floats:
@@ -39,5 +56,7 @@ def clinical_models(radiomic: ModelSpec) -> list[ModelSpec]:
     return [
         alone,
         replace(alone, name=CLINICAL_PLUS_VOLUME, size_terms=size_terms),
-        replace(radiomic, name=CLINICAL_PLUS_RADIOMICS, size_terms=size_terms, covariates=True, same_as=""),
+        replace(
+            radiomic, name=CLINICAL_PLUS_RADIOMICS, size_terms=size_terms, covariates=True, same_as="", is_main=False
+        ),
     ]

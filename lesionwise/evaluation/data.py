@@ -10,6 +10,7 @@ import pandas as pd
 
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.lesions import LesionTable
+from lesionwise.evaluation.scanners import as_levels, followed_factors
 from lesionwise.pooling.lesions import LesionArrays
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.outcomes import Outcomes
@@ -29,6 +30,7 @@ class ModelData:
     training: Bools  # all others are only ever scored
     shuffled: Floats | None = None  # the negative control's values, row for row; NaN in a cohort that has none
     unlike_covariates: dict[str, str] = field(default_factory=dict)  # by cohort, why no clinical model scores it
+    scanners: dict[str, Array] = field(default_factory=dict)  # each factor, in the cohorts whose features follow it
 
     @classmethod
     def of_one_cohort(cls, patients: Patients, outcomes: Outcomes) -> "ModelData":
@@ -52,9 +54,10 @@ class ModelData:
             _stages([cohort.clinical.stage.loc[part.ids] for cohort, part in each]),
             np.concatenate([cohort.batches(combat)[part.ids] for cohort, part in each]) if combat else None,
         )
-        endpoints = [cohort.clinical.endpoints[cohort.endpoint_name].table.loc[part.ids] for cohort, part in each]
+        endpoints = [cohort.outcome_table.loc[part.ids] for cohort, part in each]
         training = np.zeros(len(patients), bool)
         training[: len(parts[0])] = ~cohorts[0].clinical.held_out[parts[0].ids]
+        scanners = pd.concat([followed_factors(cohort).reindex(part.ids) for cohort, part in each])
         has_control = cohorts[0].lesions.shuffled is not None
         return cls(
             patients,
@@ -63,6 +66,7 @@ class ModelData:
             training,
             np.concatenate([_shuffled(cohort.lesions, part.lesions) for cohort, part in each]) if has_control else None,
             {cohort.name: reason for cohort in cohorts[1:] if (reason := cohort.clinical.unlike_covariates(levels))},
+            {factor: column.to_numpy() for factor, column in scanners.items()},
         )
 
     def with_perturbations(self, lesions: LesionTable) -> "ModelData":
@@ -82,6 +86,12 @@ class ModelData:
         if self.shuffled is None:
             return np.zeros(len(self.patients), bool)
         return np.asarray(~np.isnan(self.shuffled[self.patients.starts]).all(axis=1))
+
+    def scanners_among(self, members: Bools) -> dict[str, Array]:
+        """The levels of each factor that divides these patients further than their sites do."""
+        levels = {factor: as_levels(np.where(members, column, np.nan)) for factor, column in self.scanners.items()}
+        sites = len(self.outcomes[members].by_site())
+        return {name: own for name, own in levels.items() if len(self.outcomes.within(own)[members].by_site()) > sites}
 
     def subgroup(self, min_lesions: int) -> Bools:
         """With ComBat, only patients from a batch large enough here for every training fold to hold some."""

@@ -50,6 +50,23 @@ def fit_once(data: ModelData, training: Bools, scored: Bools) -> Split:
     return Split([Fold(np.flatnonzero(training).tolist(), np.flatnonzero(scored).tolist(), is_final=True)], training)
 
 
+def leave_sites_out(data: ModelData, members: Bools) -> tuple[Split, dict[str, Bools]]:
+    """With each site's patients, by name. Sites too small for an estimate share one name, and up to five folds."""
+    positions, names = np.flatnonzero(members), data.outcomes.site_of_each
+    sites = [positions[own] for own in data.outcomes[members].by_site()]
+    large = [own for own in sites if not data.outcomes[own].shortfall]
+    small = [own for own in sites if data.outcomes[own].shortfall]
+    named = {names[own[0]] or "unknown": own for own in large}
+    if small:
+        named[(names[small[0][0]] or "unknown") if len(small) == 1 else f"{len(small)} smaller sites"] = np.concatenate(
+            small
+        )
+    left_out = [*large, *(np.concatenate(small[k::FOLDS]) for k in range(min(FOLDS, len(small))))]
+    folds = [Fold(np.setdiff1d(positions, own).tolist(), own.tolist()) for own in left_out]
+    folds = [fold for fold in folds if not data.outcomes[np.array(fold.train, int)].shortfall]
+    return Split(folds, members), {name: np.isin(np.arange(len(members)), own) for name, own in named.items()}
+
+
 @dataclass(frozen=True)
 class FoldJob:
     specs: list[ModelSpec]
@@ -95,7 +112,8 @@ def score_fold(data: ModelData, job: FoldJob) -> dict[str, FoldScores]:
             if job.fold.is_final:
                 risk[~fitted.may_score(held_out, training)] = np.nan
             if spec.name in job.forecasts and (scored := ~np.isnan(risk)).any():
-                forecast = calibrate(fitted, training, outcomes).forecast(held_out[scored])
+                sites = data.outcomes[np.array(job.fold.test)[scored]].site_of_each
+                forecast = calibrate(fitted, training, outcomes).forecast(held_out[scored], sites)
         except FitError as error:
             scores[spec.name] = FoldScores(failure=str(error))
         else:

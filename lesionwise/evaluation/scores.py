@@ -1,7 +1,7 @@
 """The one way that models are evaluated: C-indices on unseen patients, and paired differences between them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -13,9 +13,9 @@ from scipy import stats
 from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import FitError
 from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration, decision_curve, roc
-from lesionwise.evaluation.baselines import measured
+from lesionwise.evaluation.baselines import SIZE_ALONE, measured
 from lesionwise.evaluation.data import ModelData
-from lesionwise.evaluation.folds import FOLDS, Fold, FoldJob, FoldScores, Split, score_fold
+from lesionwise.evaluation.folds import Fold, FoldJob, FoldScores, Split, score_fold
 from lesionwise.models.specs import ModelSpec
 from lesionwise.stats.concordance import count_pairs
 from lesionwise.stats.intervals import Estimate
@@ -29,16 +29,13 @@ def shuffled(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Margin:
-    """A model against a rival at its best, on the patients whom both score.
-
-    A baseline under 0.5 is as good the other way round, and a model is free to learn that.
-    """
+class Difference:
+    """A model against a rival, on the patients whom both score."""
 
     gain: Estimate
     rival_index: float
     patients: int
-    is_reversed: bool = False
+    is_reversed: bool = False  # the rival's
 
 
 @dataclass
@@ -48,18 +45,19 @@ class Score:
     patients: int
     events: int
     c_index: Estimate | None = None
-    differences: dict[str, Estimate] = field(default_factory=dict)  # by rival
-    margins: dict[str, Margin] = field(default_factory=dict)  # by rival too; what a verdict rests on
+    differences: dict[str, Difference] = field(default_factory=dict)  # by rival
     reason: str = ""
+    is_reversed: bool = False  # for a size baseline: whether smaller counts as the higher risk
 
     def row(self) -> dict[str, Any]:
         row: dict[str, Any] = {"n_patients": self.patients, "n_events": self.events, "reason": self.reason}
+        row["reversed"] = self.is_reversed
         if self.c_index:
             row["c_index"] = self.c_index.value
             row["ci_low"], row["ci_high"] = self.c_index.interval(lowest=0)
         for rival, difference in self.differences.items():
-            row[f"delta_{rival}"] = difference.value
-            row[f"delta_{rival}_low"], row[f"delta_{rival}_high"] = difference.interval()
+            row[f"delta_{rival}"] = difference.gain.value
+            row[f"delta_{rival}_low"], row[f"delta_{rival}_high"] = difference.gain.interval()
         return row
 
 
@@ -69,7 +67,7 @@ class Evaluation:
     split: Split
     specs: dict[str, ModelSpec]
     results: dict[str, list[FoldScores]]  # by model, and then by fold
-    _estimates: dict[tuple[str, bytes, bool], Estimate] = field(default_factory=dict)  # a rival is met many times
+    _estimates: dict[tuple[str, bytes], Estimate] = field(default_factory=dict)  # a rival is met many times
     _risks: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
@@ -81,8 +79,15 @@ class Evaluation:
 
     @property
     def models(self) -> list[str]:
-        """Without their controls."""
-        return [name for name, spec in self.specs.items() if name == spec.name]
+        """Those that have a row in the tables."""
+        return [name for name, spec in self.specs.items() if name == spec.name != SIZE_ALONE]
+
+    def within_scanners(self, among: Bools) -> dict[str, "Evaluation"]:
+        """By factor: the same risks, with patients compared only within its levels."""
+        return {
+            factor: replace(self, data=replace(self.data, outcomes=self.data.outcomes.within(levels)), _estimates={})
+            for factor, levels in self.data.scanners_among(among).items()
+        }
 
     def risks(self, name: str) -> Floats:
         """Fold x patient. NaN for a patient whom that fold did not score."""
@@ -92,6 +97,9 @@ class Evaluation:
 
     def _gather_risks(self, name: str) -> Floats:
         results = self.results[name]
+        if self.specs[name].family == "baseline":  # nothing is fitted
+            sizes = measured(self.specs[name], self.data.patients)
+            results = [FoldScores(sizes[fold.test].tolist()) for fold in self.split.folds]
         if failures := [result.failure for result in results if result.failure]:
             how_often = f" in {len(failures)} of {len(results)} fits" if len(results) > 1 else ""
             raise FitError(f"{name} failed{how_often}: {failures[0]}")
@@ -104,16 +112,22 @@ class Evaluation:
     def scored(self, name: str) -> Bools:
         return np.asarray(~np.isnan(self.risks(name)).all(axis=0))
 
-    def score(self, name: str, among: Bools, rivals: Mapping[str, str] | None = None) -> Score:
-        """`rivals` gives, for each kind of difference, the model to pair this one with on the patients both score."""
-        covered = self.specs[name].covers(self.data.patients)
+    def score(
+        self, name: str, among: Bools, rivals: Mapping[str, str] | None = None, sample: Bools | None = None
+    ) -> Score:
+        """`rivals` gives, for each kind of difference, the model to pair this one with on the patients both score.
+
+        A size baseline runs whichever way suits the whole `sample`, since a model is free to learn either.
+        """
+        spec, sample = self.specs[name], among if sample is None else sample
+        covered = spec.covers(self.data.patients)
         score = self._counted(among & covered)
         if among.any() and not score.patients:
-            score.reason = f"no lesion is labelled {self.specs[name].method.label}"
-        among = among & covered
-        if not score.reason and self.data.outcomes[self.split.training & covered].shortfall:
+            score.reason = f"no lesion is labelled {spec.method.label}"
+        among, learned_from = among & covered, self.split.training & (covered | (spec.family == "baseline"))
+        if not score.reason and (self.data.outcomes[learned_from].shortfall or not self.split.folds):
             score.reason = "too few training patients or events"
-        if not score.reason and self.specs[name].covariates:
+        if not score.reason and spec.covariates:
             score.reason = self.data.unlike_covariates.get(self.data.cohorts[among][0], "")
         if score.reason:
             return score
@@ -121,9 +135,10 @@ class Evaluation:
             among = among & self.scored(name)
             score = self._counted(among)
             if not score.reason:
-                score.c_index = self._estimate(name, among)
+                score.is_reversed = self._is_reversed(name, sample)
+                score.c_index = self._index(name, among, sample).widened(self.split.widening)
                 for kind, rival in (rivals or {}).items():
-                    self._add_difference(score, name, among, kind, rival)
+                    self._add_difference(score, name, among, sample, kind, rival)
         except FitError as error:
             score.reason = str(error)
         return score
@@ -141,45 +156,46 @@ class Evaluation:
             forecasts, self.data.patients.ids[members], self.data.outcomes[members], self.split.widening
         )
 
-    def _add_difference(self, score: Score, name: str, among: Bools, kind: str, rival: str) -> None:
+    def _add_difference(self, score: Score, name: str, among: Bools, sample: Bools, kind: str, rival: str) -> None:
         if rival not in self.results:
             return
+        spec = self.specs[self.specs[name].same_as or name]
+        # Where the features carry nothing, the main model falls back to size, and so learns little noise.
+        is_steady = spec.is_main and spec.size_terms and not spec.selection and self.specs[rival].family == "baseline"
         try:
             both = among & self.scored(rival)
             if not self.data.outcomes[both].shortfall:
-                index = self._estimate(name, both)
-                other = self._estimate(rival, both)
-                score.differences[kind] = index - other
-                is_reversed = False
-                if self.specs[rival].family == "baseline":
-                    other = self._estimate(rival, both, as_measured=True)
-                    if is_reversed := other.value < 0.5:
-                        other = Estimate(1 - other.value, -other.influence, other.events)
-                score.margins[kind] = Margin(index - other, other.value, int(both.sum()), is_reversed)
+                other = self._index(rival, both, sample)
+                gain = (self._index(name, both, sample) - other).widened(1 if is_steady else self.split.widening)
+                score.differences[kind] = Difference(
+                    gain, other.value, int(both.sum()), self._is_reversed(rival, sample)
+                )
         except FitError as error:
             score.reason = str(error)
+
+    def _is_reversed(self, name: str, sample: Bools) -> bool:
+        return self.specs[name].family == "baseline" and self._estimate(name, sample & self.scored(name)).value < 0.5
+
+    def _index(self, name: str, among: Bools, sample: Bools) -> Estimate:
+        index = self._estimate(name, among)
+        return Estimate(1 - index.value, -index.influence, index.events) if self._is_reversed(name, sample) else index
 
     def _counted(self, among: Bools) -> Score:
         outcomes = self.data.outcomes[among]
         return Score(len(outcomes), outcomes.events, reason=outcomes.shortfall)
 
-    def _estimate(self, name: str, among: Bools, *, as_measured: bool = False) -> Estimate:
-        """From pairs within each fold, since the risks of different folds' models are not on one scale.
-
-        `as_measured` takes a size baseline's own number, whichever way each training fold turned it.
-        """
-        key, outcomes = (name, among.tobytes(), as_measured), self.data.outcomes
+    def _estimate(self, name: str, among: Bools) -> Estimate:
+        """From pairs within each fold, since the risks of different folds' models are not on one scale."""
+        key, outcomes = (name, among.tobytes()), self.data.outcomes
         if key in self._estimates:
             return self._estimates[key]
         risks = self.risks(name)
-        if as_measured:
-            risks = np.where(np.isnan(risks), np.nan, measured(self.specs[name], self.data.patients))
         if np.nanmin(risks[:, among]) == np.nanmax(risks[:, among]):
             raise FitError(f"{self.specs[name].method.title} gives every patient the same risk")
         pairs = reduce(add, (count_pairs(outcomes, np.where(among, risk, np.nan)) for risk in risks))
         if np.isnan(pairs.c_index):
             raise FitError("no pair of held-out patients can be put in order")
-        self._estimates[key] = Estimate.of(pairs, outcomes[among].information, self.split.widening)
+        self._estimates[key] = Estimate.of(pairs, outcomes[among].information)
         return self._estimates[key]
 
 
@@ -195,16 +211,18 @@ def evaluate(
     The models named in `forecasts` also predict each patient's chances, from the first fold that scores them.
     """
     has_control = [spec for spec in specs if spec.is_radiomic and data.shuffled is not None]
-    distinct = [spec for spec in specs if not spec.same_as]
+    fitted = [spec for spec in specs if spec.family != "baseline"]
+    distinct = [spec for spec in fitted if not spec.same_as]
     controls = [spec for spec in has_control if not spec.same_as]
-    jobs = [
-        FoldJob(distinct, fold, forecasts=tuple(forecasts) if k < FOLDS else ()) for k, fold in enumerate(split.folds)
-    ]
+    jobs, scored = [], set[int]()
+    for fold in split.folds:
+        jobs.append(FoldJob(distinct, fold, forecasts=tuple(forecasts) if scored.isdisjoint(fold.test) else ()))
+        scored.update(fold.test)
     jobs += [FoldJob(controls, fold, shuffled=True) for fold in split.folds if controls]
     by_name = {spec.name: spec for spec in specs} | {shuffled(spec.name): spec for spec in has_control}
     results: dict[str, list[FoldScores]] = {name: [] for name in by_name}
     for job, by_model in zip(jobs, executor.map_shared(score_fold, data, jobs), strict=True):
-        for spec in has_control if job.shuffled else specs:
+        for spec in has_control if job.shuffled else fitted:
             name = shuffled(spec.name) if job.shuffled else spec.name
             results[name].append(by_model[spec.same_as or spec.name])
     return Evaluation(data, split, by_name, results)
@@ -228,12 +246,13 @@ def _subgroups(
 ) -> pd.DataFrame:
     """Beside the model named `volume`, with a test of whether the model's score differs between levels."""
     rows, everyone = [], pd.Index(evaluation.data.patients.ids)
+    sample = everyone.isin(predictions.patient_ids) & (evaluation.data.cohorts == cohort.name)
     for variable, column in cohort.clinical.as_written(cohort.clinical.subgroups).loc[predictions.patient_ids].items():
         levels = {level: (column == level).to_numpy() for level in sorted(column.dropna().unique())}
         risks = [predictions.risk[members] for members in levels.values()]
         p_value = stats.kruskal(*risks).pvalue if len(risks) > 1 and predictions.risk.std() else float("nan")
         for level, members in levels.items():
-            among = everyone.isin(predictions.patient_ids[members]) & (evaluation.data.cohorts == cohort.name)
-            score = evaluation.score(name, among, {"volume": volume})
+            among = everyone.isin(predictions.patient_ids[members]) & sample
+            score = evaluation.score(name, among, {"volume": volume}, sample)
             rows.append({"variable": variable, "level": level, "model": name, **score.row(), "risk_differs_p": p_value})
     return pd.DataFrame(rows)

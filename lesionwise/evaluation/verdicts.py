@@ -1,17 +1,23 @@
 """The study's questions, each decided once. The report only puts them into words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from lesionwise.cohort.admission import Cohort
 from lesionwise.evaluation.added_value import AddedValue
-from lesionwise.evaluation.scores import Margin, Score
+from lesionwise.evaluation.scores import Difference, Evaluation, Score
+from lesionwise.support.arrays import Bools
+from lesionwise.support.grouping import group
 
-Question = Literal["adds_to_size", "beats_volume", "adds_to_clinical", "beats_shuffled", "holds_elsewhere"]
+Question = Literal[
+    "adds_to_size", "beats_volume", "adds_to_clinical", "beats_shuffled", "holds_elsewhere", "holds_across_sites"
+]
 QUESTIONS: tuple[Question, ...] = get_args(Question)
-Answer = Literal["Yes", "No", "In part", "Not tested"]
+Answer = Literal["Yes", "No", "Not shown", "In part", "In training only", "Not tested"]
 LEVEL = 0.05
+SMALLEST_GAIN = 0.01  # in the C-index, for a yes
+USEFUL_GAIN = 0.02  # a no rules this out
 CROSS_VALIDATION, HELD_OUT = "cross-validation", "the held-out set"
 NO_CONTROL = "it needs images, with the negative control left on"
 
@@ -20,49 +26,70 @@ NO_CONTROL = "it needs images, with the negative control left on"
 class Contest:
     """A model against one rival, among some patients."""
 
-    where: str  # CROSS_VALIDATION, HELD_OUT or a cohort's name
+    where: str  # CROSS_VALIDATION, HELD_OUT, or the name of a cohort or site
     model: str
     rival: str
     score: Score  # in which the difference goes by the rival's name
-    endpoints: int = 1  # how many share the 5%
     missing_rivals: tuple[str, ...] = ()  # baselines of the training cohort that might have done better here
     has_endpoint: bool = True
+    within: dict[str, "Contest"] = field(default_factory=dict)  # by scanner factor, for one that is otherwise won
+
+    @classmethod
+    def of(cls, evaluation: Evaluation, among: Bools, where: str, model: str, rivals: Sequence[str]) -> "Contest":
+        """Against the strongest of the rivals, which is the one that leaves the model the least gain."""
+
+        def against_strongest(judged: Evaluation) -> Contest:
+            score = judged.score(model, among, {rival: rival for rival in rivals})
+            gains = {rival: difference.gain.value for rival, difference in score.differences.items()}
+            return cls(where, model, min(gains, key=gains.__getitem__, default=rivals[0]), score)
+
+        contest = against_strongest(evaluation)
+        if not contest.wins_alone(LEVEL):
+            return contest
+        by_factor = evaluation.within_scanners(among)
+        return replace(contest, within={factor: against_strongest(judged) for factor, judged in by_factor.items()})
 
     @property
-    def margin(self) -> Margin:
-        return self.score.margins[self.rival]
+    def difference(self) -> Difference:
+        return self.score.differences[self.rival]
 
     @property
     def is_decided(self) -> bool:
-        return self.rival in self.score.margins
+        return self.rival in self.score.differences
 
     @property
     def gain(self) -> float:
-        return self.margin.gain.value
+        return self.difference.gain.value
 
     @property
     def p_value(self) -> float:
-        return min(self.endpoints * self.margin.gain.p_value, 1)
+        return self.difference.gain.p_value
 
-    @property
-    def beats_chance(self) -> bool:
+    def beats_chance(self, level: float) -> bool:
         c_index = self.score.c_index
-        return bool(c_index and c_index.value - c_index.margin(LEVEL / 2 / self.endpoints) > 0.5)
+        return bool(c_index and c_index.value - c_index.margin(level / 2) > 0.5)
 
-    @property
-    def has_gain(self) -> bool:
-        return self.is_decided and self.gain > 0 and self.p_value < LEVEL
+    def has_gain(self, level: float) -> bool:
+        return self.is_decided and self.gain >= SMALLEST_GAIN and self.p_value < level
 
-    @property
-    def is_won(self) -> bool:
+    def wins_alone(self, level: float) -> bool:
         """Beating an unlucky rival is not enough."""
-        if self.missing_rivals:
-            return False
-        return self.has_gain and self.beats_chance
+        return self.has_gain(level) and self.beats_chance(level)
+
+    def undone_by(self, level: float) -> str:
+        """The scanner factor within whose levels the win is not shown, if there is one."""
+        return next((factor for factor, contest in self.within.items() if not contest.wins_alone(level)), "")
+
+    def is_won(self, level: float) -> bool:
+        return self.wins_alone(level) and not self.missing_rivals and not self.undone_by(level)
 
     @property
     def is_lost(self) -> bool:
         return self.is_decided and self.gain < 0 and self.p_value < LEVEL
+
+    @property
+    def rules_out_a_gain(self) -> bool:
+        return self.is_decided and self.difference.gain.interval()[1] < USEFUL_GAIN
 
 
 def unscored(cohort: Cohort, model: str, rival: str, reason: str) -> Contest:
@@ -71,52 +98,94 @@ def unscored(cohort: Cohort, model: str, rival: str, reason: str) -> Contest:
 
 @dataclass(frozen=True)
 class Verdict:
+    """By a global test, by cross-validation and any held-out set, or by contests that must all be won."""
+
     question: Question
-    answer: Answer
-    p_value: float | None = None  # corrected, for a secondary endpoint
-    contests: list[Contest] = field(default_factory=list)
+    contests: list[Contest] = field(default_factory=list)  # beside a test, they show whether the features hurt
     test: AddedValue | None = None
     reason: str = ""  # why it was not tested
+    correction: float = 1  # what the p-value is multiplied by, for a secondary endpoint
+
+    @classmethod
+    def by_contests(cls, question: Question, contests: Sequence[Contest]) -> "Verdict":
+        if contests[0].where == CROSS_VALIDATION and not contests[0].is_decided:
+            return not_tested(question, contests[0].score.reason or f"too few patients have {contests[0].rival}")
+        if not any(contest.is_decided for contest in contests):
+            reasons = (f"in {own.where}, {own.score.reason or f'there is no {own.rival}'}" for own in contests)
+            return not_tested(question, "; ".join(reasons))
+        return cls(question, [contest for contest in contests if contest.has_endpoint])
+
+    @property
+    def level(self) -> float:
+        return LEVEL / self.correction
+
+    @property
+    def raw_p_value(self) -> float | None:
+        """Of several cohorts or sites the largest, since a yes needs them all."""
+        if self.reason or self.test:
+            return self.test.p_value if self.test else None
+        deciding = self.contests[:1] if self._is_cross_validated else self.contests
+        return max(contest.p_value for contest in deciding if contest.is_decided)
+
+    @property
+    def p_value(self) -> float | None:
+        return None if self.raw_p_value is None else min(self.correction * self.raw_p_value, 1)
+
+    @property
+    def answer(self) -> Answer:
+        if self.reason:
+            return "Not tested"
+        if self.test:
+            if self.test.p_value >= self.level:
+                return "Not shown"
+            return "In training only" if self.hurts_in else "Yes"
+        wins = [contest.is_won(self.level) for contest in self.contests]
+        if all(wins):
+            return "Yes"
+        if self._is_cross_validated and not wins[0]:
+            return "No" if self.contests[0].rules_out_a_gain else "Not shown"
+        if any(contest.is_lost for contest in self.contests):
+            return "No"
+        if any(wins):
+            return "In part"
+        return "No" if all(contest.rules_out_a_gain for contest in self.contests) else "Not shown"
+
+    @property
+    def hurts_in(self) -> list[str]:
+        return [contest.where for contest in self.contests if contest.where != CROSS_VALIDATION and contest.is_lost]
+
+    @property
+    def undone_by(self) -> str:
+        """The scanner factor that stands between this and a yes, if one does."""
+        if self.test:
+            return self.test.weakest_within if self.test.p_values[""] < self.level <= self.test.p_value else ""
+        return next(filter(None, (contest.undone_by(self.level) for contest in self.contests)), "")
+
+    @property
+    def _is_cross_validated(self) -> bool:
+        return self.contests[0].where == CROSS_VALIDATION
 
 
 def not_tested(question: Question, reason: str) -> Verdict:
-    return Verdict(question, "Not tested", reason=reason)
+    return Verdict(question, reason=reason)
 
 
-def by_global_test(question: Question, test: AddedValue, endpoints: int, contests: Sequence[Contest] = ()) -> Verdict:
-    """Any contests only show how much is added."""
-    p_value = min(endpoints * test.p_value, 1)
-    return Verdict(question, "Yes" if p_value < LEVEL else "No", p_value, list(contests), test)
+def why_no_sites(cohort: Cohort) -> str:
+    is_known = cohort.clinical.site.notna().any()
+    return (
+        "the training patients are from one site"
+        if is_known
+        else "the study does not say which hospital each patient is from"
+    )
 
 
-def by_cross_validation(question: Question, contest: Contest, held_out: Contest | None) -> Verdict:
-    """A yes stands only if any held-out set confirms it."""
-    if not contest.is_decided:
-        return not_tested(question, contest.score.reason or f"too few patients have {contest.rival}")
-    answer: Answer = "Yes" if contest.is_won else "No"
-    if held_out and answer == "Yes" and not held_out.is_won:
-        answer = "No" if held_out.is_lost else "In part"
-    return Verdict(question, answer, contest.p_value, [contest, held_out] if held_out else [contest])
-
-
-def in_every_cohort(question: Question, contests: Sequence[Contest]) -> Verdict:
-    """Yes needs every cohort that has the endpoint, so that adding cohorts cannot buy one. The largest p counts."""
-    if not any(contest.is_decided for contest in contests):
-        reasons = [
-            f"in {contest.where}, {contest.score.reason or f'there is no {contest.rival}'}" for contest in contests
-        ]
-        return not_tested(question, "; ".join(reasons))
-    contests = [contest for contest in contests if contest.has_endpoint]
-    wins = [contest.is_won for contest in contests]
-    answer: Answer = "Yes" if all(wins) else "In part" if any(wins) else "No"
-    return Verdict(question, answer, max(contest.p_value for contest in contests if contest.is_decided), list(contests))
-
-
-def holds_elsewhere(against_size: Sequence[Contest]) -> Verdict:
-    """A model that holds size itself beats chance wherever size does, so that alone earns only "in part"."""
-    verdict = in_every_cohort("holds_elsewhere", against_size)
-    if verdict.answer == "No" and all(
-        contest.beats_chance and not contest.is_lost for contest in against_size if contest.is_decided
-    ):
-        return Verdict(verdict.question, "In part", verdict.p_value, verdict.contests)
-    return verdict
+def by_holm(endpoints: Sequence[list[Verdict]]) -> None:
+    """Correct each question for the number of endpoints that it was put to. The lists are changed in place."""
+    places = [(verdicts, place) for verdicts in endpoints for place in range(len(verdicts))]
+    tested = [(verdicts, place, p) for verdicts, place in places if (p := verdicts[place].raw_p_value) is not None]
+    for family in group(tested, lambda item: item[0][item[1]].question).values():
+        corrected = 0.0
+        for rank, (verdicts, place, p_value) in enumerate(sorted(family, key=lambda item: item[2])):
+            corrected = max(corrected, (len(family) - rank) * p_value)
+            correction = corrected / p_value if p_value else len(family) - rank
+            verdicts[place] = replace(verdicts[place], correction=correction)

@@ -9,6 +9,7 @@ from lesionwise.errors import InputError
 
 Group = Literal["intensity", "shape", "texture", "wavelet"]
 VOLUMES = ("original_shape_VoxelVolume", "original_shape_MeshVolume")
+SIZES = (*VOLUMES, "original_shape_Maximum3DDiameter", "original_shape_Maximum2DDiameterSlice")
 # "texture" stands in for the class of a bare name that several classes share, such as Contrast.
 _CLASSES = "shape2D|shape|firstorder|glcm|glrlm|glszm|gldm|ngtdm|texture"
 _CANONICAL = re.compile(rf"(?!diagnostics_)(?:(?P<image>.+)_)?(?P<filter>[^_]+)_(?P<kind>{_CLASSES})_\w+")

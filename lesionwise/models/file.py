@@ -63,10 +63,12 @@ class ModelFile(Stored):
     lesion_column: str | None
     missing_values: list[str] = Field(default_factory=list)  # the training table's marks
     volume: VolumeColumn | None = None  # if the user named the column that sizes lesions
-    clinical: SideTable | None = None  # if the model has covariates
+    clinical: SideTable | None = None  # if the model has covariates or sites
     join: SideTable | None = None  # if own features were joined from another table
     batch: str | None  # what ComBat's batches are: `site`, or a property of the scanner
+    site: str | None = None  # the column that named the training patients' sites
     trained_on: Fingerprints | None = None
+    recalibrated_on: Fingerprints | None = None
     model: FrozenModel
 
     @classmethod
@@ -94,12 +96,18 @@ class ModelFile(Stored):
             lesion_column=table.lesion if table else "lesion",
             missing_values=table.missing_values if table else [],
             volume=lesions.volume,
-            clinical=clinical if model.covariates else None,
+            clinical=clinical if model.covariates or model.site_thresholds else None,
+            site=str(cohort.clinical.site.name) if model.site_thresholds else None,
             join=SideTable.of(keys.join) if keys and keys.join and needs_own else None,
             batch=study.aggregation.combat if study and study.aggregation and model.combat else None,
             trained_on=training.fingerprints,
             model=model,
         )
+
+    def recalibrated(self, model: FrozenModel, cohort: Cohort) -> "ModelFile":
+        site = str(cohort.clinical.site.name) if model.site_thresholds else None
+        marks = Fingerprints.of(cohort.lesions, model.needed_features)
+        return self.model_copy(update={"model": model, "site": site, "recalibrated_on": marks})
 
     @property
     def training(self) -> Training:

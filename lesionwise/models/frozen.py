@@ -128,9 +128,13 @@ class FrozenModel(Calibration):
             return self.own_learner.predict(replace(rows, values=standard))
         return linear_risk(standard, np.array([term.weight for term in self.terms]))
 
-    def forecast(self, patients: Patients) -> Forecast:
-        competing = self.competing.forecast(patients) if self.competing else None
-        return Forecast(self.risk(self.rows(patients)).tolist(), self, competing)
+    def forecast(self, patients: Patients, sites: list[str]) -> Forecast:
+        competing = self.competing.forecast(patients, sites) if self.competing else None
+        return Forecast(self.risk(self.rows(patients)).tolist(), self, sites, competing)
+
+    def calibrated_as(self, forecast: Forecast) -> Self:
+        competing = forecast.competing and (self.competing or self).calibrated_as(forecast.competing)
+        return self.model_copy(update={**dict(forecast.calibration), "competing": competing})
 
 
 def _terms(fitted: Fitted, training: Patients) -> list[Term]:

@@ -14,7 +14,7 @@ from lesionwise.pooling.patients import Rows
 from lesionwise.stats.concordance import count_pairs
 from lesionwise.stats.cox import SEARCH_FOLDS, linear_risk
 from lesionwise.stats.intervals import Estimate
-from lesionwise.stats.outcomes import Outcomes, stratified_folds
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.regression import fit_linear, penalty_by_cross_validation
 from lesionwise.stats.ridge import SLIGHT_PENALTY, fit_ridge
 from lesionwise.support.arrays import Array, Floats
@@ -121,7 +121,7 @@ class ElasticNetCox(LinearLearner):
         penalties = path.alphas_[1:]  # the first leaves every weight at zero
         if not len(penalties):
             raise FitError("the elastic net keeps no feature at any penalty")
-        folds = stratified_folds(SEARCH_FOLDS, self.seed, outcomes.event)
+        folds = outcomes.folds(SEARCH_FOLDS, self.seed)
         risks = np.zeros((len(outcomes), len(penalties)))
         for fold in range(SEARCH_FOLDS):
             held_out = folds == fold

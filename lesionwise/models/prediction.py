@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.cohort.admission import Cohort
-from lesionwise.cohort.clinical import Clinical, gather_rows, recoded
+from lesionwise.cohort.clinical import Clinical, gather_rows, read_site, recoded
 from lesionwise.cohort.follow_up import endpoint_in
 from lesionwise.cohort.from_table import lesions_in
 from lesionwise.cohort.lesions import MASK_VOLUME, LesionTable, beyond_volume
-from lesionwise.errors import Exclusion, InputError, some
+from lesionwise.errors import Exclusion, InputError, counted, some
 from lesionwise.features.names import canonical
 from lesionwise.models.calibration import NO_SIGNAL
 from lesionwise.models.file import ModelFile, SideTable
 from lesionwise.models.scoring import score_patients
 from lesionwise.pooling.patients import Patients
 from lesionwise.study.clinical import SURVIVAL
+from lesionwise.support.arrays import Array
 from lesionwise.tables.cells import fold
 from lesionwise.tables.ids import NO_MAP, IdMap
 from lesionwise.tables.reading import Table
@@ -29,6 +30,7 @@ from lesionwise.tables.values import measurements
 class Scored:
     scores: pd.DataFrame
     patients: Patients  # those who have a score
+    sites: list[str]
     exclusions: list[Exclusion]
     cautions: list[str]
 
@@ -44,8 +46,10 @@ def lesions_for(file: ModelFile, table: Table, patient: str, lesion: str | None)
     return lesions_in(table, patient, lesion, [name for name in needed if canonical(name) != name], volume)
 
 
-def clinical_for(file: ModelFile, table: Table, patient: str, *, with_outcomes: bool = False) -> Clinical:
-    """The model's covariates, and perhaps a notebook's outcomes."""
+def clinical_for(
+    file: ModelFile, table: Table, patient: str, site: str | None, *, with_outcomes: bool = False
+) -> Clinical:
+    """The model's covariates, any column of sites, and perhaps a notebook's outcomes."""
     table = _as_in_training(file, table, patient)
     columns = {
         name: table.values(title) if file.model.covariates[name] else measurements(table, title)
@@ -54,7 +58,15 @@ def clinical_for(file: ModelFile, table: Table, patient: str, *, with_outcomes: 
     blank = Clinical.blank(table.cells.index, table.location)
     endpoints = {SURVIVAL: endpoint_in(table)} if with_outcomes else {}
     clinical = replace(blank, endpoints=endpoints, covariates=pd.DataFrame(columns, table.cells.index))
+    if column := site_column(file, table, site):
+        clinical = replace(clinical, site=read_site(table, column))
     return clinical.by_patient(table, patient)
+
+
+def site_column(file: ModelFile, table: Table, site: str | None) -> str | None:
+    """`site` may name a column. Without it, a model that knows sites looks for its own column."""
+    titles = [site] if site else [file.site, "site"] if file.site else []
+    return next(filter(table.has, titles), None)
 
 
 def _as_in_training(file: ModelFile, table: Table, patient: str) -> Table:
@@ -83,33 +95,44 @@ def admit(file: ModelFile, lesions: LesionTable, clinical: Clinical | None, id_m
     return cohort
 
 
-def score(file: ModelFile, cohort: Cohort, batch: str | None = None) -> Scored:
+def score(file: ModelFile, cohort: Cohort, batch: str | None = None, site: str | None = None) -> Scored:
+    """`site` is everyone's, unless it named the column that the cohort's sites came from."""
     model, lesions = file.model, cohort.lesions
+    site = None if site == cohort.clinical.site.name else site
+    if file.batch == "site":
+        site = batch = site or batch
     absent = [name for name in model.needed_features if name not in lesions.rows]  # as they may be, if nobody has them
     lesions = replace(lesions, rows=lesions.rows.reindex(columns=[*lesions.rows, *absent]))
     # The other features show which lesions have any, as they did in training.
     features = list(dict.fromkeys([*model.needed_features, *beyond_volume(lesions.features)]))
     patients = Patients.of(replace(cohort, lesions=lesions), features, model.seed, model.covariates)
     if file.batch:
-        if not batch and len(cohort) and file.batch not in lesions.rows:
+        if not batch and len(cohort) and not cohort.batches(file.batch).any():
             raise InputError(
                 f"the model harmonises by {file.batch}: give --batch, one of {some(model.combat)}, or a "
                 f"`{file.batch}` column"
             )
         batches = pd.Series(fold(batch), patients.ids) if batch else cohort.batches(file.batch)
         patients = replace(patients, batches=batches[patients.ids].to_numpy(object))
-    scores, refused = score_patients(model, patients)
+    sites = np.full(len(patients), site, object) if site else cohort.batches("site")[patients.ids].to_numpy(object)
+    scores, refused = score_patients(model, patients, sites)
     left_out = Counter(exclusion.patient_id for exclusion in lesions.exclusions if exclusion.lesion)
     scores["lesions_left_out"] = [left_out[patient] for patient in scores["patient_id"]]
     exclusions = [*lesions.exclusions, *(Exclusion(patient, "", "model", why) for patient, why in refused.items())]
-    scored = patients[~np.isin(patients.ids, list(refused))]
-    return Scored(scores, scored, sorted(exclusions), list(_cautions(file, lesions)))
+    kept = ~np.isin(patients.ids, list(refused))
+    cautions = list(_cautions(file, lesions, sites[kept]))
+    return Scored(scores, patients[kept], sites[kept].tolist(), sorted(exclusions), cautions)
 
 
-def _cautions(file: ModelFile, lesions: LesionTable) -> Iterator[str]:
+def _cautions(file: ModelFile, lesions: LesionTable, sites: Array) -> Iterator[str]:
     records = {"the model's training table": file.training.recipe, "this table": lesions.recipe}
     if len(lesions) and (unknown := [name for name, recipe in records.items() if not recipe]):
         yield f"The extraction settings of {' and of '.join(unknown)} are not recorded. Check that they are alike."
+    if (known := file.model.site_thresholds) and (others := sum(fold(site) not in known for site in sites)):
+        yield (
+            f"The model knows the sites {some(known)}. It gives the mean of their chances to "
+            f"{counted(others, 'patient')} from none of them."
+        )
     if not file.model.calibration_slope:
         yield NO_SIGNAL
     if file.synthetic:

@@ -43,14 +43,14 @@ def assess(model: FrozenModel, patients: Patients) -> tuple[Floats, Array]:
     return risk, reasons
 
 
-def score_patients(model: FrozenModel, patients: Patients) -> tuple[pd.DataFrame, dict[str, str]]:
+def score_patients(model: FrozenModel, patients: Patients, sites: Array) -> tuple[pd.DataFrame, dict[str, str]]:
     """A row for each patient who can be scored, and a reason for each who cannot."""
     _, reasons = assess(model, patients)
     if model.competing:
         reasons = np.where(reasons == "", assess(model.competing, patients)[1], reasons)
     unscored = {patient: reason for patient, reason in zip(patients.ids, reasons, strict=True) if reason}
     patients = patients[reasons == ""]
-    forecast = model.forecast(patients) if len(patients) else Forecast([], model)
+    forecast = model.forecast(patients, sites[reasons == ""].tolist()) if len(patients) else Forecast([], model, [])
     scores = {
         "patient_id": patients.ids,
         "risk": forecast.risks,

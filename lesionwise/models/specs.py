@@ -17,7 +17,7 @@ from lesionwise.models.learners import LEARNERS, RankRidge, ScikitSurvival
 from lesionwise.pooling.methods import METHODS, Family, Method
 from lesionwise.pooling.patients import Patients, Rows
 from lesionwise.stats.concordance import count_pairs
-from lesionwise.stats.outcomes import Outcomes, stratified_folds
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Bools, Floats, Ints
 from lesionwise.support.numerics import one_thread
 
@@ -49,6 +49,7 @@ class ModelSpec:
     min_icc: float | None = None
     min_lesions: int = 1
     seed: int = 0
+    is_main: bool = False
 
     @property
     def method(self) -> Method:
@@ -162,10 +163,7 @@ class Fitted:
 
     def rows(self, patients: Patients) -> Rows:
         """The terms in their own units, with their gaps. The method must cover every patient."""
-        rows: Any = patients
-        for _, step in self.pipeline.steps[: len(self.spec.row_steps(patients))]:
-            rows = rows if isinstance(step, steps.FillMissing) else step.transform(rows)
-        return rows  # type: ignore[no-any-return]
+        return with_gaps(self.pipeline.steps[: len(self.spec.row_steps(patients))], patients)
 
     @property
     def levels(self) -> Levels:
@@ -189,6 +187,14 @@ class Fitted:
         return risk
 
 
+def with_gaps(fitted: list[tuple[str, steps.Step]], patients: Patients) -> Rows:
+    """What these steps give, if none of them fills anything in."""
+    rows: Any = patients
+    for _, step in fitted:
+        rows = rows if isinstance(step, steps.FillMissing) else step.transform(rows)
+    return rows  # type: ignore[no-any-return]
+
+
 class AddScore(steps.Step):
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
@@ -203,4 +209,4 @@ class AddScore(steps.Step):
 
 
 def assign_folds(patients: Patients, outcomes: Outcomes, folds: int, seed: int) -> Ints:
-    return stratified_folds(folds, seed, outcomes.event, patients.counts)
+    return outcomes.folds(folds, seed, patients.counts)

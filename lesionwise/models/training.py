@@ -14,6 +14,7 @@ from lesionwise.stats.regression import fit_linear
 from lesionwise.support.arrays import Floats
 
 _FOLDS = 5
+_SLIGHT_PENALTY = 0.01  # so that scores which separate a few patients still give a slope
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,10 @@ class Trained:
     calibration: Calibration
     competing: "Trained | None" = None  # the same kind of model, for the competing event
 
-    def forecast(self, patients: Patients) -> Forecast:
+    def forecast(self, patients: Patients, sites: list[str]) -> Forecast:
         """Each patient must be one whom the model can score."""
-        competing = self.competing.forecast(patients) if self.competing else None
-        return Forecast(self.fitted.risk(patients).tolist(), self.calibration, competing)
+        competing = self.competing.forecast(patients, sites) if self.competing else None
+        return Forecast(self.fitted.risk(patients).tolist(), self.calibration, sites, competing)
 
 
 def calibrate(fitted: Fitted, patients: Patients, outcomes: Outcomes) -> Trained:
@@ -45,11 +46,24 @@ def _competing_model(fitted: Fitted, patients: Patients, outcomes: Outcomes) -> 
     """With too few competing events to model, everyone gets the cohort's own hazard."""
     if outcomes.competing is None or not outcomes.competing[fitted.learned_from].any():
         return None
-    other, used = Outcomes(outcomes.time, outcomes.competing), fitted.learned_from
+    other, used = outcomes.of_competing_event(), fitted.learned_from
     if not other[used].shortfall:
         with suppress(FitError):
             return calibrate(fitted.spec.fit(patients, other), patients, other)
     return Trained(fitted, Calibration.of(fitted.risk(patients[used]), other[used], 0, None))
+
+
+def recalibrated(forecast: Forecast, outcomes: Outcomes) -> Forecast:
+    """The same risks, with these patients' own baseline and one slope, which is never below 0."""
+    risk, slope = np.array(forecast.risks), 0.0
+    bounds = _central_range(risk)
+    if not outcomes.shortfall and (spread := (clipped := risk.clip(*bounds)).std()):
+        standard = (clipped - clipped.mean())[:, np.newaxis] / spread
+        slope = max(float(fit_linear(standard, outcomes, _SLIGHT_PENALTY)[0]) / spread, 0)
+    competing = None
+    if outcomes.competing is not None and outcomes.competing.any():
+        competing = recalibrated(forecast.competing or forecast, outcomes.of_competing_event())
+    return Forecast(forecast.risks, Calibration.of(risk, outcomes, slope, bounds), forecast.sites, competing)
 
 
 def _central_range(risk: Floats) -> tuple[float, float]:

@@ -161,6 +161,11 @@ def analyse_cohorts(plan: Plan, extracted: Mapping[str, LesionTable], executor: 
     if has_lesions(results):
         cohorts = results.cohorts
         results.analyses = [_analyse_endpoint(endpoint, plan, cohorts, executor) for endpoint in plan.study.endpoints]
+        if secondary := results.analyses[1:]:
+            from lesionwise.evaluation.verdicts import by_holm  # slow to import
+
+            by_holm([analysis.comparison.verdicts for analysis in secondary if analysis.comparison])
+            by_holm([analysis.signature.verdicts for analysis in secondary if analysis.signature])
         results.checks = {name: check_cohort(cohort) for name, cohort in cohorts.items() if len(cohort)}
         pairs = [(cohorts[training], cohorts[name]) for training, name in dict.fromkeys(plan.study.validated_pairs)]
         results.differences = [warning for pair in pairs if len(pair[1]) for warning in differences(*pair)]
@@ -180,17 +185,11 @@ def _analyse_endpoint(endpoint: str, plan: Plan, everyone: dict[str, Cohort], ex
     secondaries = 0 if endpoint == study.endpoints[0] else len(study.endpoints) - 1
     if (settings := study.aggregation) and endpoint in study.cohorts[settings.cohort].outcomes:
         validation = [cohorts[name] for name in settings.validation]
-        comparison = compare(cohorts[settings.cohort], validation, settings, study.seed, executor, secondaries or 1)
+        comparison = compare(cohorts[settings.cohort], validation, settings, study.seed, executor)
     if study.signature and endpoint in study.cohorts[study.signature.train].outcomes:
-        signature = build_signature(cohorts, study.signature, plan.genes, study.seed, secondaries or 1)
-    if settings and comparison:
-        trained_in = settings.cohort
-    else:
-        assert study.signature
-        trained_in = study.signature.train
-    kind = study.cohorts[trained_in].outcomes[endpoint].kind
+        signature = build_signature(cohorts, study.signature, plan.genes, study.seed)
     folder = f"{endpoint}/" if study.names_endpoints else ""
-    return Analysis(endpoint, kind, secondaries, cohorts, comparison, signature, folder)
+    return Analysis(endpoint, secondaries, cohorts, comparison, signature, folder, study)
 
 
 def has_lesions(results: Results) -> bool:

@@ -8,12 +8,13 @@ import pandas as pd
 
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.lesions import MASK_VOLUME, beyond_volume, volume_among
-from lesionwise.features.names import is_shape
+from lesionwise.features.names import image_of, is_shape
 from lesionwise.study.sections import matches
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
 from lesionwise.support.hashing import seed_from
 
 _MEASURES = ("tlg", "suv_max")
+_DIAMETERS = {"diameter": "original_shape_Maximum3DDiameter", "axial_diameter": "original_shape_Maximum2DDiameterSlice"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class LesionArrays:
     has_features: Bools  # a lesion without any still counts, and adds to total volume
     lots: Floats  # a seeded random number for each lesion, the same in any company
     labels: dict[str, Bools]
-    measures: dict[str, Floats]  # of PET, for its baselines
+    measures: dict[str, Floats]  # other measures of size, and PET's uptake
     source_rows: Ints  # each lesion's position in the table that it came from
 
     @classmethod
@@ -62,6 +63,10 @@ class LesionArrays:
         values[:, columns.is_volume] = volumes[:, np.newaxis]
         ids, lesion_names = rows["patient_id"].to_numpy(object), rows["lesion"].to_numpy(object)
         described = rows[beyond_volume(features)]
+        measures = {name: lesions.counted_once(name) for name in _MEASURES if name in rows}
+        for name, feature in _DIAMETERS.items():  # on the image that gives the volume
+            if (column := f"{image_of(volume)}_{feature}".removeprefix("_")) in rows:
+                measures[name] = rows[column]
         table = cls(
             columns,
             values,
@@ -72,11 +77,7 @@ class LesionArrays:
             has_features=described.notna().any(axis=1).to_numpy() | described.columns.empty,
             lots=np.zeros(len(rows)),
             labels={label: _matching(pattern, rows["roi"]) for label, pattern in cohort.rules.labels.items()},
-            measures={
-                name: lesions.counted_once(name).to_numpy(float)
-                for name in _MEASURES
-                if name in rows and rows[name].notna().any()
-            },
+            measures={name: column.to_numpy(float) for name, column in measures.items() if column.notna().any()},
             source_rows=np.arange(len(rows)),
         )
         # Equal volumes are common among small lesions, and row order must not be what settles them.
@@ -93,11 +94,11 @@ class LesionArrays:
         arrays = {name: np.concatenate([getattr(table, name) for table in tables]) for name in _BY_LESION}
         labels = {
             label: np.concatenate([table.labels.get(label, np.zeros(len(table), bool)) for table in tables])
-            for label in tables[0].labels
+            for label in dict.fromkeys(label for table in tables for label in table.labels)
         }
         measures = {
             name: np.concatenate([table.measures.get(name, np.full(len(table), np.nan)) for table in tables])
-            for name in tables[0].measures
+            for name in dict.fromkeys(name for table in tables for name in table.measures)
         }
         return cls(tables[0].features, labels=labels, measures=measures, **arrays)
 

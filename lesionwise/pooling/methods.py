@@ -150,6 +150,11 @@ METHODS = {
         lambda p, n: _just(p, "log_primary_volume", np.log(p.labelled("primary").largest(1).summed_volumes)),
         label="primary",
     ),
+    "longest_diameter": Method(
+        "baseline",
+        "longest diameter",
+        lambda p, n: _just(p, "longest_diameter", np.fmax.reduceat(p.measure("diameter"), p.starts)),
+    ),
     "total_tlg": Method(
         "baseline",
         "total lesion glycolysis",

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from lesionwise.analyses.comparison.design import family_of, tested_methods
 from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import VOLUME
+from lesionwise.evaluation.verdicts import Contest
 from lesionwise.report.drawing import (
     BLUE,
     GREEN,
@@ -136,4 +137,33 @@ def perturbation_icc(table: pd.DataFrame) -> Figure:
     for axis, (name, rows) in zip(axes, cohorts, strict=True):
         axis.hist(rows["icc"].dropna().clip(lower=0), np.linspace(0, 1, 21), color=BLUE, edgecolor="white")
         axis.set(title=short(name), xlabel="ICC under perturbation (below 0 shown as 0)", ylabel="Features")
+    return figure
+
+
+def sites_forest(contests: list[Contest], analysis: Analysis) -> Figure:
+    """Each site, scored by a model of the others: its index, and its gain over the strongest measure of size there."""
+    figure, (indices, gains) = panels(2, 2.8, 1.3 + 0.34 * len(contests), margin=2, sharey=True)
+    for y, contest in enumerate(contests):
+        index, gain = contest.score.c_index, contest.difference.gain
+        assert index
+        for axis, estimate in ((indices, index), (gains, gain)):
+            axis.plot(estimate.interval(), [y, y], color=BLUE, linewidth=1.6)
+            axis.plot(estimate.value, y, "s", color=BLUE)
+        indices.plot(contest.difference.rival_index, y, "v", color="black")
+    events = events_name(analysis)
+    labels = [
+        f"{short(own.where, 24)}\n{own.score.patients:,} patients, {counted(own.score.events, events)}"
+        for own in contests
+    ]
+    indices.set(
+        yticks=range(len(contests)), yticklabels=labels, ylim=(len(contests) - 0.5, -0.5), xlabel=index_name(analysis)
+    )
+    indices.axvline(0.5, color=GREY, linestyle=":", zorder=0)
+    gains.axvline(0, color="black", linewidth=1, zorder=0)
+    gains.set(xlabel=f"{index_name(analysis)} minus size's")
+    marks = {"model of the other sites": (BLUE, "s"), "strongest measure of size": ("black", "v")}
+    handles = [
+        Line2D([], [], color=colour, marker=mark, linestyle="", label=name) for name, (colour, mark) in marks.items()
+    ]
+    figure.legend(handles=handles, loc="outside lower center", ncols=2)
     return figure

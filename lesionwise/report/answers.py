@@ -1,16 +1,21 @@
 """The verdicts, in words. Nothing is decided here."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pandas as pd
 
+from lesionwise.analyses.comparison.design import MAIN
+from lesionwise.analyses.signature.validation import SIGNATURE
 from lesionwise.errors import counted
+from lesionwise.evaluation.accuracy import agreement
 from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS
-from lesionwise.evaluation.verdicts import Contest, Question, Verdict
+from lesionwise.evaluation.verdicts import USEFUL_GAIN, Contest, Question, Verdict
 from lesionwise.report.listings import capital
 from lesionwise.report.wording import (
     endpoint_name,
     events_name,
+    factor_name,
     index_name,
     listed,
     model_name,
@@ -25,7 +30,12 @@ QUESTIONS: dict[Question, str] = {
     "adds_to_clinical": "Does it add to the clinical model?",
     "beats_shuffled": "Does it beat shuffled voxels?",
     "holds_elsewhere": "Does it hold in other cohorts?",
+    "holds_across_sites": "Does it hold in each hospital?",
 }
+
+
+_MOST_TOLD = 3  # sites; the figure has them all
+_FOR_POWER = 2.8  # standard errors: 1.96 + 0.84
 
 
 @dataclass(frozen=True)
@@ -54,9 +64,19 @@ def verdict_table(results: Results) -> pd.DataFrame:
         for prefix, verdicts in judged.items():
             for verdict in verdicts:
                 text = " ".join(filter(None, [_text(verdict, analysis), secondary_note(analysis)]))
-                rows.append((analysis.endpoint, prefix + verdict.question, verdict.answer, verdict.p_value, text, role))
-    table = pd.DataFrame(rows, columns=["endpoint", "question", "verdict", "p_value", "text", "role"])
-    return table.astype({"p_value": float})
+                rows.append(
+                    (
+                        analysis.endpoint,
+                        prefix + verdict.question,
+                        verdict.answer,
+                        verdict.p_value,
+                        text,
+                        role,
+                        verdict.raw_p_value,
+                    )
+                )
+    table = pd.DataFrame(rows, columns=["endpoint", "question", "verdict", "p_value", "text", "role", "raw_p_value"])
+    return table.astype({"p_value": float, "raw_p_value": float})
 
 
 def summary_lines(results: Results) -> list[str]:
@@ -74,7 +94,7 @@ def summary_lines(results: Results) -> list[str]:
 
 def secondary_note(analysis: Analysis) -> str:
     if analysis.secondaries > 1:
-        return f"A secondary endpoint: p-values and verdicts are corrected for there being {analysis.secondaries}."
+        return f"A secondary endpoint: its verdicts have Holm's correction for there being {analysis.secondaries}."
     return "A secondary endpoint." if analysis.secondaries else ""
 
 
@@ -82,40 +102,93 @@ def _figure(verdict: Verdict, analysis: Analysis) -> str:
     if verdict.p_value is None:
         return ""
     if verdict.test:
-        return p_equals(verdict.p_value)
+        return _p(verdict)
     decided = [contest for contest in verdict.contests if contest.is_decided]
     shown = min(decided, key=lambda contest: contest.gain)  # of several samples, the least flattering
-    rival = shown.margin.rival_index
+    rival = shown.difference.rival_index
     both = f"{rival + shown.gain:.3f} against {rival:.3f} for {_rival_name(shown)}"
-    return f"{index_name(analysis)} {both}, {p_equals(shown.p_value)}"
+    p = _p(verdict) if shown.p_value == verdict.raw_p_value else p_equals(shown.p_value)
+    return f"{index_name(analysis)} {both}, {p}"
+
+
+def _p(verdict: Verdict) -> str:
+    assert verdict.p_value is not None and verdict.raw_p_value is not None
+    corrected, raw = p_equals(verdict.p_value), p_equals(verdict.raw_p_value)
+    return corrected if corrected == raw else f"{corrected}; uncorrected, {raw}"
 
 
 def _rival_name(contest: Contest) -> str:
     if contest.rival.endswith("_shuffled"):
         return "shuffled voxels"
-    return model_name(contest.rival) + (" in reverse" if contest.margin.is_reversed else "")
+    return model_name(contest.rival) + (" in reverse" if contest.difference.is_reversed else "")
 
 
 def _text(verdict: Verdict, analysis: Analysis) -> str:
     if verdict.answer == "Not tested":
         return f"{capital(verdict.reason)}."
-    sentences = [_global_test(verdict, analysis)] if verdict.test else [_meaning(verdict)]
-    sentences += [_contest(contest, analysis) for contest in verdict.contests]
-    if any(contest.is_decided and contest.margin.is_reversed for contest in verdict.contests):
+    sentences = list(_global_test(verdict, analysis)) if verdict.test else [_meaning(verdict)]
+    if verdict.question == "holds_across_sites" and len(verdict.contests) > _MOST_TOLD:
+        won = sum(contest.is_won(verdict.level) for contest in verdict.contests)
+        return " ".join([*sentences, f"It beats size in {won} of {len(verdict.contests)} sites."]).strip()
+    for contest in verdict.contests:
+        sentences += [_contest(contest, analysis), *_transfer(verdict, contest, analysis)]
+    if any(contest.is_decided and contest.difference.is_reversed for contest in verdict.contests):
         sentences.append("In reverse, smaller counts as the higher risk.")
     return " ".join(filter(None, sentences))
 
 
-def _global_test(verdict: Verdict, analysis: Analysis) -> str:
+def _transfer(verdict: Verdict, contest: Contest, analysis: Analysis) -> Iterator[str]:
+    """Whether the predicted chances held in another cohort, and whether that cohort outlines the same things."""
+    if verdict.question != "holds_elsewhere" or not contest.is_decided:
+        return
+    comparison, signature = analysis.comparison, analysis.signature
+    if contest.model == SIGNATURE and signature:
+        predictions = signature.predictions.get(contest.where)
+    else:
+        predictions = comparison.predictions.get((contest.where, MAIN)) if comparison else None
+    figures = agreement(predictions) if predictions else {}
+    parts = []
+    if "observed_over_expected" in figures:
+        by = "" if pd.isna(years := figures["observed_by_year"]) else f" by {counted(int(years), 'year')}"
+        parts.append(f"observed over expected {events_name(analysis)}s{by} is {figures['observed_over_expected']:.2f}")
+    if "calibration_slope" in figures:
+        slope, low, high = (figures[f"calibration_slope{end}"] for end in ("", "_low", "_high"))
+        parts.append(f"the calibration slope is {with_interval(slope, low, high, '.2f')}")
+    if parts:
+        yield f"There, {listed(parts)}; 1 is right."
+    trained_in = analysis.trained_in(signature=contest.model == SIGNATURE)
+    if contest.where in analysis.cohorts and analysis.cohorts[contest.where].outlines_unlike(trained_in):
+        yield "The cohorts outline different things; training on the same lesions, such as primaries alone, may help."
+
+
+def _global_test(verdict: Verdict, analysis: Analysis) -> Iterator[str]:
     test = verdict.test
-    assert test and verdict.p_value is not None
-    allowed_for = listed(test.adjusted_for) if verdict.question == "adds_to_size" else "size and the covariates"
-    finding = "finds" if verdict.answer == "Yes" else "does not show"
-    return (
+    assert test
+    allowed_for = listed(test.adjusted_for)
+    if verdict.question == "adds_to_clinical":
+        allowed_for = listed(["size", *test.adjusted_for[test.adjusted_for.index("the covariates") :]])
+    finding = "does not show" if verdict.answer == "Not shown" else "finds"
+    yield (
         f"A test of {counted(test.n_features, 'feature')} together {finding} that they predict "
-        f"{endpoint_name(analysis)} beyond {allowed_for} ({p_equals(verdict.p_value)}; "
+        f"{endpoint_name(analysis)} beyond {allowed_for} ({_p(verdict)}; "
         f"{counted(test.n_patients, 'patient')}, {counted(test.n_events, events_name(analysis))})."
     )
+    factors = [factor_name(factor) for factor in test.p_values if factor]
+    if factor := verdict.undone_by:
+        yield (
+            f"They seem to ({p_equals(test.p_values[''])}), but not among patients with the same "
+            f"{factor_name(factor)}, which the features follow."
+        )
+    elif factors and verdict.answer != "Not shown":
+        yield f"This holds within each {listed(factors)}."
+    if verdict.answer == "In training only":
+        yield f"But the features make predictions worse in {listed(verdict.hurts_in)}."
+    if verdict.question == "adds_to_size" or verdict.answer == "Not shown":
+        ratio = "an odds ratio" if analysis.kind == "probability" else "a hazard ratio"
+        if test.detectable_ratio:
+            yield f"It had 80% power for a feature with {ratio} of {test.detectable_ratio:.2f} per SD."
+        else:
+            yield f"With so few {events_name(analysis)}s, it had under 80% power for any effect."
 
 
 def _meaning(verdict: Verdict) -> str:
@@ -125,34 +198,34 @@ def _meaning(verdict: Verdict) -> str:
         return ""
     if lost := [contest.where for contest in decided if contest.is_lost]:
         return "It does worse." if len(decided) == 1 else f"It does worse in {listed(lost)}."
-    if any(contest.is_won for contest in decided):
+    if factor := verdict.undone_by:
+        return f"The gain is not shown among patients with the same {factor_name(factor)}, which the features follow."
+    if verdict.answer == "In part":
         return "The gain is not shown in every sample."
     for contest in decided:
         if contest.missing_rivals:
             missing = listed([model_name(rival) for rival in contest.missing_rivals])
-            return f"It could not be set against {missing}, which too few have in {contest.where}; check its labels."
-    if verdict.question == "holds_elsewhere" and verdict.answer == "In part":
-        return "It ranks better than chance, but is not shown to rank better than size."
-    if verdict.question == "holds_elsewhere" or all(contest.has_gain for contest in decided):
-        return "It is not shown to rank better than chance."
-    if not any(contest.margin.gain.standard_error for contest in decided):
+            return f"It could not be set against {missing}, which too few have in {contest.where}."
+    if not any(contest.difference.gain.standard_error for contest in decided):
         return "The two put these patients in the same order."
-    most = max(contest.margin.gain.interval()[1] for contest in decided)
-    return (
-        f"No gain is shown, though one of up to {most:.2f} is not ruled out." if most >= 0.005 else "There is no gain."
-    )
+    if verdict.answer == "No":
+        return f"A gain of {USEFUL_GAIN} or more is ruled out."
+    if all(contest.has_gain(verdict.level) for contest in decided):
+        return "It is not shown to rank better than chance."
+    findable = max(_FOR_POWER * contest.difference.gain.standard_error for contest in decided)
+    return f"A useful gain is neither shown nor ruled out; the study had 80% power for one of {findable:.2f}."
 
 
 def _contest(contest: Contest, analysis: Analysis) -> str:
     if not contest.is_decided:
         return f"In {contest.where} there is no estimate: {contest.score.reason or 'too few patients'}."
-    rival, gain = contest.margin.rival_index, contest.margin.gain
+    rival, gain = contest.difference.rival_index, contest.difference.gain
     if contest.model == CLINICAL_PLUS_RADIOMICS:
         change = with_interval(gain.value, *gain.interval(), "+.3f")
         return f"In {contest.where}, adding them moves the {index_name(analysis)} from {rival:.3f} by {change}."
     is_main = analysis.comparison and analysis.comparison.main and contest.model == analysis.comparison.main.name
     model = "the main model" if is_main else model_name(contest.model)
-    paired = contest.margin.patients
+    paired = contest.difference.patients
     who = f", among the {paired:,} patients who have both" if paired < contest.score.patients else ""
     return (
         f"In {contest.where}{who}, the {index_name(analysis)} is {rival + gain.value:.3f} for {model} and "

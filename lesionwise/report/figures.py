@@ -34,6 +34,9 @@ def figures_of(results: Results) -> Figures:
             of_endpoint |= _of_main_model(analysis, analysis.comparison) | _of_methods(analysis, analysis.comparison)
         if analysis.signature and analysis.signature.predictions and results.study.signature:
             of_endpoint |= _of_signature(analysis, analysis.signature, results.study.signature.train)
+        (across_sites,) = [verdict for verdict in analysis.verdicts if verdict.question == "holds_across_sites"]
+        if sites := [contest for contest in across_sites.contests if contest.is_decided]:
+            of_endpoint["sites"] = partial(aggregation_figures.sites_forest, sites, analysis)
         figures |= {analysis.folder + name: draw for name, draw in of_endpoint.items()}
     return figures
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from lesionwise.analyses.comparison.analysis import Comparison
 from lesionwise.analyses.comparison.design import BEST, MAIN, family_of
+from lesionwise.analyses.comparison.details import RECALIBRATED
 from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import VOLUME
 from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT
@@ -32,6 +33,8 @@ def model_listings(analysis: Analysis) -> dict[str, TextTable | None]:
         tables["published_protocol"] = real.merge(shuffled, on=["min_lesions", "method"], suffixes=("", "_shuffled"))
     if (subgroups := tables.get("model_subgroups")) is not None:
         tables["model_subgroups"] = subgroups[subgroups["model"] == MAIN]
+    if (accuracy := tables.get("model_accuracy")) is not None:
+        tables["separation"] = accuracy[accuracy["model"] != RECALIBRATED]
     listings = {name: listing(tables.get(file), columns) for name, (file, columns) in _plain_tables(analysis).items()}
     summaries = {"feature_screen": _screen, "lesion_influence": _influence, "stability": _stability}
     listings |= {name: as_it_is(summarise(tables[name])) for name, summarise in summaries.items() if name in tables}
@@ -48,7 +51,7 @@ def model_listings(analysis: Analysis) -> dict[str, TextTable | None]:
 def method_listings(table: pd.DataFrame, analysis: Analysis) -> dict[int, TextTable | str | None]:
     """For each subgroup a table or, if no row has a number, the reason. Identical methods have one row."""
     columns: dict[str, Column] = {
-        "Method": lambda row: model_title(row["method"]),
+        "Method": _title,
         "In the files": "method",
         **_counts(analysis),
         index_name(analysis): c_index,
@@ -60,6 +63,10 @@ def method_listings(table: pd.DataFrame, analysis: Analysis) -> dict[int, TextTa
         n: listing(rows, columns) if rows["c_index"].notna().any() else str(rows["reason"].iloc[-1])
         for n, rows in table[table["same_as"] == ""].groupby("min_lesions")
     }
+
+
+def _title(row: Any) -> str:
+    return model_title(row["method"])
 
 
 def _counts(analysis: Analysis) -> dict[str, Column]:
@@ -76,7 +83,7 @@ def _minus(rival: str) -> Column:
 
 
 def _ratio(value: str, low: str, high: str) -> Column:
-    return lambda row: (with_interval(row[value], row[low], row[high], ".2f") or "none finite") if value in row else ""
+    return lambda row: with_interval(row[value], row[low], row[high], ".2f") if value in row else ""
 
 
 def _p(column: str) -> Column:
@@ -108,6 +115,8 @@ def _plain_tables(analysis: Analysis) -> dict[str, tuple[str, dict[str, Column]]
         "Brier score": _rounded("brier" if analysis.kind == "probability" else "integrated_brier"),
         "With no model": _rounded("brier_no_model" if analysis.kind == "probability" else "integrated_brier_no_model"),
         "Up to year": "brier_up_to_years",
+        "Observed over expected": _rounded("observed_over_expected"),
+        "Calibration slope": _ratio("calibration_slope", "calibration_slope_low", "calibration_slope_high"),
     }
     subgroups: dict[str, Column] = {
         "Subgroup": lambda row: f"{row['variable']}: {row['level']}",
@@ -155,7 +164,19 @@ def _plain_tables(analysis: Analysis) -> dict[str, tuple[str, dict[str, Column]]
         "Smallest expected count": "smallest_expected_count",
     }
     return {
-        "separation": ("model_accuracy", sample | model | separation),
+        "sites": (
+            "sites",
+            {
+                "Site": "site",
+                "Model": _title,
+                **_counts(analysis),
+                index: c_index,
+                "Minus total volume": _minus("volume"),
+                "Observed over expected": _rounded("observed_over_expected"),
+                "Why there is no number": "reason",
+            },
+        ),
+        "separation": ("separation", sample | model | separation),
         "accuracy": ("model_accuracy", sample | model | accuracy),
         "hazard_ratios": ("hazard_ratios", ratios),
         "subgroups": ("model_subgroups", sample | subgroups),

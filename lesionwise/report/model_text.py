@@ -46,7 +46,7 @@ def endpoint_sentences(results: Results) -> Iterator[str]:
         if len(secondary) == 1:
             yield f"The secondary endpoint was {secondary[0]}."
         else:
-            yield f"Secondary endpoints were {listed(secondary)}, with Bonferroni's correction for their number."
+            yield f"Secondary endpoints were {listed(secondary)}, with Holm's correction for their number."
     for analysis in analyses:
         if analysis.kind == "incidence":
             yield (
@@ -126,22 +126,30 @@ def _models(
 def _evaluation(comparison: Comparison, results: Results, settings: Aggregation) -> Iterator[str]:
     if test := comparison.verdicts[0].test:
         yield (
-            "Whether radiomics adds to size was judged by a global score test of "
+            "The primary question, whether radiomics adds to size, was judged by a global score test of "
             f"{counted(test.n_features, 'feature')} "
             f"(all that vary, but volume; after Goeman 2005; "
             f"{PERMUTATIONS:,} permutations), allowing for {listed(test.adjusted_for)}, with total "
             "volume as a restricted cubic spline."
         )
     if comparison.verdicts[2].test:
-        yield "The same test, allowing for the covariates too, judged whether it adds to the clinical model."
+        yield (
+            "The same test, allowing for the covariates too in the patients who had them all, judged whether it adds "
+            "to the clinical model."
+        )
     baselines = [model_name(name) for name in SIZE_BASELINES if name in set(comparison.tables["aggregation"]["method"])]
     yield (
         f"Models were evaluated by {FOLDS}-fold cross-validation over patients, "
         f"run {counted(settings.repeats, 'time')} "
         "and stratified by event and lesion count. Harrell's C was computed from pairs within folds. Its 95% "
-        "intervals, and those of paired differences, came from the jackknife over patients, widened by √2 for "
-        "cross-validation."
+        "intervals, and those of paired differences, came from the jackknife over patients. They were widened by √2 "
+        "for cross-validation, except for the main model's difference from size."
     )
+    if "sites" in comparison.tables:
+        yield (
+            "Models, tests, folds, C-indices and risk groups were stratified by site, and each site was also scored by "
+            "a model of the others."
+        )
     rival = f"the strongest of {listed(baselines)}" if len(baselines) > 1 else baselines[0]
     yield f"The main model was set against {rival}."
     yield (

@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from lesionwise.analyses.comparison.design import BEST, MAIN
-from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME
+from lesionwise.analyses.comparison.details import RECALIBRATED
+from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME, SIZE_ALONE
 from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT
 from lesionwise.pooling.methods import METHODS
 from lesionwise.report.listings import capital
@@ -17,6 +18,8 @@ _TITLES = {
     BEST: "best method, chosen in training",
     CLINICAL_PLUS_VOLUME: "covariates and size",
     CLINICAL_PLUS_RADIOMICS: "covariates, size and radiomics",
+    RECALIBRATED: "main model, recalibrated (cross-validated)",
+    SIZE_ALONE: "the same model on size alone",
     "volume": "total volume",
     "signature_plus_volume": "signature and volume",
     "signature_plus_stage": "signature and stage",
@@ -36,6 +39,10 @@ def model_title(name: str) -> str:
 def endpoint_name(analysis: Analysis) -> str:
     """An endpoint that the study does not name need not be survival."""
     return analysis.endpoint.replace("_", " ") if analysis.folder else "the outcome"
+
+
+def factor_name(factor: str) -> str:
+    return {"kernel": "reconstruction kernel", "scanner": "scanner model"}.get(factor, factor.replace("_", " "))
 
 
 def index_name(analysis: Analysis) -> str:
@@ -72,7 +79,9 @@ def with_interval(value: float, low: float, high: float, style: str = ".3f") -> 
 
 
 def c_index(row: Any) -> str:
-    return with_interval(row["c_index"], row["ci_low"], row["ci_high"])
+    return with_interval(row["c_index"], row["ci_low"], row["ci_high"]) + (
+        " in reverse" if row["reversed"] is True else ""
+    )
 
 
 def difference(row: Any, rival: str) -> str:

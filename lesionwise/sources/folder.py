@@ -62,7 +62,7 @@ class DicomPatient:
             name, outlines, _ = reader.choose()
             companions = reader.companions(name, outlines)
             uids = {name: outlines[0].image.series_uid} | {other: c.series_uid for other, c in companions.items()}
-            return Foreseen({image: reader.acquisition(uid) for image, uid in uids.items()}, uids[name])
+            return Foreseen({image: reader.acquisition(uid) for image, uid in uids.items()}, uids[name], len(outlines))
         except Unusable as error:
             return Exclusion(self.patient_id, "", reader.stage, str(error))
 

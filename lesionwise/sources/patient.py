@@ -19,6 +19,7 @@ class Foreseen:
 
     scans: dict[str, Acquisition]  # by name, and first the one that was outlined
     series_uid: str = ""
+    lesions: int = 0  # or 0, where only the masks themselves can tell
 
 
 class PatientFiles(Protocol):

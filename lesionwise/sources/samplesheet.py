@@ -71,7 +71,11 @@ class SheetPatient:
             named = (self._named(rules) if rules.images else self._lone(rules))[0]
         except Unusable as error:
             return Exclusion(self.patient_id, "", "selection", str(error))
-        return Foreseen({name: Acquisition(rows[0].modality) for name, rows in named.items()})
+        outlined = next(iter(named.values()))
+        lesions = (
+            sum(bool(matches(rules.rois, row.lesion)) for row in outlined) if all(r.lesion for r in outlined) else 0
+        )
+        return Foreseen({name: Acquisition(rows[0].modality) for name, rows in named.items()}, lesions=lesions)
 
     def read(self, rules: RoiRules, names_seen: set[str]) -> Iterator[Exam | Exclusion]:
         try:

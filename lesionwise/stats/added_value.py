@@ -1,19 +1,23 @@
 """A global score test, after Goeman et al. 2005: do these features predict anything that other terms do not?"""
 
+from dataclasses import replace
+
 import numpy as np
-import pandas as pd
+from scipy.optimize import brentq
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from lesionwise.errors import FitError
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.ridge import fit_ridge, independent_axes
-from lesionwise.support.arrays import Floats
+from lesionwise.support.arrays import Floats, Ints
+from lesionwise.support.grouping import group
 from lesionwise.support.numerics import one_thread
 
 PERMUTATIONS = 4999
 _AT_ONCE = 500
-_KNOT_PERCENTILES = (5, 35, 65, 95)
+_DRAWS = 4000
+_KNOT_PERCENTILES = {3: (10, 50, 90), 4: (5, 35, 65, 95)}
 _SPARE_PATIENTS = 5
 _NARROWEST = 0.1  # of the mean variance, so that one surprise among the safest patients cannot decide the test
 
@@ -25,26 +29,79 @@ def added_value_p(features: Floats, adjusted_for: Floats, outcomes: Outcomes, se
 
 
 def _p_value(features: Floats, adjusted_for: Floats, outcomes: Outcomes, seed: int) -> float:
-    basis = _orthonormal(adjusted_for)
-    if len(outcomes) < basis.shape[1] + _SPARE_PATIENTS:
-        raise FitError(f"{len(outcomes)} patients are too few to adjust for {basis.shape[1]} terms")
+    sites = outcomes.site_indicators()
+    basis = _orthonormal(adjusted_for, sites)
+    if len(outcomes) < (terms := basis.shape[1] + sites.shape[1] - 1) + _SPARE_PATIENTS:
+        raise FitError(f"{len(outcomes)} patients are too few to adjust for {terms} terms")
     size_model = fit_ridge(basis[:, :0], basis * np.sqrt(len(basis)), outcomes)
     # Patients at high risk have wider residuals. Only once that is evened out can residuals change places.
     widths = np.sqrt(_variances(basis @ size_model.weights, size_model.residuals, outcomes))[:, np.newaxis]
     residuals = size_model.residuals / widths[:, 0]
-    basis = np.linalg.qr(np.column_stack([widths, widths * basis]))[0]
-    scores = _without(widths * ndtri((rankdata(features, axis=0) - 0.5) / len(features)), basis)
-    spread = scores.std(axis=0)
-    if not (varying := spread > 1e-8).any():
-        raise FitError("no feature varies, once size is allowed for")
-    scores = scores[:, varying] / spread[varying]
+    basis = np.linalg.qr(widths * np.column_stack([sites, basis]))[0]
+    scores = _beyond(widths * _normal_scores(features, outcomes.by_site()), basis)
 
     rng, blocks = np.random.default_rng(seed), [_statistics(residuals[np.newaxis], scores, basis)]
     for done in range(0, PERMUTATIONS, _AT_ONCE):
         copies = np.tile(residuals, (min(_AT_ONCE, PERMUTATIONS - done), 1))
-        blocks.append(_statistics(rng.permuted(copies, axis=1), scores, basis))
-    best_rank = rankdata(-np.concatenate(blocks), method="max", axis=0).min(axis=1)
+        for members in outcomes.by_site():
+            copies[:, members] = rng.permuted(copies[:, members], axis=1)
+        blocks.append(_statistics(copies, scores, basis))
+    best_rank = _best_ranks(np.concatenate(blocks))
     return float(np.mean(best_rank <= best_rank[0]))
+
+
+def _best_ranks(statistics: Floats) -> Floats:
+    return np.asarray(rankdata(-statistics, method="max", axis=0).min(axis=1))
+
+
+def _normal_scores(features: Floats, by_site: list[Ints]) -> Floats:
+    """From ranks within each site. A gap stays a gap."""
+    scores = np.empty_like(features)
+    for members in by_site:
+        known = ~np.isnan(values := features[members])
+        ranks = rankdata(np.where(known, values, np.inf), axis=0)
+        scores[members] = ndtri(np.where(known, (ranks - 0.5) / np.maximum(known.sum(axis=0), 1), np.nan))
+    return scores
+
+
+def _beyond(scores: Floats, basis: Floats) -> Floats:
+    """What is left of each feature once the basis is regressed out, standardised.
+
+    Each is regressed among the patients who have it, and is 0 for the rest, so that its absence can tell nothing.
+    """
+    known, left = ~np.isnan(scores), np.zeros_like(scores)
+    for columns in group(range(scores.shape[1]), lambda column: known[:, column].tobytes()).values():
+        rows = known[:, columns[0]]
+        own = basis if rows.all() else np.linalg.qr(basis[rows] @ independent_axes(basis[rows]))[0]
+        block = np.ix_(rows, np.array(columns))
+        left[block] = _without(scores[block], own)
+    spread = left.std(axis=0)
+    if not (varying := spread > 1e-8).any():
+        raise FitError("no feature varies, once size is allowed for")
+    return np.asarray(left[:, varying] / spread[varying])
+
+
+def signal_needed(features: Floats, adjusted_for: Floats, outcomes: Outcomes, power: float, seed: int) -> float:
+    """The mean that one feature's standardised score must have, for the test to find it with this power.
+
+    The feature is drawn at random. Of the outcomes, only the sites are used.
+    """
+    with one_thread():
+        sites = outcomes.site_indicators()
+        basis = np.linalg.qr(np.column_stack([sites, _orthonormal(adjusted_for, sites)]))[0]
+        scores = _beyond(_normal_scores(features, outcomes.by_site()), basis) / np.sqrt(len(features))
+        rng, scores = np.random.default_rng(seed), scores.astype(np.float32)
+        noise = rng.standard_normal((_DRAWS, len(scores)), np.float32) @ scores
+        correlations = scores[:, rng.integers(scores.shape[1], size=_DRAWS)].T @ scores
+
+    def statistics(signal: float) -> Floats:
+        squares = (noise + np.float32(signal) * correlations) ** 2
+        return np.column_stack([squares.sum(axis=1), squares.max(axis=1)])
+
+    under_null = statistics(0)
+    rank = int(np.quantile(_best_ranks(under_null), 0.05))
+    critical = np.sort(under_null, axis=0)[-rank]
+    return float(brentq(lambda signal: (statistics(signal) >= critical).any(axis=1).mean() - power, 0, 20, xtol=0.005))
 
 
 def _variances(risk: Floats, residuals: Floats, outcomes: Outcomes) -> Floats:
@@ -56,7 +113,7 @@ def _variances(risk: Floats, residuals: Floats, outcomes: Outcomes) -> Floats:
         return np.asarray(np.maximum(variances, variances.mean()))
     if outcomes.event.all():
         return np.ones(len(risk))
-    seen = Outcomes.of(pd.DataFrame({"event": outcomes.event}))
+    seen = replace(outcomes, kind="probability")
     standard = (risk - risk.mean())[:, np.newaxis] / (risk.std() or 1)
     chances = outcomes.event - fit_ridge(standard, standard[:, :0], seen, 1).residuals
     return np.asarray(np.maximum(chances, _NARROWEST * chances.mean()))
@@ -70,8 +127,8 @@ def _statistics(residuals: Floats, scores: Floats, basis: Floats) -> Floats:
     return np.column_stack([squares.sum(axis=1), squares.max(axis=1)])
 
 
-def _orthonormal(terms: Floats) -> Floats:
-    centred = terms - terms.mean(axis=0)
+def _orthonormal(terms: Floats, sites: Floats) -> Floats:
+    centred = _without(terms, sites / np.sqrt(sites.sum(axis=0)))
     spread = centred.std(axis=0)
     varying = spread > 1e-10 * np.abs(terms).max(axis=0)
     standard = centred[:, varying] / spread[varying]
@@ -83,9 +140,9 @@ def _without(values: Floats, basis: Floats) -> Floats:
     return values - basis @ (basis.T @ values)
 
 
-def restricted_cubic_spline(values: Floats) -> Floats:
-    """Harrell's basis: the values, and two curves that are straight past the outer knots."""
-    knots = np.unique(np.percentile(values, _KNOT_PERCENTILES))
+def restricted_cubic_spline(values: Floats, knot_count: int = 4) -> Floats:
+    """Harrell's basis: the values, and curves that are straight past the outer knots."""
+    knots = np.unique(np.percentile(values, _KNOT_PERCENTILES[knot_count]))
     if len(knots) < 3:
         return values[:, np.newaxis]
     cubes = np.maximum(values[:, np.newaxis] - knots, 0) ** 3

@@ -33,14 +33,10 @@ class Pairs:
 
 
 def count_pairs(outcomes: Outcomes, risk: Floats, folds: Ints | None = None) -> Pairs:
-    """Pairs within each fold, among the patients whose risk is not NaN."""
-    scored = ~np.isnan(risk)
-    groups = [scored] if folds is None else [scored & (folds == fold) for fold in np.unique(folds)]
-    concordant, comparable = np.zeros((2, len(risk)))
-    for members in groups:
-        own = outcomes[members]
-        concordant[members], comparable[members] = pair_counts(own.time, own.event, risk[members].astype(float))
-    return Pairs(concordant, comparable)
+    """Pairs within each site and fold, among the patients whose risk is not NaN."""
+    groups = outcomes.strata if folds is None else outcomes.strata * (folds.max() + 1) + folds
+    groups = np.where(np.isnan(risk), -1, groups)
+    return Pairs(*pair_counts(outcomes.time, outcomes.event, risk.astype(float), groups))
 
 
 def concordance_index(outcomes: Outcomes, risk: Floats) -> float:
@@ -49,8 +45,11 @@ def concordance_index(outcomes: Outcomes, risk: Floats) -> float:
 
 def feature_concordance(outcomes: Outcomes, values: Floats) -> Floats:
     """The index of each column of `values`, taken as a risk."""
-    columns = np.ascontiguousarray(values.T)
-    return _column_concordance(outcomes.time, outcomes.event, columns, np.argsort(columns, axis=1))
+    counts = np.zeros((2, values.shape[1]))
+    for members in outcomes.by_site():
+        columns = np.ascontiguousarray(values[members].T)
+        counts += _column_counts(outcomes.time[members], outcomes.event[members], columns, np.argsort(columns, axis=1))
+    return np.asarray(counts[0] / np.where(counts[1] > 0, counts[1], np.nan))
 
 
 @compiled
@@ -99,19 +98,32 @@ def _sweep(order: Ints, exits: Ints, ranks: Ints, asks: Bools, joins: Bools) -> 
 
 
 @compiled
-def pair_counts(time: Floats, event: Bools, risk: Floats) -> tuple[Floats, Floats]:
-    exits, ranks, everyone = _exits(time, event), _ranks(risk, np.argsort(risk)), np.ones(len(time), np.bool_)
-    outrisked, outlived_by = _sweep(np.argsort(-exits), exits, ranks, event, everyone)
-    misordered, outlived = _sweep(np.argsort(exits), exits, ranks, everyone, event)
-    return outrisked + outlived - misordered, outlived_by + outlived
+def pair_counts(time: Floats, event: Bools, risk: Floats, groups: Ints) -> tuple[Floats, Floats]:
+    """For each patient, the concordant and the comparable pairs in their group. Group -1 has none."""
+    concordant, comparable = np.zeros(len(time)), np.zeros(len(time))
+    order, start = np.argsort(groups), 0
+    for stop in range(1, len(order) + 1):
+        if stop < len(order) and groups[order[stop]] == groups[order[start]]:
+            continue
+        members, start = order[start:stop], stop
+        if groups[members[0]] < 0:
+            continue
+        events, risks, everyone = event[members], risk[members], np.ones(len(members), np.bool_)
+        exits, ranks = _exits(time[members], events), _ranks(risks, np.argsort(risks))
+        outrisked, outlived_by = _sweep(np.argsort(-exits), exits, ranks, events, everyone)
+        misordered, outlived = _sweep(np.argsort(exits), exits, ranks, everyone, events)
+        for place, patient in enumerate(members):
+            concordant[patient] = outrisked[place] + outlived[place] - misordered[place]
+            comparable[patient] = outlived_by[place] + outlived[place]
+    return concordant, comparable
 
 
 @compiled
-def _column_concordance(time: Floats, event: Bools, columns: Floats, orders: Ints) -> Floats:
+def _column_counts(time: Floats, event: Bools, columns: Floats, orders: Ints) -> Floats:
     exits, everyone = _exits(time, event), np.ones(len(time), np.bool_)
     last_first = np.argsort(-exits)
-    indices = np.empty(len(columns))
+    counts = np.empty((2, len(columns)))
     for k in range(len(columns)):
         concordant, comparable = _sweep(last_first, exits, _ranks(columns[k], orders[k]), event, everyone)
-        indices[k] = concordant.sum() / comparable.sum()
-    return indices
+        counts[0, k], counts[1, k] = concordant.sum(), comparable.sum()
+    return counts

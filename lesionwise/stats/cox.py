@@ -4,7 +4,7 @@ import numpy as np
 
 from lesionwise.errors import FitError
 from lesionwise.stats.concordance import pair_counts
-from lesionwise.stats.outcomes import Outcomes, stratified_folds
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Bools, Floats, Ints
 from lesionwise.support.numerics import compiled
 
@@ -16,9 +16,11 @@ def fit_cox(values: Floats, outcomes: Outcomes, penalty: float) -> Floats:
     """The weights that maximise the log partial likelihood less penalty / 2 times their squared length."""
     if not outcomes.events:
         raise FitError("there is no event among the training patients")
-    order = np.argsort(-outcomes.time, kind="stable")
-    ordered = np.ascontiguousarray(values[order], float)
-    weights = _newton(ordered, outcomes.time[order], outcomes.event[order], float(penalty), np.zeros(values.shape[1]))
+    order, _ = outcomes.last_first()
+    ordered, outcomes = np.ascontiguousarray(values[order], float), outcomes[order]
+    weights = _newton(
+        ordered, outcomes.time, outcomes.event, outcomes.strata, float(penalty), np.zeros(values.shape[1])
+    )
     if not np.isfinite(weights).all():
         raise FitError("the Cox model does not converge: features repeat each other or separate the outcomes")
     return weights
@@ -26,11 +28,10 @@ def fit_cox(values: Floats, outcomes: Outcomes, penalty: float) -> Floats:
 
 def search_penalty(values: Floats, outcomes: Outcomes, seed: int) -> float:
     """The penalty with the best five-fold concordance."""
-    folds = stratified_folds(SEARCH_FOLDS, seed, outcomes.event)
-    order = np.argsort(-outcomes.time, kind="stable")
+    folds, (order, _) = outcomes.folds(SEARCH_FOLDS, seed), outcomes.last_first()
     outcomes, folds = outcomes[order], folds[order]
     ordered = np.ascontiguousarray(values[order], float)
-    scores = _held_out_concordance(ordered, outcomes.time, outcomes.event, folds, np.array(PENALTIES))
+    scores = _held_out_concordance(ordered, outcomes.time, outcomes.event, outcomes.strata, folds, np.array(PENALTIES))
     return PENALTIES[int(scores.argmax())]
 
 
@@ -48,16 +49,18 @@ def baseline_hazard(outcomes: Outcomes, risk: Floats) -> tuple[Floats, Floats]:
 
 
 @compiled
-def _held_out_concordance(values: Floats, time: Floats, event: Bools, folds: Ints, penalties: Floats) -> Floats:
+def _held_out_concordance(
+    values: Floats, time: Floats, event: Bools, sites: Ints, folds: Ints, penalties: Floats
+) -> Floats:
     """Concordant pairs within the held-out folds, for each penalty."""
     concordant = np.zeros(len(penalties))
     for fold in range(SEARCH_FOLDS):
         train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         own, weights = values[train], np.zeros(values.shape[1])
         for k, penalty in enumerate(penalties):
-            weights = _newton(own, time[train], event[train], penalty, weights)
+            weights = _newton(own, time[train], event[train], sites[train], penalty, weights)
             risk = np.array([_dot(values[patient], weights) for patient in test])
-            concordant[k] += pair_counts(time[test], event[test], risk)[0].sum()
+            concordant[k] += pair_counts(time[test], event[test], risk, sites[test])[0].sum()
     return concordant
 
 
@@ -70,16 +73,16 @@ def _dot(first: Floats, second: Floats) -> float:
 
 
 @compiled
-def _newton(values: Floats, time: Floats, event: Bools, penalty: float, weights: Floats) -> Floats:
-    """Patients must be in order of falling time. NaN if there is no maximum."""
-    loss, gradient, hessian = _objective(values, time, event, penalty, weights)
+def _newton(values: Floats, time: Floats, event: Bools, sites: Ints, penalty: float, weights: Floats) -> Floats:
+    """Patients must be in order of site, and then of falling time. NaN if there is no maximum."""
+    loss, gradient, hessian = _objective(values, time, event, sites, penalty, weights)
     for _ in range(60):
         step = _solve(hessian, gradient)
         size = np.sqrt(_dot(step, step))
         if not size > 1e-7:  # what is left after this step is about its square
             return weights - step
         for _ in range(30):
-            trial = _objective(values, time, event, penalty, weights - step)
+            trial = _objective(values, time, event, sites, penalty, weights - step)
             if trial[0] <= loss + 1e-12 * abs(loss):
                 break
             step = step / 2
@@ -90,7 +93,7 @@ def _newton(values: Floats, time: Floats, event: Bools, penalty: float, weights:
 
 @compiled
 def _objective(
-    values: Floats, time: Floats, event: Bools, penalty: float, weights: Floats
+    values: Floats, time: Floats, event: Bools, sites: Ints, penalty: float, weights: Floats
 ) -> tuple[float, Floats, Floats]:
     """The loss, its gradient, and the lower triangle of its Hessian."""
     count, width = values.shape
@@ -104,6 +107,8 @@ def _objective(
     total, first, second = 0.0, np.zeros(width), np.zeros((width, width))  # moments over those at risk
     deaths = 0
     for patient in range(count):
+        if patient and sites[patient] != sites[patient - 1]:
+            total, first, second = 0.0, np.zeros(width), np.zeros((width, width))
         hazard = np.exp(risks[patient] - shift)
         total += hazard
         for a in range(width):
@@ -114,7 +119,9 @@ def _objective(
                 second[a, b] += weighted * values[patient, b]
         deaths += event[patient]
         loss -= event[patient] * (risks[patient] - shift)
-        if deaths and (patient == count - 1 or time[patient + 1] != time[patient]):
+        if deaths and (
+            patient == count - 1 or time[patient + 1] != time[patient] or sites[patient + 1] != sites[patient]
+        ):
             loss += deaths * np.log(total)
             share = deaths / total
             for a in range(width):

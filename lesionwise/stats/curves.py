@@ -11,14 +11,16 @@ from lesionwise.support.arrays import Bools, Floats
 
 def log_rank(outcomes: Outcomes, groups: Bools) -> Floats:
     """The G-rho test with rho = 0, for each column's split of the patients. NaN where a side is empty."""
-    order = np.argsort(outcomes.time)
-    time, event, groups = outcomes.time[order], outcomes.event[order], groups[order]
-    times, deaths = np.unique(time[event], return_counts=True)
-    first = np.searchsorted(time, times)
-    at_risk = len(time) - first
-    share = np.cumsum(groups[::-1], axis=0)[::-1][first] / at_risk[:, np.newaxis]
-    excess = groups[event].sum(axis=0) - deaths @ share
-    variance = (deaths * (at_risk - deaths) / np.maximum(at_risk - 1, 1)) @ (share * (1 - share))
+    excess, variance = np.zeros((2, groups.shape[1]))
+    for members in outcomes.by_site():
+        order = members[np.argsort(outcomes.time[members])]
+        time, event, sides = outcomes.time[order], outcomes.event[order], groups[order]
+        times, deaths = np.unique(time[event], return_counts=True)
+        first = np.searchsorted(time, times)
+        at_risk = len(time) - first
+        share = np.cumsum(sides[::-1], axis=0)[::-1][first] / at_risk[:, np.newaxis]
+        excess += sides[event].sum(axis=0) - deaths @ share
+        variance += (deaths * (at_risk - deaths) / np.maximum(at_risk - 1, 1)) @ (share * (1 - share))
     return np.asarray(stats.chi2.sf(excess**2 / np.where(variance > 0, variance, np.nan), 1))
 
 

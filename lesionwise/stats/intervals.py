@@ -25,12 +25,15 @@ class Estimate:
     events: int
 
     @classmethod
-    def of(cls, pairs: Pairs, events: int, widening: float = 1) -> "Estimate":
-        return cls(pairs.c_index, widening * pairs.influence(), events)
+    def of(cls, pairs: Pairs, events: int) -> "Estimate":
+        return cls(pairs.c_index, pairs.influence(), events)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """The paired difference. Both must be over the same patients."""
         return Estimate(self.value - other.value, self.influence - other.influence, self.events)
+
+    def widened(self, factor: float) -> "Estimate":
+        return Estimate(self.value, factor * self.influence, self.events)
 
     @property
     def standard_error(self) -> float:
@@ -51,7 +54,7 @@ class Estimate:
         return max(self.value - self.margin(), lowest), min(self.value + self.margin(), 1)
 
 
-def above_zero(differences: Sequence[Estimate], seed: int, endpoints: int = 1) -> list[bool]:
+def above_zero(differences: Sequence[Estimate], seed: int) -> list[bool]:
     """Which differences have a lower bound above zero, when all the 95% bounds must hold at once.
 
     The bound comes from the largest standardised difference in a multiplier bootstrap over patients,
@@ -64,6 +67,6 @@ def above_zero(differences: Sequence[Estimate], seed: int, endpoints: int = 1) -
     spread, axes = np.linalg.eigh(np.array(varying) @ np.array(varying).T)
     root = axes * np.sqrt(spread.clip(0)) @ axes.T
     draws = np.random.default_rng(seed).standard_normal((_DRAWS, len(varying))) @ root
-    level = 1 - _TAIL / endpoints
+    level = 1 - _TAIL
     critical = max(np.quantile(draws.max(axis=1), level), ndtri(level))
     return [bool(d.standard_error > 0 and d.value > d.margin(ndtr(-critical))) for d in differences]

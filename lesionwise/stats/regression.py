@@ -8,7 +8,7 @@ from lesionwise.errors import FitError
 from lesionwise.stats.concordance import count_pairs
 from lesionwise.stats.cox import PENALTIES, SEARCH_FOLDS, fit_cox, search_penalty
 from lesionwise.stats.likelihood import likelihood_of
-from lesionwise.stats.outcomes import Outcomes, stratified_folds
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.ridge import fit_ridge
 from lesionwise.support.arrays import Floats
 
@@ -26,7 +26,7 @@ def fit_linear(values: Floats, outcomes: Outcomes, penalty: float) -> Floats:
 def penalty_by_cross_validation(values: Floats, outcomes: Outcomes, seed: int) -> float:
     if _suits_compiled_cox(values, outcomes):
         return search_penalty(values, outcomes, seed)
-    folds = stratified_folds(SEARCH_FOLDS, seed, outcomes.event)
+    folds = outcomes.folds(SEARCH_FOLDS, seed)
 
     def concordance(penalty: float) -> float:
         risk = np.empty(len(outcomes))
@@ -46,6 +46,8 @@ def intercept(log_odds: Floats, outcomes: Outcomes) -> float:
     from scipy.optimize import brentq
 
     reach = np.abs(log_odds).max() + 30
+    if not outcomes.information:
+        return float(reach if outcomes.events else -reach)
     return float(brentq(lambda shift: likelihood_of(outcomes).loss(log_odds + shift)[1].sum(), -reach, reach))
 
 
@@ -77,7 +79,9 @@ def effects(terms: pd.DataFrame, outcomes: Outcomes, widening: float = 1) -> pd.
 def _covariance(values: Floats, weights: Floats, outcomes: Outcomes) -> Floats:
     risk = values @ weights
     if outcomes.is_yes_or_no:
-        risk, values = risk + intercept(risk, outcomes), np.column_stack([values, np.ones(len(values))])
+        for members in outcomes.by_site():
+            risk[members] += intercept(risk[members], outcomes[members])
+        values = np.column_stack([values, outcomes.site_indicators()])
     root = likelihood_of(outcomes).root(np.ascontiguousarray(values), risk)
     information = root.T @ root + _LEAST_PENALTY * np.eye(values.shape[1])
     return np.asarray(np.linalg.inv(information)[: len(weights), : len(weights)])
@@ -85,12 +89,13 @@ def _covariance(values: Floats, weights: Floats, outcomes: Outcomes) -> Floats:
 
 def _proportional_hazards(values: Floats, weights: Floats, covariance: Floats, outcomes: Outcomes) -> Floats:
     """Grambsch and Therneau's test of each term's scaled Schoenfeld residuals against the rank of time."""
-    last_first = np.argsort(-outcomes.time, kind="stable")
-    hazards = np.exp(values @ weights)[last_first, np.newaxis]
-    means = np.cumsum(hazards * values[last_first], axis=0) / np.cumsum(hazards, axis=0)
-    times = outcomes.time[outcomes.event]
-    at_risk = np.searchsorted(-outcomes.time[last_first], -times, side="right")
-    scaled = (values[outcomes.event] - means[at_risk - 1]) @ covariance
+    expected = np.empty_like(values)  # the mean of those at risk at each patient's time
+    for members in outcomes.by_site():
+        last_first = members[np.argsort(-outcomes.time[members], kind="stable")]
+        hazards = np.exp(values[last_first] @ weights)[:, np.newaxis]
+        means = np.cumsum(hazards * values[last_first], axis=0) / np.cumsum(hazards, axis=0)
+        expected[members] = means[np.searchsorted(-outcomes.time[last_first], -outcomes.time[members], "right") - 1]
+    times, scaled = outcomes.time[outcomes.event], (values - expected)[outcomes.event] @ covariance
     ranks = stats.rankdata(times) - (len(times) + 1) / 2
     if not ranks.any():
         return np.full(len(weights), np.nan)

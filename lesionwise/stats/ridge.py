@@ -52,7 +52,7 @@ class _Problem:
         self._span = _row_span(penalised) if self._is_wide else penalised
         centred = others - others.mean(axis=0)
         self._axes = independent_axes(centred)
-        intercept = np.ones((len(others), int(outcomes.is_yes_or_no)))
+        intercept = outcomes.site_indicators() if outcomes.is_yes_or_no else others[:, :0]
         self._values = np.hstack([self._span, centred @ self._axes, intercept])
         if not self._values.shape[1]:
             raise FitError("no predictor varies among the training patients")

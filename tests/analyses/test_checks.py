@@ -10,9 +10,9 @@ from neuroCombat import neuroCombat
 from scipy import stats
 
 from lesionwise import predict
-from lesionwise.analyses.diagnostics import scanner_effects
 from lesionwise.cohort.from_scans import PatientFeatures, collect
 from lesionwise.errors import FitError
+from lesionwise.evaluation.scanners import scanner_effects
 from lesionwise.features import controls, kernels
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.parameters import load_parameters

@@ -135,7 +135,8 @@ def test_a_saved_model_is_validated_as_scikit_survival_scores_it(tmp_path):
     expected = {
         name: concordance_index_censored(outcomes["event"], outcomes["time"], risk)[0] for name, risk in risks.items()
     }
-    assert table["c_index"].to_dict() == pytest.approx(expected)
+    assert table["c_index"].mask(table["reversed"], 1 - table["c_index"]).to_dict() == pytest.approx(expected)
+    assert table["reversed"].tolist() == [c_index < 0.5 for c_index in expected.values()]
     assert table["beats_volume"].tolist() == [True, False, False, False]
 
 

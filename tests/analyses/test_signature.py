@@ -200,7 +200,7 @@ def test_accuracy_without_censoring_is_the_ordinary_auc_and_brier_score(trained)
         predict(load_model(str(path)), lesions)[0]["risk"].to_numpy(),
         Outcomes(training.time, np.ones(150, bool)),
     )
-    predictions = Predictions.of([model.forecast(patients_of(lesions))], lesions["patient_id"], outcomes)
+    predictions = Predictions.of([model.forecast(patients_of(lesions), [""] * 150)], lesions["patient_id"], outcomes)
     found = accuracy(predictions, training)
     assert found["auc_1y"] == pytest.approx(roc_auc_score(outcomes.time <= 365.25, risk))
     days = np.linspace(outcomes.time.min(), 365.25 * found["brier_up_to_years"], 50)

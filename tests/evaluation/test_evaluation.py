@@ -231,7 +231,7 @@ def test_counting_lesions_alone_does_not_earn_radiomics_a_yes(tmp_path):
     spec = cohort(tmp_path, "c", lesions, outcomes.assign(time=outcomes["time"] / 2.0**counts))
     aggregation = {"cohort": "c", "methods": "largest_plus_count", "repeats": 1, "min_lesions": 1}
     found = verdicts(analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation))
-    assert [found[name].answer for name in ("adds_to_size", "beats_volume")] == ["No", "No"]
+    assert [found[name].answer for name in ("adds_to_size", "beats_volume")] == ["Not shown", "No"]
     assert found["beats_volume"].contests[0].rival == "lesion_count"
 
 
@@ -250,7 +250,9 @@ def test_predicted_survival_spreads_as_far_as_new_patients_really_do(tmp_path, e
     aggregation = {"cohort": "c", "methods": "uwa", "repeats": 1, "min_lesions": 1} | model
     model = analyse(tmp_path, cohorts={"c": spec}, aggregation=aggregation).analyses[0].comparison.models["uwa"]
     lesions, outcomes = tables(4000, texture_effect=effect, seed=2)
-    quarters = calibration(Predictions.of([model.forecast(patients_of(lesions))], None, Outcomes.of(outcomes)))
+    quarters = calibration(
+        Predictions.of([model.forecast(patients_of(lesions), [""] * 4000)], None, Outcomes.of(outcomes))
+    )
     assert (quarters["predicted"] - quarters["observed"]).abs().mean() < 0.04
 
 
@@ -292,6 +294,7 @@ def test_a_cosine_model_does_not_score_a_patient_whose_features_are_missing(tmp_
     results = analyse(tmp_path, cohorts={"c": cohort(tmp_path, "c", lesions, outcomes)}, aggregation=aggregation)
     first, second = lesions.loc[lesions["lesion"] == "T2", "patient_id"][:2]
     lesions.loc[lesions["patient_id"] == first, lesions.columns[4:]] = np.nan
-    _, unscored = score_patients(results.analyses[0].comparison.models["cosine_all-min2"], patients_of(lesions))
+    model = results.analyses[0].comparison.models["cosine_all-min2"]
+    _, unscored = score_patients(model, patients_of(lesions), np.full(80, ""))
     assert unscored[first].startswith("no value for")
     assert second not in unscored

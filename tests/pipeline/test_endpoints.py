@@ -100,7 +100,7 @@ def test_the_methods_say_what_was_done(study):
     for phrase in (
         "Cohort a had 150 patients",
         "The primary endpoint was overall survival.",
-        "Secondary endpoints were relapse, HPV status and rare, with Bonferroni's correction",
+        "Secondary endpoints were relapse, HPV status and rare, with Holm's correction",
         "For relapse, “died” competed",
         "As HPV status is a yes or no, its models were logistic",
         "a ridge Cox model on the features' normal scores",
@@ -156,8 +156,8 @@ def test_a_validation_cohort_touches_no_model_and_its_shift_is_told(tmp_path):
     cohort(tmp_path, "a", tables(100, texture_effect=1)[0].assign(diagnostics_Configuration_Settings="{'label': 1}"))
     unlike = analyse(tmp_path, cohorts=cohorts, aggregation=QUICK | {"validate": "b"})
     assert unlike.analyses[0].comparison.models == alike.analyses[0].comparison.models
-    assert verdicts(unlike)["adds_to_size"] == verdicts(alike)["adds_to_size"]
-    shifted, settings = unlike.warnings
+    assert verdicts(unlike)["adds_to_size"].test == verdicts(alike)["adds_to_size"].test
+    shifted, settings = (warning for warning in unlike.warnings if "ospitals" not in warning)
     assert shifted.startswith("Features have shifted in 'b': 10 of 41")
     assert "binWidth is 5, not 25" in settings
 
@@ -241,16 +241,16 @@ def validated(folder, training, *others, **settings):
 
 
 def test_size_the_other_way_round_earns_radiomics_no_credit(tmp_path):
-    """Training is too small to show clearly that larger is better, so the baseline stays the wrong way round."""
     training, other = tables(60, "a", volume_effect=-0.35, seed=0), tables(400, "b", volume_effect=-1.5, seed=2)
     results = validated(tmp_path, cohort(tmp_path, "a", *training), cohort(tmp_path, "b", *other))
     rows = results.tables["validation"].set_index("method")
-    assert rows.loc["weighted_mean", "delta_low"] > 0.1
+    assert rows.loc["total_volume", "reversed"]
+    assert rows.loc["total_volume", "c_index"] > rows.loc["weighted_mean", "c_index"] > 0.55
     assert not rows.loc["weighted_mean", "beats_volume"]
     assert verdicts(results)["holds_elsewhere"].answer != "Yes"
-    assert "for total volume in reverse" in verdict_table(results)["text"].iloc[-1]
+    assert "for total volume in reverse" in verdict_table(results).set_index("question")["text"]["holds_elsewhere"]
     table = lesionwise.validate(lesionwise.fit(*training), *other)
-    assert (table.loc[0, "delta_low"] > 0.1, table.loc[0, "beats_volume"]) == (True, False)
+    assert table.loc[0, "delta_volume"] == pytest.approx(rows.loc["weighted_mean", "delta_volume"])
 
 
 def test_leaving_out_a_validation_cohorts_label_cannot_buy_a_yes(tmp_path):
@@ -258,11 +258,9 @@ def test_leaving_out_a_validation_cohorts_label_cannot_buy_a_yes(tmp_path):
     training = cohort(tmp_path, "a", *tables(150, "a", texture_effect=1.5), labelled)
     other = cohort(tmp_path, "b", *tables(150, "b", texture_effect=1.5, seed=1))
     assert verdicts(validated(tmp_path, training, other | labelled))["holds_elsewhere"].answer == "Yes"
-    row = verdict_table(validated(tmp_path, training, other)).iloc[-1]
-    assert (row["verdict"], row["text"].startswith("It could not be set against primary tumour volume")) == (
-        "In part",
-        True,
-    )
+    row = verdict_table(validated(tmp_path, training, other)).set_index("question").loc["holds_elsewhere"]
+    assert row["verdict"] == "Not shown"
+    assert row["text"].startswith("It could not be set against primary tumour volume")
 
 
 def test_two_validation_cohorts_may_number_their_patients_alike(tmp_path):

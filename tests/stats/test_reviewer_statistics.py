@@ -21,7 +21,8 @@ from tests.stats.test_survival import sample
 
 
 def predictions_of(outcomes, risk, chance):
-    return Predictions(None, outcomes, risk, risk > np.median(risk), lambda days: np.outer(chance, np.ones(len(days))))
+    is_high = risk > np.median(risk)
+    return Predictions(None, outcomes, risk, is_high, risk, lambda days: np.outer(chance, np.ones(len(days))))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -85,7 +85,7 @@ def test_stray_quotation_marks_swallow_no_row(tmp_path, notes, position):
 
 def test_a_ditto_mark_repeats_the_cell_above(tmp_path):
     found = clinical(tmp_path, 'id,days,dead,at\nA,1,1,York\nB,2,0,"\nC,3,1,"\nD,4,0,Hull\n', site="at")
-    assert found["site"].tolist() == ["york", "york", "york", "hull"]
+    assert found["site"].tolist() == ["York", "York", "York", "Hull"]
 
 
 @pytest.mark.parametrize("row", ["P4,1,70,lung", "P4,500,70", "P4,500,1,lung", "P4,500,70,", "P4,1,500,1,70,"])
@@ -295,4 +295,4 @@ def test_a_lesion_of_unknown_size_takes_its_patient_out(tmp_path):
 def test_ways_of_typing_one_level(tmp_path):
     sites = ["Z\u00fcrich", "Zu\u0308rich", "z\u00fcrich.", "\uff3a\u00fcrich", "Acme Inc."]
     found = clinical(tmp_path, COHORT.head(5).assign(at=sites).to_csv(), site="at")
-    assert found["site"].tolist() == [*["z\u00fcrich"] * 4, "acme inc."]
+    assert found["site"].tolist() == [*["Z\u00fcrich"] * 4, "Acme Inc."]

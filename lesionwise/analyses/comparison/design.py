@@ -2,18 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from lesionwise.errors import InputError, some
 from lesionwise.evaluation.baselines import (
     CLINICAL_PLUS_RADIOMICS,
     CLINICAL_PLUS_VOLUME,
     COUNT,
-    PET_BASELINES,
-    PRIMARY_VOLUME,
-    VOLUME,
-    baseline,
     clinical_models,
+    size_baselines,
 )
 from lesionwise.evaluation.data import ModelData
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec, PaperSelection
@@ -85,7 +80,8 @@ class Design:
 
     methods: dict[str, str | Method]  # by name: a key of METHODS, or the user's own
     chooses_best: bool
-    main: str  # empty where only the methods are compared
+    main: str
+    judges_main: bool  # or else only the methods are compared
     template: ModelSpec  # all that the radiomic models share
     min_lesions: list[int]
 
@@ -102,10 +98,11 @@ class Design:
             seed=seed,
         )
         methods: dict[str, str | Method] = {name: name for name in wanted if name != BEST}
-        return cls(methods, BEST in wanted, settings.main_method if with_main else "", template, settings.min_lesions)
+        return cls(methods, BEST in wanted, settings.main_method, with_main, template, settings.min_lesions)
 
     def spec(self, name: str, min_lesions: int = 1) -> ModelSpec:
-        return replace(self.template, name=name, pooling=self.methods.get(name, name), min_lesions=min_lesions)
+        pooling, is_main = self.methods.get(name, name), name == self.main
+        return replace(self.template, name=name, pooling=pooling, min_lesions=min_lesions, is_main=is_main)
 
     def subgroups(self, data: ModelData) -> list[Subgroup]:
         return [self._subgroup(n, data) for n in self.min_lesions]
@@ -114,7 +111,7 @@ class Design:
         members = data.subgroup(min_lesions)
         training = data.patients[members & data.training]
         names = list(self.methods)
-        if self.main and self.main not in names:
+        if self.judges_main and self.main not in names:
             names.append(self.main)
         listed = [self.spec(name, min_lesions) for name in names]
         reasons = {spec.name: inapplicable(spec.method, min_lesions, training) for spec in listed}
@@ -126,17 +123,17 @@ class Design:
         if self.chooses_best:
             candidates = self._candidates(specs, training, min_lesions)
             if len(candidates) > 1:
-                specs.append(replace(candidates[0], name=BEST, candidates=candidates))
+                specs.append(replace(candidates[0], name=BEST, candidates=candidates, is_main=False))
             else:
                 reasons[BEST] = "it needs two different methods that cover every patient"
-        specs += size_baselines(training)
+        specs += size_baselines(data.patients[members])
         if all(spec.name != COUNT for spec in specs):
             reasons[COUNT] = "every patient has the same number of lesions"
         if training.covariates:
             # The default is pooled as built in, even beside a function of the same name.
             default = replace(self.spec(DEFAULT_METHOD, min_lesions), pooling=DEFAULT_METHOD)
             specs += clinical_models(main or default)
-        is_judged = main is not None and min_lesions == self.min_lesions[0]
+        is_judged = self.judges_main and main is not None and min_lesions == self.min_lesions[0]
         left_out = {name: reason for name, reason in reasons.items() if reason}
         return Subgroup(min_lesions, specs, left_out, self.main if is_judged else "")
 
@@ -162,23 +159,12 @@ def paper_selection(settings: Aggregation) -> PaperSelection:
     return PaperSelection(settings.volume_correlation, settings.selected_features)
 
 
-def size_baselines(patients: Patients) -> list[ModelSpec]:
-    """Those that these patients have."""
-    names = [VOLUME]
-    if patients.lesions.labels.get("primary", np.array(False)).any():
-        names.append(PRIMARY_VOLUME)
-    if not len(patients) or np.ptp(patients.counts) > 0:
-        names.append(COUNT)
-    names += [name for name, measure in PET_BASELINES.items() if measure in patients.lesions.measures]
-    return [baseline(name) for name in names]
-
-
 def inapplicable(method: Method, min_lesions: int, patients: Patients) -> str:
     """Why a method cannot be used, or nothing if it can."""
     if method.compares_lesions and min_lesions < 2:
         return "it needs two lesions in every patient"
     if method.label and method.label not in patients.lesions.labels:
         return f"the study file does not set labels.{method.label}"
-    if method.label and not patients.lesions.labels[method.label].any():
+    if method.label and not method.covers(patients).any():
         return f"no lesion matches the `{method.label}` pattern"
     return ""

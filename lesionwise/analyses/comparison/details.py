@@ -9,15 +9,19 @@ import pandas as pd
 
 from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import FitError
-from lesionwise.evaluation.accuracy import Predictions
+from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration
 from lesionwise.evaluation.baselines import VOLUME
 from lesionwise.evaluation.data import ModelData
+from lesionwise.evaluation.folds import FOLDS
 from lesionwise.evaluation.scores import Evaluation, describe_sample
+from lesionwise.models.frozen import FrozenModel
 from lesionwise.models.scoring import HORIZON_DAYS, chance_columns
+from lesionwise.models.training import recalibrated
 from lesionwise.stats.regression import effects
 from lesionwise.support.arrays import Bools
 from lesionwise.tables.writing import labelled, stacked
 
+RECALIBRATED = "main_recalibrated"
 _FILES = {part: f"model_{part}" for part in ("accuracy", "calibration", "subgroups")}
 
 
@@ -45,6 +49,26 @@ def describe_models(
             keys = {"cohort": sample.cohort.name, "sample": sample.where, "model": name}
             parts.append({file: labelled(table, **keys) for file, table in tables.items()})
     return predicted, stacked(parts)
+
+
+def recalibration(model: FrozenModel, sample: Sample, method: str) -> tuple[FrozenModel, dict[str, pd.DataFrame]]:
+    """The model with this cohort's baseline and slope, and how well that step does under cross-validation."""
+    data = sample.evaluation.data
+    members = sample.members & sample.evaluation.scored(method)
+    patients, outcomes = data.patients[members], data.outcomes[members]
+    forecast, folds = model.forecast(patients, outcomes.site_of_each), outcomes.folds(FOLDS, model.seed)
+    held_out = [folds == fold for fold in range(FOLDS)]
+    parts = [recalibrated(forecast.of_some(~own), outcomes[~own]).applied_to(forecast.of_some(own)) for own in held_out]
+    order = np.argsort(folds, kind="stable")
+    predictions = Predictions.of(parts, patients.ids[order], outcomes[order])
+    keys = {"cohort": sample.cohort.name, "sample": sample.where, "model": RECALIBRATED}
+    figures = {
+        name: value for name, value in accuracy(predictions, outcomes).items() if "brier" in name or "observed" in name
+    }
+    tables = {"model_accuracy": pd.DataFrame([figures]), "model_calibration": calibration(predictions)}
+    return model.calibrated_as(recalibrated(forecast, outcomes)), {
+        name: labelled(table, **keys) for name, table in tables.items()
+    }
 
 
 def _patient_rows(predictions: Predictions) -> pd.DataFrame:

@@ -1,97 +1,107 @@
-"""The study's five questions, put to the main model."""
+"""The study's questions, put to the main model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from lesionwise.analyses.comparison.details import Sample
 from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import FitError
-from lesionwise.evaluation import verdicts
 from lesionwise.evaluation.added_value import global_test
 from lesionwise.evaluation.baselines import (
     CLINICAL_PLUS_RADIOMICS,
     CLINICAL_PLUS_VOLUME,
     COUNT,
     PRIMARY_VOLUME,
+    SIZE_ALONE,
     SIZE_BASELINES,
     VOLUME,
 )
 from lesionwise.evaluation.scores import shuffled
-from lesionwise.evaluation.verdicts import HELD_OUT, NO_CONTROL, Contest, Question, Verdict, not_tested, unscored
+from lesionwise.evaluation.verdicts import (
+    HELD_OUT,
+    NO_CONTROL,
+    Contest,
+    Question,
+    Verdict,
+    not_tested,
+    unscored,
+    why_no_sites,
+)
 
 
 @dataclass(frozen=True)
 class Questions:
     main: str
     cross_validated: Sample
-    others: list[Sample]  # the held-out set and the validation cohorts
-    unusable: list[tuple[Cohort, str]]  # validation cohorts, each with why it could not be scored
-    endpoints: int  # how many share the 5%
+    others: list[Sample] = field(default_factory=list)  # the held-out set and the validation cohorts
+    unusable: list[tuple[Cohort, str]] = field(default_factory=list)  # cohorts that were not scored, and why
+    sites: list[Sample] = field(default_factory=list)  # each scored by a model of the others
 
     def verdicts(self) -> list[Verdict]:
         return [
-            self._adds_to_size(),
-            self._beats("beats_volume", self._against_size(self.cross_validated)),
-            self._adds_to_clinical(),
+            self.adds_to_size(),
+            self.beats_volume(),
+            self.adds_to_clinical(),
             self._beats_shuffled(),
             self._holds_elsewhere(),
+            self._holds_across_sites(),
         ]
 
-    def _adds_to_size(self) -> Verdict:
-        return self._global_test("adds_to_size", [])
+    def adds_to_size(self) -> Verdict:
+        """The contests are told of only where the features hurt, since `holds_elsewhere` has the figures."""
+        contests = [self._contest(sample, self.main, SIZE_ALONE) for sample in self.others]
+        return self._global_test("adds_to_size", [contest for contest in contests if contest.is_lost])
 
-    def _adds_to_clinical(self) -> Verdict:
-        if CLINICAL_PLUS_RADIOMICS not in self.cross_validated.evaluation.specs:
+    def beats_volume(self) -> Verdict:
+        return Verdict.by_contests("beats_volume", list(map(self._against_size, self._in_training_cohort)))
+
+    def adds_to_clinical(self) -> Verdict:
+        if not self.cross_validated.evaluation.data.patients.covariates:
             return not_tested("adds_to_clinical", "the study lists no covariates")
         samples = [self.cross_validated, *self.others]
+        samples = [sample for sample in samples if CLINICAL_PLUS_RADIOMICS in sample.evaluation.specs]
         contests = [self._contest(sample, CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME) for sample in samples]
         return self._global_test("adds_to_clinical", [contest for contest in contests if contest.is_decided])
 
     def _beats_shuffled(self) -> Verdict:
         if self.cross_validated.evaluation.data.shuffled is None:
             return not_tested("beats_shuffled", NO_CONTROL)
-        return self._beats("beats_shuffled", self._contest(self.cross_validated, self.main, shuffled(self.main)))
+        contests = [self._contest(sample, self.main, shuffled(self.main)) for sample in self._in_training_cohort]
+        return Verdict.by_contests("beats_shuffled", contests)
 
     def _holds_elsewhere(self) -> Verdict:
         contests = [self._against_size(sample) for sample in self.others]
         contests += [unscored(cohort, self.main, VOLUME, reason) for cohort, reason in self.unusable]
         if not contests:
-            return not_tested("holds_elsewhere", "the study lists no cohort under aggregation.validate")
-        return verdicts.holds_elsewhere(contests)
+            return not_tested("holds_elsewhere", "the study has no validation cohort")
+        return Verdict.by_contests("holds_elsewhere", contests)
+
+    def _holds_across_sites(self) -> Verdict:
+        if not self.sites:
+            return not_tested("holds_across_sites", why_no_sites(self.cross_validated.cohort))
+        return Verdict.by_contests("holds_across_sites", list(map(self._against_size, self.sites)))
+
+    @property
+    def _in_training_cohort(self) -> list[Sample]:
+        return [self.cross_validated, *(sample for sample in self.others if sample.where == HELD_OUT)]
 
     def _global_test(self, question: Question, contests: list[Contest]) -> Verdict:
         evaluation, members = self.cross_validated.evaluation, self.cross_validated.members
-        patients, outcomes = evaluation.data.patients[members], evaluation.data.outcomes[members]
+        spec, covariates = evaluation.specs[self.main], question == "adds_to_clinical"
         try:
-            test = global_test(
-                evaluation.specs[self.main], patients, outcomes, covariates=question == "adds_to_clinical"
-            )
+            return Verdict(question, contests, global_test(spec, evaluation.data, members, covariates=covariates))
         except FitError as error:
             return not_tested(question, str(error))
-        return verdicts.by_global_test(question, test, self.endpoints, contests)
-
-    def _beats(self, question: Question, contest: Contest) -> Verdict:
-        held_out = [
-            self._contest(sample, self.main, contest.rival) for sample in self.others if sample.where == HELD_OUT
-        ]
-        return verdicts.by_cross_validation(question, contest, held_out[0] if held_out else None)
 
     def _against_size(self, sample: Sample) -> Contest:
-        """Against the strongest measure of size, which is the one that leaves the model the least gain."""
-        contests = [self._contest(sample, self.main, rival) for rival in SIZE_BASELINES]
-        decided = [contest for contest in contests if contest.is_decided]
-        strongest = min(decided, key=lambda contest: contest.gain, default=contests[0])
+        contest = self._contest(sample, self.main, *SIZE_BASELINES)
         # With one lesion each, total volume stands for the primary's; and an even count ranks nobody.
         counts = sample.evaluation.data.patients.counts[sample.members]
         needless = {COUNT, PRIMARY_VOLUME} if counts.max(initial=1) == 1 else {COUNT}
-        missing = [
-            contest.rival
-            for contest in contests
-            if not contest.is_decided
-            and contest.rival not in needless
-            and self._contest(self.cross_validated, self.main, contest.rival).is_decided
-        ]
-        return replace(strongest, missing_rivals=tuple(missing))
+        if sample.cohort is self.cross_validated.cohort:
+            return contest
+        in_training = self._contest(self.cross_validated, self.main, *SIZE_BASELINES).score.differences
+        missing = [rival for rival in in_training if rival not in {*contest.score.differences, *needless}]
+        return replace(contest, missing_rivals=tuple(missing))
 
-    def _contest(self, sample: Sample, model: str, rival: str) -> Contest:
-        score = sample.evaluation.score(model, sample.members, {rival: rival})
-        return Contest(sample.where, model, rival, score, self.endpoints)
+    def _contest(self, sample: Sample, model: str, *rivals: str) -> Contest:
+        return Contest.of(sample.evaluation, sample.members, sample.where, model, rivals)

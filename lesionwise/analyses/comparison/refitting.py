@@ -9,6 +9,7 @@ from lesionwise.analyses.comparison.design import MAIN, Subgroup
 from lesionwise.errors import FitError
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import FoldJob, fit_all, fit_once
+from lesionwise.models.calibration import Forecast
 from lesionwise.models.frozen import FrozenModel
 from lesionwise.models.learners import LinearLearner
 from lesionwise.models.scoring import assess, out_of_scope
@@ -84,9 +85,9 @@ def risk_table(data: ModelData, models: dict[str, FrozenModel]) -> tuple[pd.Data
 
 def influence_table(data: ModelData, models: dict[str, FrozenModel], min_lesions: int) -> pd.DataFrame:
     """For the first cohort, under the models of its widest subgroup."""
-    patients = data.patients[data.cohorts == data.cohorts[0]]
+    patients = data.patients[own := data.cohorts == data.cohorts[0]]
     tables = {
-        name: lesion_influence(model, patients)
+        name: lesion_influence(model, patients, data.outcomes[own].site_of_each)
         for name, model in models.items()
         if model.min_lesions == min_lesions
         and METHODS[model.method].is_radiomic
@@ -96,7 +97,7 @@ def influence_table(data: ModelData, models: dict[str, FrozenModel], min_lesions
     return pd.concat(tables, names=["model"]).reset_index(level=0) if tables else pd.DataFrame()
 
 
-def lesion_influence(model: FrozenModel, patients: Patients) -> pd.DataFrame:
+def lesion_influence(model: FrozenModel, patients: Patients, sites: list[str]) -> pd.DataFrame:
     """One row for each lesion that the patient can still be scored without."""
     patients = patients.with_features(model.lesion_features)
     risk, _ = assess(model, patients)
@@ -104,6 +105,8 @@ def lesion_influence(model: FrozenModel, patients: Patients) -> pd.DataFrame:
     owners = patients.owners[spare]
     copies = patients[owners]
     without, _ = assess(model, copies.only(copies.rows != patients.rows[spare][copies.owners]))
+    theirs = [sites[owner] for owner in owners]
+    before, after = (Forecast(risks.tolist(), model, theirs).is_high_risk for risks in (risk[owners], without))
     table = pd.DataFrame(
         {
             "patient_id": patients.ids[owners],
@@ -111,7 +114,7 @@ def lesion_influence(model: FrozenModel, patients: Patients) -> pd.DataFrame:
             "risk": risk[owners],
             "risk_without": without,
             "change_in_sd": (without - risk[owners]) / (np.nanstd(risk) or np.inf) if len(spare) else [],
-            "changes_risk_group": (without > model.risk_threshold) != (risk[owners] > model.risk_threshold),
+            "changes_risk_group": before != after,
         }
     ).dropna()
     size = table["change_in_sd"].abs()

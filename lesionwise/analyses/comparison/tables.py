@@ -1,14 +1,16 @@
 """The table of methods, with its verdicts corrected for many comparisons."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from lesionwise.evaluation.accuracy import Predictions, agreement
 from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME, VOLUME
-from lesionwise.evaluation.scores import Evaluation, Score, shuffled
+from lesionwise.evaluation.scores import Evaluation, shuffled
+from lesionwise.evaluation.verdicts import LEVEL, Contest
 from lesionwise.stats.intervals import above_zero
 from lesionwise.support.arrays import Bools
 
@@ -19,42 +21,43 @@ COLUMNS = [
     *("delta_clinical", "delta_clinical_low", "delta_clinical_high", "beats_clinical"),
     "same_as",
     "reason",
+    "reversed",
 ]
+_AGREEMENT = ["observed_over_expected", "calibration_slope"]
 BySubgroup = Mapping[int, Evaluation]  # by the least number of lesions
 
 
-def method_table(evaluations: BySubgroup, among: Bools, seed: int, endpoints: int = 1) -> pd.DataFrame:
-    scored: list[tuple[dict[str, Any], Score]] = []
-    families: dict[tuple[str, bool], list[tuple[dict[str, Any], Score]]] = {}
+def method_table(evaluations: BySubgroup, among: Bools, seed: int) -> pd.DataFrame:
+    rows, families = [], defaultdict(list)
     for min_lesions, evaluation in evaluations.items():
         members = among & evaluation.data.subgroup(min_lesions)
         for name in evaluation.models:
-            score = evaluation.score(name, members, _rivals(name))
-            spec = evaluation.specs[name]
-            row = {"min_lesions": min_lesions, "method": name, "same_as": spec.same_as} | score.row()
-            scored.append((row, score))
+            score, spec = evaluation.score(name, members, _rivals(name)), evaluation.specs[name]
+            rows.append({"min_lesions": min_lesions, "method": name, "same_as": spec.same_as} | score.row())
             # The radiomic methods are one family of comparisons. The other rows are not claims for radiomics.
-            for rival in score.differences:
-                families.setdefault((rival, spec.is_radiomic), []).append((row, score))
-    for (rival, _), family in families.items():
-        _judge(family, rival, seed, endpoints)
-    table = pd.DataFrame([row for row, _ in scored])
-    table = table.rename(columns={"delta_volume_low": "delta_low", "delta_volume_high": "delta_high"})
+            for kind, difference in score.differences.items():
+                contest = partial(Contest.of, evaluation, members, "", name, [_rivals(name)[kind]])
+                families[kind, spec.is_radiomic].append((rows[-1], difference.gain, contest))
+    for (kind, _), family in families.items():
+        for (row, _, contest), is_above in zip(family, above_zero([gain for _, gain, _ in family], seed), strict=True):
+            row[f"beats_{kind}"] = is_above and contest().is_won(LEVEL)
+    table = pd.DataFrame(rows).rename(columns={"delta_volume_low": "delta_low", "delta_volume_high": "delta_high"})
     table = table.reindex(columns=COLUMNS)
     # A row with no estimate has not been shown to beat volume.
     table["beats_volume"] = table["beats_volume"].eq(True)
     return table.astype({"beats_shuffled": "boolean", "beats_clinical": "boolean", "reason": "str"})
 
 
+def with_agreement(table: pd.DataFrame, min_lesions: int, predictions: Mapping[str, Predictions]) -> pd.DataFrame:
+    """With observed over expected events and the calibration slope, for the methods that have `predictions`."""
+    figures = pd.DataFrame({method: agreement(own) for method, own in predictions.items()}).T
+    figures = figures.reindex(table["method"].where(table["min_lesions"] == min_lesions), columns=_AGREEMENT)
+    return table.join(figures.astype(float).set_axis(table.index))
+
+
 def _rivals(name: str) -> dict[str, str]:
     rivals = {"volume": VOLUME, "shuffled": shuffled(name)}
     return rivals | {"clinical": CLINICAL_PLUS_VOLUME} if name == CLINICAL_PLUS_RADIOMICS else rivals
-
-
-def _judge(family: list[tuple[dict[str, Any], Score]], rival: str, seed: int, endpoints: int) -> None:
-    verdicts = above_zero([score.margins[rival].gain for _, score in family], seed, endpoints)
-    for (row, _), verdict in zip(family, verdicts, strict=True):
-        row[f"beats_{rival}"] = verdict and bool(row["ci_low"] > 0.5)  # beating an unlucky rival is not enough
 
 
 def selection_table(evaluations: BySubgroup) -> pd.DataFrame:

@@ -19,10 +19,11 @@ from lesionwise.analyses.signature.validation import (
 from lesionwise.cohort.admission import Cohort, common_features
 from lesionwise.errors import Exclusion, FitError, some
 from lesionwise.evaluation.accuracy import Predictions
+from lesionwise.evaluation.baselines import VOLUME, baseline
 from lesionwise.evaluation.data import ModelData
-from lesionwise.evaluation.folds import fit_once
+from lesionwise.evaluation.folds import FoldJob, fit_once, leave_sites_out, score_fold
 from lesionwise.evaluation.scores import Evaluation, describe_sample, evaluate
-from lesionwise.evaluation.verdicts import QUESTIONS, Verdict, not_tested
+from lesionwise.evaluation.verdicts import QUESTIONS, Contest, Verdict, not_tested, why_no_sites
 from lesionwise.models.frozen import FrozenModel
 from lesionwise.models.scoring import assess
 from lesionwise.models.specs import ModelSpec
@@ -53,18 +54,15 @@ class SignatureResult:
             self.tables[name] = pd.concat([self.tables[name], rows], ignore_index=True) if name in self.tables else rows
 
 
-def build_signature(
-    cohorts: dict[str, Cohort], settings: Signature, genes: Genes | None, seed: int, endpoints: int = 1
-) -> SignatureResult:
+def build_signature(cohorts: dict[str, Cohort], settings: Signature, genes: Genes | None, seed: int) -> SignatureResult:
     cohorts = cohorts | {settings.train: cohorts[settings.train].without_holdout()}
     training, result = cohorts[settings.train], SignatureResult()
     reasons = {name: cohorts[name].unfit_to_validate(training) for name in settings.validation}
     scored = [training, *(cohorts[name] for name, reason in reasons.items() if not reason)]
     try:
         evaluation = _train_and_validate(cohorts, scored, settings, seed, result)
-        result.verdicts = judge_signature(
-            evaluation, [(cohorts[name], why) for name, why in reasons.items()], endpoints
-        )
+        result.verdicts = judge_signature(evaluation, [(cohorts[name], why) for name, why in reasons.items()])
+        result.verdicts.append(_across_sites(cohorts, evaluation.data, settings, seed, result))
     except FitError as error:
         result.failure = str(error)
         result.verdicts = [
@@ -101,9 +99,7 @@ def _train_and_validate(
     shared = common_features(scored)
     result.choice = choose_features(features[shared], outcomes, rankings, settings)
 
-    spec = ModelSpec(
-        SIGNATURE, settings.method, "unpenalised_cox", tuple(result.choice.features), fills_gaps=False, seed=seed
-    )
+    spec = _spec(result.choice, settings, seed)
     data = ModelData.of(scored, shared, seed)
     covered = spec.covers(data.patients)
     patients = data.patients[data.training & covered]
@@ -121,6 +117,34 @@ def _train_and_validate(
         "signature_hazard_ratios", _ratios(features[result.choice.features], outcomes).assign(cohort=training.name)
     )
     return evaluation
+
+
+def _spec(choice: FeatureChoice, settings: Signature, seed: int) -> ModelSpec:
+    return ModelSpec(SIGNATURE, settings.method, "unpenalised_cox", tuple(choice.features), fills_gaps=False, seed=seed)
+
+
+def _across_sites(
+    cohorts: dict[str, Cohort], data: ModelData, settings: Signature, seed: int, result: SignatureResult
+) -> Verdict:
+    """Each site by a signature whose features, too, were chosen in the others."""
+    training = cohorts[settings.train]
+    if len(data.outcomes[data.training].by_site()) < 2:
+        return not_tested("holds_across_sites", why_no_sites(training))
+    split, sites = leave_sites_out(data, data.training)
+    rivals, scores = [baseline(VOLUME, "volume")], []
+    for fold in split.folds:
+        others = training.only(data.patients.ids[fold.train].tolist())
+        features = pooled_features(others, settings.method, seed)[data.patients.features.names]
+        rankings, _ = rank_stability(cohorts | {settings.train: others}, settings)
+        spec = _spec(choose_features(features, others.outcomes(features.index), rankings, settings), settings, seed)
+        scores.append(score_fold(data, FoldJob([spec], fold))[SIGNATURE])
+    specs = {own.name: own for own in (ModelSpec(SIGNATURE, settings.method, ""), *rivals)}
+    evaluation = Evaluation(data, split, specs, {SIGNATURE: scores, "volume": []})
+    for site, members in sites.items():
+        table = labelled(concordance_table(evaluation, members), cohort=training.name, site=site)
+        result.add_rows("signature_sites", table)
+    contests = [Contest.of(evaluation, members, site, SIGNATURE, ["volume"]) for site, members in sites.items()]
+    return Verdict.by_contests("holds_across_sites", contests)
 
 
 def _cohort_tables(
@@ -144,7 +168,7 @@ def _cohort_tables(
     }
     if outcomes.shortfall:
         return tables
-    predictions = Predictions.of([result.model.forecast(patients)], patients.ids, outcomes)
+    predictions = Predictions.of([result.model.forecast(patients, outcomes.site_of_each)], patients.ids, outcomes)
     result.predictions[cohort.name] = predictions
     for name, table in describe_sample(evaluation, SIGNATURE, "volume", cohort, predictions).items():
         tables[name if name == "calibration" else f"signature_{name}"] = table

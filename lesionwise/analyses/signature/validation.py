@@ -8,16 +8,7 @@ from lesionwise.cohort.admission import Cohort
 from lesionwise.evaluation.baselines import VOLUME, baseline, joined
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.scores import Evaluation, shuffled
-from lesionwise.evaluation.verdicts import (
-    NO_CONTROL,
-    QUESTIONS,
-    Contest,
-    Verdict,
-    holds_elsewhere,
-    in_every_cohort,
-    not_tested,
-    unscored,
-)
+from lesionwise.evaluation.verdicts import NO_CONTROL, QUESTIONS, Contest, Question, Verdict, not_tested, unscored
 from lesionwise.models.specs import ModelSpec
 from lesionwise.stats.curves import log_rank
 from lesionwise.stats.outcomes import Outcomes
@@ -28,6 +19,7 @@ COLUMNS = [
     *("cohort", "model", "n_patients", "n_events", "c_index", "ci_low", "ci_high", "in_sample"),
     *(f"delta_{rival}{end}" for rival in ("volume", "stage", "shuffled") for end in ("", "_low", "_high")),
     "reason",
+    "reversed",
 ]
 SCREEN_FALSE_DISCOVERY_RATE = 0.1
 _RIVALS = {
@@ -51,32 +43,32 @@ def concordance_table(evaluation: Evaluation, among: Bools) -> pd.DataFrame:
     return pd.DataFrame([{"model": name} | evaluation.score(name, among, _RIVALS.get(name)).row() for name in names])
 
 
-def judge_signature(evaluation: Evaluation, validation: list[tuple[Cohort, str]], endpoints: int) -> list[Verdict]:
+def judge_signature(evaluation: Evaluation, validation: list[tuple[Cohort, str]]) -> list[Verdict]:
     """`validation` has each validation cohort, with the reason if it could not be scored."""
     if not validation:
         reason = "there is no validation cohort, and in-sample figures cannot tell"
-        return [not_tested(question, reason) for question in QUESTIONS]
+        return [not_tested(question, reason) for question in QUESTIONS if question != "holds_across_sites"]
 
-    def contests(model: str, rival: str) -> list[Contest]:
-        by_cohort = []
+    def verdict(question: Question, model: str, rival: str) -> Verdict:
+        contests = []
         for cohort, reason in validation:
             members = (evaluation.data.cohorts == cohort.name) & evaluation.scored(SIGNATURE)
-            contest = Contest(cohort.name, model, rival, evaluation.score(model, members, {rival: rival}), endpoints)
-            by_cohort.append(unscored(cohort, model, rival, reason) if reason else contest)
-        return by_cohort
+            contest = Contest.of(evaluation, members, cohort.name, model, [rival])
+            contests.append(unscored(cohort, model, rival, reason) if reason else contest)
+        return Verdict.by_contests(question, contests)
 
-    clinical = not_tested("adds_to_clinical", "the training cohort has no `stage` column")
+    clinical = not_tested("adds_to_clinical", "the training cohort has no stage")
     if "stage" in evaluation.specs:
-        clinical = in_every_cohort("adds_to_clinical", contests("signature_plus_stage", "stage"))
+        clinical = verdict("adds_to_clinical", "signature_plus_stage", "stage")
     control = not_tested("beats_shuffled", NO_CONTROL)
     if evaluation.data.shuffled is not None:
-        control = in_every_cohort("beats_shuffled", contests(SIGNATURE, shuffled(SIGNATURE)))
+        control = verdict("beats_shuffled", SIGNATURE, shuffled(SIGNATURE))
     return [
-        in_every_cohort("adds_to_size", contests("signature_plus_volume", "volume")),
-        in_every_cohort("beats_volume", contests(SIGNATURE, "volume")),
+        verdict("adds_to_size", "signature_plus_volume", "volume"),
+        verdict("beats_volume", SIGNATURE, "volume"),
         clinical,
         control,
-        holds_elsewhere(contests(SIGNATURE, "volume")),
+        verdict("holds_elsewhere", SIGNATURE, "volume"),
     ]
 
 
