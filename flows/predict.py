@@ -88,8 +88,7 @@ def _cohort(file: ModelFile, options: PredictOptions) -> Cohort:
     else:
         columns = [options.patient] if options.patient else id_columns
         table, patient = _read(source, columns, options.table_format, file.missing_values)
-        lesion = options.lesion or next(filter(table.has, filter(None, (file.lesion_column, "lesion"))), None)
-        lesions = lesions_for(file, table, patient, lesion)
+        lesions = lesions_for(file, table, patient, options.lesion)
     if options.join and (keys := file.join):
         table, patient = _read(options.join, [keys.patient], TableFormat(), keys.missing_values)
         lesions = JoinedTable.of(table, patient, keys.lesion, str(keys.own_features)).added_to(lesions, id_map)

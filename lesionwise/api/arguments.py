@@ -39,17 +39,13 @@ def cohort_of(
     table = Table.of(lesions, LESIONS)
     sized_by = None if volume is None else parse_section(VolumeColumn, {"column": volume, "unit": "mm3"})
     own = [] if features is None else named_by(parse_rules({"rois": features}).rois, table, ["patient_id", volume])
-    found = lesions_in(table, "patient_id", lesion_column(table), own, sized_by)
+    found = lesions_in(table, "patient_id", "lesion" if table.has("lesion") else EACH_ROW, own, sized_by)
     clinical = clinical or Clinical.blank(pd.Index(found.patient_ids))
     cohort = Cohort.of(found, clinical, parse_rules({"labels": labels or {}}))
     if not len(cohort):
         raise InputError(f"no patient is left: {in_words(cohort.lesions.exclusions)}")
     warn_of(cohort.lesions.exclusions, stacklevel=4)
     return cohort
-
-
-def lesion_column(table: Table) -> str:
-    return "lesion" if table.has("lesion") else EACH_ROW
 
 
 def clinical_of(outcomes: pd.DataFrame, covariates: Sequence[str], site: str | None) -> Clinical:

@@ -9,16 +9,7 @@ import pandas as pd
 
 from lesionwise.analyses.comparison.tables import method_table, with_agreement
 from lesionwise.api import warn_of
-from lesionwise.api.arguments import (
-    LESIONS,
-    OUTCOMES,
-    Pooling,
-    clinical_of,
-    cohort_of,
-    data_for,
-    lesion_column,
-    spec_of,
-)
+from lesionwise.api.arguments import LESIONS, OUTCOMES, Pooling, clinical_of, cohort_of, data_for, spec_of
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.lesions import LesionTable
 from lesionwise.errors import FitError, InputError, in_words
@@ -278,8 +269,7 @@ def _checked(model: object) -> ModelFile:
 
 
 def _lesions_for(model: ModelFile, lesions: pd.DataFrame) -> LesionTable:
-    table = Table.of(lesions, LESIONS, model.missing_values)
-    return lesions_for(model, table, "patient_id", lesion_column(table))
+    return lesions_for(model, Table.of(lesions, LESIONS, model.missing_values), "patient_id")
 
 
 def _score(model: ModelFile, cohort: Cohort, batch: str | None, site: str | None) -> Scored:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from lesionwise.cohort.admission import refuse_one_sided
+from lesionwise.cohort.admission import differ_plainly, refuse_only_events, untimed
 from lesionwise.cohort.clinical import read_clinical
 from lesionwise.errors import InputError
 from lesionwise.pipeline.stages import Published, Run, Stages, run_stages
@@ -71,7 +71,8 @@ def read_outcomes(table: str | os.PathLike[str], *, endpoint: str | None = None,
     -------
     pandas.DataFrame
         A row for each patient who has the outcome: `patient_id`, then `time` in days and `event`, or `outcome`, and
-        any covariates.
+        any covariates. If times are missing mostly on one side, those rows stay, with their gaps, so that a model
+        can tell whether its own patients are affected.
 
     Raises
     ------
@@ -89,8 +90,10 @@ def read_outcomes(table: str | os.PathLike[str], *, endpoint: str | None = None,
     if endpoint not in spec.outcomes:
         raise InputError(f"there is no endpoint {endpoint!r} under `endpoints`")
     clinical, _ = read_clinical(spec)
-    refuse_one_sided(clinical.endpoints[endpoint], clinical.location)
+    refuse_only_events(clinical.endpoints[endpoint], clinical.location)
     outcomes = clinical.endpoints[endpoint].table
     if spec.outcomes[endpoint].outcome:
         outcomes = outcomes.rename(columns={"event": "outcome"})
-    return outcomes.dropna().join(clinical.covariates).reset_index()
+    if not differ_plainly(*untimed(clinical.endpoints[endpoint])):
+        outcomes = outcomes.dropna()
+    return outcomes.join(clinical.covariates).reset_index()

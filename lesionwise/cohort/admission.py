@@ -166,7 +166,8 @@ def matched(
     clinical = clinical.take(list(listed_as.values()), list(listed_as))
     _refuse_outcomes_as_predictors(features, clinical)
     for endpoint in clinical.endpoints.values():
-        refuse_one_sided(endpoint, clinical.location)
+        refuse_only_events(endpoint, clinical.location)
+        _refuse_one_sided_times(endpoint, clinical.location)
     return clinical, others
 
 
@@ -319,7 +320,7 @@ def _with_outcomes(lesions: LesionTable, clinical: Clinical) -> LesionTable:
     )
 
 
-def refuse_one_sided(endpoint: Endpoint, location: str) -> None:
+def refuse_only_events(endpoint: Endpoint, location: str) -> None:
     """Patients without an outcome are left out, which biases every result if it depends on the event."""
     keys, event = endpoint.keys, endpoint.table["event"]
     timed = endpoint.table.get("time", pd.Series(0, event.index)).notna()
@@ -331,8 +332,11 @@ def refuse_one_sided(endpoint: Endpoint, location: str) -> None:
             f"{len(marks)} patients, and nobody is {'a no' if keys.outcome else 'censored'}, so only those with the "
             f"event would be modelled. If that means no event, give {listed}: [{mark!r}]`"
         )
-    dead, living = ~timed[event == 1], ~timed[event == 0]
-    if _differ_plainly(dead, living):
+
+
+def _refuse_one_sided_times(endpoint: Endpoint, location: str) -> None:
+    keys, (dead, living) = endpoint.keys, untimed(endpoint)
+    if differ_plainly(dead, living):
         key, names = ("time", keys.time) if keys.time else ("end", keys.end)
         raise InputError(
             f"{location}: {dead.sum()} of {len(dead)} patients with the event have no follow-up time, against "
@@ -342,7 +346,14 @@ def refuse_one_sided(endpoint: Endpoint, location: str) -> None:
         )
 
 
-def _differ_plainly(first: pd.Series, second: pd.Series) -> bool:
+def untimed(endpoint: Endpoint) -> tuple[pd.Series, pd.Series]:
+    """Who lacks a time, among those with the event and among the rest."""
+    event = endpoint.table["event"]
+    lacks_time = endpoint.table.get("time", pd.Series(0, event.index)).isna()
+    return lacks_time[event == 1], lacks_time[event == 0]
+
+
+def differ_plainly(first: pd.Series, second: pd.Series) -> bool:
     """Whether the shares of true differ: by half, or by a tenth and beyond chance."""
     gap = abs(first.mean() - second.mean())
     if not gap >= 0.1:

@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lesionwise.cohort.lesions import LesionTable, beyond_volume
+from lesionwise.cohort.lesions import MASK_VOLUME, LesionTable, beyond_volume
 from lesionwise.features.names import is_shape
 from lesionwise.support.hashing import digest
 
 _GROUP = 5  # features in one digest. There are two, since rounding a table again can turn a last digit
 _FEWEST = 3  # values that are not round numbers; fewer can be equal by chance
-_CONSIDERED = 60
+_CONSIDERED = 120
+_SAMPLED = 200  # lesions, to choose the features by
+_SPECK = 0.1  # of a patient's largest lesion. A few voxels can be alike in anyone
 
 
 @dataclass(frozen=True)
@@ -32,24 +34,32 @@ class Fingerprints:
 
 
 def telling_features(lesions: LesionTable, offered: Sequence[str]) -> list[str]:
-    """Those with the most different values. Shape only makes up the number, since small outlines can be alike."""
+    """Those with the most different values that would outlast an export to two decimals.
+
+    Shape only makes up the number, since outlines can be alike.
+    """
     others = [name for name in beyond_volume(offered) if not is_shape(name)]
-    shape = sorted(set(offered) - set(others))[: max(_GROUP - len(others), 0)]
-    if not others or len(others + shape) < _FEWEST:
+    if len(others) < _GROUP:
+        others = list(offered)
+    if len(others) < _FEWEST:
         return []
-    others = sorted(others)[:: len(others) // _CONSIDERED + 1]
-    by_variety = lesions.rows[others].map(_rounded).nunique().sort_values(ascending=False, kind="stable")
-    return [*by_variety.index[: 2 * _GROUP], *shape]
+    sample = lesions.rows.nlargest(_SAMPLED, MASK_VOLUME)[sorted(others)[:: len(others) // _CONSIDERED + 1]]
+    digits = sample.map(_rounded)
+    variety = digits.nunique() + digits.where(sample.abs() >= 10).nunique()
+    return list(variety.sort_values(ascending=False, kind="stable").index[: 2 * _GROUP])
 
 
 def fingerprints(lesions: LesionTable, features: list[str]) -> Iterator[tuple[str, str]]:
     """Each digest, after its patient's ID."""
-    ids = lesions.rows["patient_id"]
-    for patient, scan in zip(ids, lesions.text("image_series_uid"), strict=True):
+    for patient, scan in zip(lesions.rows["patient_id"], lesions.text("image_series_uid"), strict=True):
         if scan:
             yield patient, digest(scan)[:12]
+    volumes = lesions.rows[MASK_VOLUME]
+    rows = lesions.rows[volumes >= _SPECK * volumes.groupby(lesions.rows["patient_id"]).transform("max")]
     for names in [features[0::2], features[1::2]] if len(features) == 2 * _GROUP else [features]:
-        for patient, values in zip(ids, lesions.rows.reindex(columns=names).to_numpy(float).tolist(), strict=True):
+        for patient, values in zip(
+            rows["patient_id"], rows.reindex(columns=names).to_numpy(float).tolist(), strict=True
+        ):
             precise = {value for value in values if math.isfinite(value) and value != float(f"{value:.2e}")}
             if len(precise) >= _FEWEST:
                 yield patient, digest(list(map(_rounded, values)))[:12]

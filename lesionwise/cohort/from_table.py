@@ -32,7 +32,9 @@ from lesionwise.tables.reading import Table, read_table
 from lesionwise.tables.values import looks_numeric, numbers
 
 EACH_ROW = ""  # in place of a `lesion` column: every row is a lesion
-_DESCRIPTIONS = ("image_series_uid", "manufacturer", "scanner", "kernel", "site")
+_UID = r"\d+(?:\.\d+){2,}|voxels-\w+"
+_TREATMENT = r"RT\b|CHEMO|THERAPY|SURG"  # beside these, a `modality` of CT is chemotherapy
+_DESCRIPTIONS = ("manufacturer", "scanner", "kernel", "site")
 _MEASURES = (*UPTAKE_COLUMNS, *CENTROID_COLUMNS, "slice_thickness", "pixel_spacing", "slice_spacing")
 _MODALITIES = {"CT": "CT", "MR": "MR", "MRI": "MR", "PT": "PT", "PET": "PT"}
 _DIAGNOSTICS = ("diagnostics_Configuration_Settings", "diagnostics_Configuration_EnabledImageTypes")
@@ -161,9 +163,15 @@ def _keys(table: Table, patient: str, lesion: str | None, values: pd.DataFrame) 
 def _described(table: Table) -> pd.DataFrame:
     """What the table says of its scans and settings, in the columns that `extract` writes or in PyRadiomics'."""
     columns = {name: table.values(name) for name in _DESCRIPTIONS if table.has(name)}
-    if table.has("modality") and (named := table.text("modality").str.upper()).isin(_MODALITIES).any():
-        columns["modality"] = named.replace(_MODALITIES)  # otherwise it is the modality of treatment
-        columns |= {name: table.text(name) for name in ("units", "images") if table.has(name)}
+    if table.has("image_series_uid"):
+        uids = table.text("image_series_uid")
+        columns["image_series_uid"] = uids.where(uids.str.fullmatch(_UID), "")  # not a word such as "anonymised"
+    named = table.text("modality").str.upper() if table.has("modality") else pd.Series([], dtype="str")
+    if named.isin(_MODALITIES).any() and not named.str.contains(_TREATMENT).any():
+        columns["modality"] = named.replace(_MODALITIES)
+        columns |= {"units": table.text("units")} if table.has("units") else {}
+        if table.has("images") and table.text("images").str.contains(": ").any():
+            columns["images"] = table.text("images")
     for name in filter(table.has, _MEASURES):
         with suppress(InputError):  # a column of the user's that only shares the title
             columns[name] = _column(table, name)

@@ -110,8 +110,11 @@ class LesionTable:
 
     @property
     def recipe(self) -> Recipe | None:
-        """That of most lesions, if the table records any."""
-        return next(filter(None, map(read_recipe, self.text(RECIPE).value_counts().index)), None)
+        """That of most lesions, if the table records any, with the ROIs of every extraction that it came from."""
+        recipes = list(filter(None, map(read_recipe, self.text(RECIPE).value_counts().index)))
+        if not (recipes and recipes[0].rules):
+            return next(iter(recipes), None)
+        return replace(recipes[0], rules=recipes[0].rules.widened_by([own.rules for own in recipes if own.rules]))
 
     @property
     def settings(self) -> dict[str, Parameters]:

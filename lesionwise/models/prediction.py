@@ -10,7 +10,7 @@ import pandas as pd
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.clinical import Clinical, gather_rows, read_site, recoded
 from lesionwise.cohort.follow_up import endpoint_in
-from lesionwise.cohort.from_table import lesions_in
+from lesionwise.cohort.from_table import EACH_ROW, lesions_in
 from lesionwise.cohort.lesions import MASK_VOLUME, LesionTable, beyond_volume
 from lesionwise.errors import Exclusion, InputError, counted, some
 from lesionwise.features.names import canonical
@@ -40,7 +40,11 @@ class Scored:
         return {e.patient_id: e.reason for e in self.exclusions if e.patient_id and e.patient_id not in scored}
 
 
-def lesions_for(file: ModelFile, table: Table, patient: str, lesion: str | None) -> LesionTable:
+def lesions_for(file: ModelFile, table: Table, patient: str, lesion: str | None = None) -> LesionTable:
+    """With no column of lesions, a patient may have several rows only if the model takes them all."""
+    lesion = lesion or next(filter(table.has, filter(None, (file.lesion_column, "lesion"))), None)
+    if not lesion and file.lesion_column and (file.rules.rois == ".*" or table.has("roi")):
+        lesion = EACH_ROW
     needed = [name for name in file.model.needed_features if name != MASK_VOLUME and table.has(name)]
     volume = file.volume if file.volume and (table.has(file.volume.column) or not table.has(MASK_VOLUME)) else None
     return lesions_in(table, patient, lesion, [name for name in needed if canonical(name) != name], volume)
@@ -120,11 +124,16 @@ def score(file: ModelFile, cohort: Cohort, batch: str | None = None, site: str |
     scores["lesions_left_out"] = [left_out[patient] for patient in scores["patient_id"]]
     exclusions = [*lesions.exclusions, *(Exclusion(patient, "", "model", why) for patient, why in refused.items())]
     kept = ~np.isin(patients.ids, list(refused))
-    cautions = list(_cautions(file, lesions, sites[kept]))
+    cautions = list(_cautions(file, cohort, sites[kept]))
     return Scored(scores, patients[kept], sites[kept].tolist(), sorted(exclusions), cautions)
 
 
-def _cautions(file: ModelFile, lesions: LesionTable, sites: Array) -> Iterator[str]:
+def _cautions(file: ModelFile, cohort: Cohort, sites: Array) -> Iterator[str]:
+    lesions = cohort.lesions
+    if file.rules.rois != ".*" and not lesions.has_names:
+        yield f"The table does not name its lesions, so each is taken to match '{file.rules.rois}'."
+    if cohort.has_endpoint and not (file.trained_on and file.trained_on.features):
+        yield "This model cannot recognise its training patients. Check that none of them is in this table."
     records = {"the model's training table": file.training.recipe, "this table": lesions.recipe}
     if len(lesions) and (unknown := [name for name, recipe in records.items() if not recipe]):
         yield f"The extraction settings of {' and of '.join(unknown)} are not recorded. Check that they are alike."

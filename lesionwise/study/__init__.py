@@ -118,6 +118,11 @@ class RoiRules(Section):
         rois = "(?=(?:{})$)(?:{})".format(*patterns) if len(patterns) == 2 else next(iter(patterns), ".*")
         return self.model_copy(update={"rois": rois, "labels": later.labels})
 
+    def widened_by(self, others: list["RoiRules"]) -> "RoiRules":
+        """For a table that was put together from several extractions."""
+        patterns = sorted({rules.rois.removeprefix("(?i)") for rules in (self, *others)})
+        return self if len(patterns) == 1 else self.model_copy(update={"rois": "|".join(patterns)})
+
     @property
     def outlined_images(self) -> list[str]:
         """The images whose outlines may be used, in order of preference."""
@@ -256,7 +261,7 @@ class Study(Section):
         for name in self.training_cohorts:
             clinical = self.cohorts[name].clinical
             for column, codes in clinical.recode.items() if clinical else ():
-                if both := [new for new in codes.values() if codes.get(new, new) != new]:
+                if both := sorted({new for new in codes.values() if codes.get(new, new) != new}):
                     raise ValueError(
                         f"cohort {name!r} recodes {column!r} both to and from {some(both)}, so its models could not "
                         "tell which a new patient's means. Recode to words, or recode the validation cohort"

@@ -218,3 +218,24 @@ def test_a_models_rois_hold_by_every_way(tmp_path):
     np.testing.assert_allclose(by_command(tmp_path, tmp_path / "model.json", lesions, outcomes)["risk"], right["risk"])
     renamed = lesions.assign(lesion="GTV-" + lesions["lesion"])
     pd.testing.assert_frame_equal(lesionwise.predict(model, renamed, clinical=outcomes, rois="GTV-T1")[0], right)
+
+
+def test_a_models_own_lesion_column_is_looked_for_by_every_way(tmp_path):
+    lesions, outcomes = clean("a", 1)
+    keys = cohort(tmp_path, "a", lesions.rename(columns={"lesion": "ROI_label"}), outcomes, {"rois": "T1"})
+    keys["source"]["lesion"] = "ROI_label"
+    aggregation = {"cohort": "a", "methods": [], "min_lesions": 1, "repeats": 1}
+    results = analyse(tmp_path, cohorts={"a": keys}, aggregation=aggregation)
+    (tmp_path / "model.json").write_bytes(results.files()["models/main.json"])
+    model, (lesions, _) = lesionwise.load_model(tmp_path / "model.json"), clean("b", 2)
+    right, _ = lesionwise.predict(model, lesions.query("lesion == 'T1'"))
+    pd.testing.assert_frame_equal(lesionwise.predict(model, lesions.rename(columns={"lesion": "ROI_label"}))[0], right)
+    with pytest.raises(InputError, match="a patient has several rows"):
+        lesionwise.predict(model, lesions.drop(columns="lesion"))
+
+
+def test_a_table_needs_no_lesion_column_if_the_model_takes_every_lesion(tmp_path, model):
+    lesions, outcomes = clean("a", 1)
+    model.save(tmp_path / "model.json")
+    commanded = by_command(tmp_path, tmp_path / "model.json", lesions.drop(columns="lesion"), outcomes)
+    np.testing.assert_allclose(commanded["risk"], lesionwise.predict(model, lesions, clinical=outcomes)[0]["risk"])

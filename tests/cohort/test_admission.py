@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lesionwise
+from benchmarks.confounders import hnscc
 from lesionwise.errors import InputError
 from lesionwise.flows.preview import preview
 from lesionwise.stats.curves import event_curve
@@ -33,7 +34,7 @@ def test_noise_under_two_ids_does_not_beat_volume():
 
 def test_a_scan_is_known_by_its_uid_when_its_outline_differs():
     lesions, outcomes = tables(40, most_lesions=1)
-    lesions["image_series_uid"] = ["1.2", "1.3", "1.2", *[""] * 37]
+    lesions["image_series_uid"] = ["1.2.3", "1.2.4", "1.2.3", *[""] * 30, *["anonymised"] * 7]
     with pytest.warns(UserWarning, match="PSYN-00002 .its scan or features are the same as patient PSYN-00000's"):
         assert lesionwise.added_value(lesions, outcomes).n_patients == 39
 
@@ -46,7 +47,34 @@ def test_patients_whose_few_values_agree_by_chance_are_not_copies():
 
 def test_a_modality_of_treatment_is_not_a_kind_of_scan():
     lesions, outcomes = tables(40, most_lesions=1)
-    assert lesionwise.added_value(lesions.assign(modality=["surgery", "RT"] * 20), outcomes).n_patients == 40
+    assert lesionwise.added_value(lesions.assign(modality=["CT", "RT", "CRT", "RT"] * 10), outcomes).n_patients == 40
+    assert lesionwise.added_value(lesions.assign(modality="CT", images=range(40)), outcomes).n_patients == 40
+
+
+def test_a_speck_that_is_alike_in_everyone_makes_nobody_a_copy():
+    lesions, outcomes = tables(40, most_lesions=1)
+    specks = lesions.assign(lesion="speck", original_shape_VoxelVolume=4, **lesions.iloc[0, 3:])
+    assert lesionwise.added_value(pd.concat([lesions, specks]), outcomes).n_patients == 40
+
+
+@pytest.mark.parametrize(("columns", "decimals"), [("original_shape", 12), ("original_", 3)])
+def test_real_training_patients_are_known_by_shape_alone_or_rounded(shared, columns, decimals):
+    lesions, outcomes = hnscc()
+    lesions, outcomes = lesions.filter(regex=f"patient_id|lesion|^{columns}"), outcomes.rename_axis("patient_id")
+    model = lesionwise.fit(lesions, outcomes.reset_index())
+    with pytest.raises(InputError, match="those of a training patient"):
+        lesionwise.validate(model, lesions.round(decimals), outcomes.reset_index())
+
+
+def test_a_sheet_is_judged_one_sided_only_among_the_patients_who_are_modelled(shared):
+    keys = {"patient": "patient_ID", "time": "Survival (days)", "time_unit": "days", "event": "Status"}
+    outcomes = lesionwise.read_outcomes(
+        shared / "data" / "tables" / "hnscc_clinical.csv", event_values=["Dead"], **keys
+    )
+    assert lesionwise.added_value(hnscc()[0], outcomes).n_events == 84
+    with pytest.raises(InputError, match="53 of 166 patients with the event have no follow-up time"):
+        lesions, _ = tables(len(outcomes), most_lesions=1)
+        lesionwise.added_value(lesions.assign(patient_id=outcomes["patient_id"]), outcomes)
 
 
 def test_a_cohort_with_no_event_is_refused(tmp_path):

@@ -61,7 +61,8 @@ def altered(data, patients, seed=1):
     )
     event, competing = data.outcomes.event ^ chosen, data.outcomes.competing
     time = np.where(event, 1.0, 2.0) if data.outcomes.is_yes_or_no else np.where(chosen, 1.0, data.outcomes.time)
-    outcomes = Outcomes(time, event, data.outcomes.kind, None if competing is None else competing & ~chosen)
+    outcomes = replace(data.outcomes, time=time, event=event, sites=np.where(chosen, 0, data.outcomes.sites))
+    outcomes = replace(outcomes, competing=None if competing is None else competing & ~chosen)
     return ModelData.of_one_cohort(new, outcomes)
 
 
@@ -87,6 +88,7 @@ def test_held_out_patients_change_nothing_that_is_fitted(learner, selection, kin
         patients_of(lesions, LABELS), covariates=covariates, batches=rng.choice(["a", "b"], 110).astype(object)
     )
     perturbed = rng.normal(size=(110, 1, 41)) + rng.normal(0, np.linspace(0.1, 1, 41), (110, 3, 41))
+    outcomes["site"] = rng.choice(["Hull", "York"], 110)
     if kind == "incidence":
         outcomes["competing"] = ~outcomes["event"] & (rng.random(110) < 0.7)
     outcomes = outcomes.drop(columns="time") if kind == "probability" else outcomes

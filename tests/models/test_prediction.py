@@ -114,3 +114,12 @@ def test_the_id_map_pairs_the_clinical_and_joined_tables(tmp_path):
     score_input(str(tmp_path / "model.json"), PredictOptions(**paths), str(tmp_path / "scores.csv"))
     expected = results.tables["risks"].query("model == 'clinical_plus_radiomics'")["risk"]
     np.testing.assert_allclose(pd.read_csv(tmp_path / "scores.csv")["risk"], expected, atol=1e-9)
+
+
+def test_a_model_of_two_extractions_keeps_the_lesions_of_both():
+    lesions, outcomes = tables(60, texture_effect=1)
+    parameters = {"": load_parameters("geady")}
+    first, rest = (Recipe(parameters, RoiRules(rois=rois)).as_text() for rois in ("T1", "T[2-9]"))
+    both = lesions.assign(extraction=np.where(lesions["lesion"] == "T1", first, rest))
+    scores, _ = lesionwise.predict(lesionwise.fit(both, outcomes), both)
+    pd.testing.assert_frame_equal(scores, lesionwise.predict(lesionwise.fit(lesions, outcomes), lesions)[0])
