@@ -163,7 +163,7 @@ NULLS = {
     "diameter": diameter,
     "missing features": missing_features,
 }
-SIGNALS = {f"texture {effect}": partial(true_gain, effect=effect) for effect in (0.6, 0.8, 1)}
+SIGNALS = {f"texture {effect}": partial(true_gain, effect=effect) for effect in (0.6, 0.87)}
 
 
 def judge(study, seed):

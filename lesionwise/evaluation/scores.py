@@ -16,11 +16,14 @@ from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration, d
 from lesionwise.evaluation.baselines import SIZE_ALONE, measured
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import Fold, FoldJob, FoldScores, Split, score_fold
+from lesionwise.evaluation.scanners import as_levels
 from lesionwise.models.specs import ModelSpec
 from lesionwise.stats.concordance import count_pairs
 from lesionwise.stats.intervals import Estimate
 from lesionwise.support.arrays import Bools, Floats
 from lesionwise.support.executor import IN_PROCESS, Executor
+
+GAPS = "missing_features"
 
 
 def shuffled(name: str) -> str:
@@ -82,11 +85,17 @@ class Evaluation:
         """Those that have a row in the tables."""
         return [name for name, spec in self.specs.items() if name == spec.name != SIZE_ALONE]
 
-    def within_scanners(self, among: Bools) -> dict[str, "Evaluation"]:
-        """By factor: the same risks, with patients compared only within its levels."""
+    def within_factors(self, among: Bools) -> dict[str, "Evaluation"]:
+        """By confounder: the same risks, with patients compared only within its levels."""
+        factors = self.data.scanners_among(among)
+        # A model can learn who had their features filled in, and that may follow the outcome.
+        patients = self.data.patients
+        gaps = np.isnan(patients.lesions.values[patients.rows[patients.starts]]).sum(axis=1)
+        if np.ptp(gaps[among]):
+            factors[GAPS] = as_levels(np.where(among, gaps, np.nan))
         return {
             factor: replace(self, data=replace(self.data, outcomes=self.data.outcomes.within(levels)), _estimates={})
-            for factor, levels in self.data.scanners_among(among).items()
+            for factor, levels in factors.items()
         }
 
     def risks(self, name: str) -> Floats:

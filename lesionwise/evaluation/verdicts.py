@@ -32,7 +32,7 @@ class Contest:
     score: Score  # in which the difference goes by the rival's name
     missing_rivals: tuple[str, ...] = ()  # baselines of the training cohort that might have done better here
     has_endpoint: bool = True
-    within: dict[str, "Contest"] = field(default_factory=dict)  # by scanner factor, for one that is otherwise won
+    within: dict[str, "Contest"] = field(default_factory=dict)  # by confounder, for one that is otherwise won
 
     @classmethod
     def of(cls, evaluation: Evaluation, among: Bools, where: str, model: str, rivals: Sequence[str]) -> "Contest":
@@ -46,7 +46,7 @@ class Contest:
         contest = against_strongest(evaluation)
         if not contest.wins_alone(LEVEL):
             return contest
-        by_factor = evaluation.within_scanners(among)
+        by_factor = evaluation.within_factors(among)
         return replace(contest, within={factor: against_strongest(judged) for factor, judged in by_factor.items()})
 
     @property
@@ -77,7 +77,7 @@ class Contest:
         return self.has_gain(level) and self.beats_chance(level)
 
     def undone_by(self, level: float) -> str:
-        """The scanner factor within whose levels the win is not shown, if there is one."""
+        """The confounder within whose levels the win is not shown, if there is one."""
         return next((factor for factor, contest in self.within.items() if not contest.wins_alone(level)), "")
 
     def is_won(self, level: float) -> bool:

@@ -161,6 +161,7 @@ def sites_forest(contests: list[Contest], analysis: Analysis) -> Figure:
     indices.axvline(0.5, color=GREY, linestyle=":", zorder=0)
     gains.axvline(0, color="black", linewidth=1, zorder=0)
     gains.set(xlabel=f"{index_name(analysis)} minus size's")
+    gains.locator_params(axis="x", nbins=4)
     marks = {"model of the other sites": (BLUE, "s"), "strongest measure of size": ("black", "v")}
     handles = [
         Line2D([], [], color=colour, marker=mark, linestyle="", label=name) for name, (colour, mark) in marks.items()

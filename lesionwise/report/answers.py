@@ -10,6 +10,7 @@ from lesionwise.analyses.signature.validation import SIGNATURE
 from lesionwise.errors import counted
 from lesionwise.evaluation.accuracy import agreement
 from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS
+from lesionwise.evaluation.scores import GAPS
 from lesionwise.evaluation.verdicts import USEFUL_GAIN, Contest, Question, Verdict
 from lesionwise.report.listings import capital
 from lesionwise.report.wording import (
@@ -198,6 +199,8 @@ def _meaning(verdict: Verdict) -> str:
         return ""
     if lost := [contest.where for contest in decided if contest.is_lost]:
         return "It does worse." if len(decided) == 1 else f"It does worse in {listed(lost)}."
+    if verdict.undone_by == GAPS:
+        return "The gain is not shown among patients who lack as many features, so it may come from the gaps."
     if factor := verdict.undone_by:
         return f"The gain is not shown among patients with the same {factor_name(factor)}, which the features follow."
     if verdict.answer == "In part":

@@ -200,4 +200,14 @@ def test_the_events_needed_give_about_the_power_asked_for():
 
 def test_init_proposes_the_hospital_and_not_the_tumours_site():
     sheet = tables(40)[1].assign(**{"Tumour site": ["larynx", "tonsil"] * 20, "Centre": ["A"] * 20 + ["B"] * 20})
-    assert "# site: Centre" in [line.replace("'", "").replace('"', "") for line in clinical_lines(Table.of(sheet, "sheet"), [])]
+    assert "# site: Centre" in [
+        line.replace("'", "").replace('"', "") for line in clinical_lines(Table.of(sheet, "sheet"), [])
+    ]
+
+
+def test_a_gain_from_who_lacks_features_is_not_shown(shared):
+    studies = (confounders.missing_features(np.random.default_rng(seed), True) for seed in range(60))
+    judged = (confounders.judge(own, seed)["beats_volume"] for seed, own in enumerate(studies))
+    verdict = next(verdict for verdict in judged if verdict.contests[0].wins_alone(0.05))
+    assert verdict.answer == "Not shown"
+    assert verdict.undone_by == "missing_features"

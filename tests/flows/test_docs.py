@@ -48,9 +48,7 @@ def test_the_worked_example(shared, tmp_path):
     (tmp_path / "hnscc.yaml").write_text(block + "  methods: weighted_mean\n")  # no verdict rests on the others
     tables = run(tmp_path / "hnscc.yaml", tmp_path / "out").tables
     assert tables["verdicts"].groupby("endpoint", sort=False)["verdict"].agg(list).tolist() == [
-        ["Yes", "No", "Yes", "Not tested", "In part"],
-        ["Yes", "No", "Yes", "Not tested", "No"],
-        ["Yes", "No", "Yes", "Not tested", "No"],
+        [adds, "Not shown", adds, "Not tested", "Not shown", "Not tested"] for adds in ("Yes", "Yes", "Not shown")
     ]
     chosen = "endpoint == 'locoregional_failure' and cohort == 'hnscc'"
     read = tables["patients"].query(chosen).dropna(subset="event")
