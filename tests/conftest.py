@@ -76,11 +76,13 @@ def unpack(shared, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def field_case(shared, tmp_path_factory):
-    """The folder of one case in field_cases.tar.xz."""
+    """The folder of one case in field_cases.tar.xz or more_field_cases.tar.xz."""
     root = tmp_path_factory.mktemp("field")
-    with tarfile.open(shared / "data" / "field_cases.tar.xz") as archive:
-        archive.extractall(root, **{"filter": "data"} if hasattr(tarfile, "data_filter") else {})
-    return lambda name: root / "field_cases" / name
+    for name in ("field_cases", "more_field_cases"):
+        with tarfile.open(shared / "data" / f"{name}.tar.xz") as archive:
+            archive.extractall(root, **{"filter": "data"} if hasattr(tarfile, "data_filter") else {})
+    folders = {folder.name: folder for folder in root.glob("*/*")}
+    return folders.__getitem__
 
 
 @pytest.fixture(scope="session")
