@@ -1,5 +1,6 @@
 """The command line: arguments in, exit status out. Each command imports only what it needs."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -230,7 +231,7 @@ def serve(
 
 @app.command()
 def prune(
-    keep: Annotated[int, Option(min=1, metavar="N", help="How many runs to keep, the latest among them.")],
+    keep: Annotated[int, Option(min=1, metavar="N", help="How many of each study's runs to keep.")],
     out: Out = _RESULTS,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and delete nothing.")] = False,
 ) -> None:
@@ -251,6 +252,8 @@ def ui(port: Port = 4200) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file or pipe on Windows has an encoding that lacks most letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     if sys.argv[1:2] != ["serve"]:  # elsewhere the terminal gets progress and a summary, and the UI gets the log
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:

@@ -11,8 +11,9 @@ from prefect.runtime import flow_run
 from pydantic import Field
 
 from lesionwise.errors import InputError, RunError
+from lesionwise.pipeline.history import previous_run
 from lesionwise.pipeline.plan import Plan
-from lesionwise.pipeline.provenance import is_up_to_date, latest_provenance
+from lesionwise.pipeline.provenance import is_up_to_date
 from lesionwise.pipeline.pruning import prune
 from lesionwise.pipeline.settling import SETTLE_SECONDS, once_settled
 from lesionwise.pipeline.stages import Run, run_stages
@@ -49,7 +50,7 @@ def run_study(
 ) -> list[str]:
     """Run the study file at `study` and publish to `out`. Each is a path or a URL. This is what deployments run.
 
-    New input must first stay unchanged for `settle_seconds`. With `keep_runs`, older runs and their cache are deleted.
+    New input must first stay unchanged for `settle_seconds`. With `keep_runs`, this study's older runs are deleted.
     """
     monitor = FlowMonitor()
     try:
@@ -57,13 +58,13 @@ def run_study(
             settings = load_study(study).with_engine(engine)
             with Workers(workers, scheduler, settings.timeout_minutes, monitor.say) as executor:
                 run = Run.planned(settings, out, executor, monitor, plan_study)
-                previous = latest_provenance(run.store)
-                if not (previous and is_up_to_date(previous, run.plan)):
+                previous = previous_run(run.store, settings)
+                if not (previous and is_up_to_date(previous.provenance, run.plan)):
                     plan_again = partial(plan_study, settings, run.store, executor=executor)
                     run = replace(run, plan=once_settled(run.plan, plan_again, settle_seconds, monitor))
                 published = run_stages(run, TASKS, only_if_changed=only_if_changed)
             if keep_runs:
-                monitor.log(f"Deleted {prune(run.store, keep_runs)}")
+                monitor.log(f"Deleted {prune(run.store, keep_runs, only=settings)}")
             return published.summary
     except (InputError, RunError) as error:
         Monitor().say(f"Error: {unredacted(error)}")  # on the terminal alone

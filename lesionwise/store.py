@@ -1,18 +1,19 @@
 """Results and cache on any fsspec URL."""
 
 import gzip
+import hashlib
 import json
 import os
 import posixpath
 import re
-import shutil
+import secrets
 import uuid
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from botocore.exceptions import NoCredentialsError, PartialCredentialsError, ProfileNotFound
 from pydantic import TypeAdapter
@@ -28,6 +29,8 @@ READER_VERSION = 4
 # Raise this with any change to the features of the same voxels. Every lesion is then extracted again.
 EXTRACTOR_VERSION = 1
 _CACHE = f"cache/v{FORMAT_VERSION}"
+MARK = f"{_CACHE}/writable"  # by which a folder of results is known
+CHECKSUMS = "checksums.json"
 _SUFFIX = ".json.gz"
 _NO_CREDENTIALS = (NoCredentialsError, PartialCredentialsError, ProfileNotFound)
 _LASTING = (FileNotFoundError, PermissionError, NotADirectoryError, FileExistsError, *_NO_CREDENTIALS)
@@ -53,7 +56,7 @@ class Store:
     def check_writable(self) -> None:
         """Fail now, not after hours of work, if results cannot be written."""
         try:
-            self._put(f"{_CACHE}/writable", b"")
+            self._put(MARK, b"")
         except _NO_CREDENTIALS as error:
             raise InputError(
                 f"cannot write to {self.url}: {cause(error)}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
@@ -62,7 +65,7 @@ class Store:
         except _LASTING as error:
             raise InputError(f"cannot write to {self.url}: {cause(error)}") from error
         except Exception:  # perhaps passing: be as patient as later writes are
-            self.write(f"{_CACHE}/writable", b"")
+            self.write(MARK, b"")
 
     def check_bucket(self) -> None:
         """A folder is made when needed, but a bucket is not."""
@@ -78,6 +81,13 @@ class Store:
 
         return self._patiently("read from", fetch)
 
+    def read_json(self, name: str) -> dict[str, Any]:
+        """Empty if the file is absent or damaged."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(content := json.loads(self.read(name) or b""), dict):
+                return content
+        return {}
+
     def write(self, name: str, content: bytes) -> None:
         self._patiently("write to", lambda: self._put(name, content))
 
@@ -92,6 +102,9 @@ class Store:
     def has_cached(self, kind: str, key: str) -> bool:
         return self._exists(_entry(kind, key))
 
+    def age_of(self, kind: str, key: str) -> timedelta:
+        return datetime.now(UTC) - self.modified(_entry(kind, key))
+
     def cached_keys(self, kind: str) -> frozenset[str]:
         paths = self._patiently("read from", lambda: self._fs.find(f"{self._root}/{_CACHE}/{kind}"))
         return frozenset(posixpath.basename(path).removesuffix(_SUFFIX) for path in paths)
@@ -101,7 +114,11 @@ class Store:
         self.write(_entry(kind, key), gzip.compress(to_json(value), compresslevel=1))
 
     def write_run(self, files: Mapping[str, bytes]) -> str:
-        run = f"{datetime.now(UTC):{_RUN_TIME}}-{uuid.uuid4().hex[:6]}"
+        """The checksums go first, so that pruning can tell our files from a user's even in an unfinished run."""
+        now = datetime.now(UTC)
+        run = f"{now:{_RUN_TIME}}-{16 * now.microsecond + secrets.randbelow(16):06x}"  # in order within a second too
+        self.keep_cache_for(run)
+        self.write(f"runs/{run}/{CHECKSUMS}", to_json({name: checksum(files[name]) for name in files}, indent=1))
         for name, content in files.items():
             self.write(f"runs/{run}/{name}", content)
         return run
@@ -109,15 +126,18 @@ class Store:
     def publish(self, files: Mapping[str, bytes]) -> str:
         """Write a run's files, and only then point latest.json at them."""
         run = self.write_run(files)
-        self.cache("used", run, sorted({*self._used, _entry("used", run)}))
         self.write("latest.json", to_json({"run": run}))
         return run
 
+    def keep_cache_for(self, run: str) -> None:
+        """Have pruning leave the cache entries that were used so far, for as long as it leaves this run."""
+        earlier = self.entries_used_by(run)
+        self.cache("used", run, sorted(earlier | self._used))
+
     def latest_run(self) -> str | None:
-        pointer = self.read("latest.json")
-        with suppress(ValueError, KeyError):
-            return str(json.loads(pointer)["run"]) if pointer else None
-        return None
+        """Of any study. None if the pointer is absent or damaged."""
+        run = self.read_json("latest.json").get("run")
+        return run if isinstance(run, str) and _RUN_ID.fullmatch(run) else None
 
     def runs(self) -> list[str]:
         """Oldest first. A folder that was renamed is not among them."""
@@ -126,15 +146,11 @@ class Store:
         paths = self._patiently("read from", lambda: self._fs.ls(f"{self._root}/runs", detail=False))
         return sorted(filter(_RUN_ID.fullmatch, map(posixpath.basename, paths)))
 
-    def is_published(self, run: str) -> bool:
-        """Its provenance is the last of its files to be written."""
-        return self._exists(f"runs/{run}/provenance.json")
-
     def entries_used_by(self, run: str) -> set[str]:
         return self.cached("used", run, _NAMES) or set()
 
     def cache_entries(self) -> list[str]:
-        return [name for name in self._files_in(_CACHE) if name.endswith((_SUFFIX, ".partial"))]
+        return [name for name in self.files_in(_CACHE) if name.endswith((_SUFFIX, ".partial"))]
 
     def modified(self, name: str) -> datetime:
         """By the store's own clock. A file that has just gone counts as new."""
@@ -153,15 +169,12 @@ class Store:
 
         self._patiently("delete from", remove)
 
-    def delete_run(self, run: str) -> None:
-        self.delete(f"runs/{run}/provenance.json")  # first, so that what a stop leaves is not taken for a whole run
-        if is_url(self.url):
-            for name in self._files_in(f"runs/{run}"):
-                self.delete(name)
-        else:
-            self._patiently("delete from", lambda: shutil.rmtree(Path(self._root, "runs", run)))
+    def delete_empty_folders(self, folder: str) -> None:
+        for path, _, _ in () if is_url(self.url) else os.walk(Path(self._root, folder), topdown=False):
+            with suppress(OSError):  # it holds something
+                os.rmdir(path)
 
-    def _files_in(self, folder: str) -> list[str]:
+    def files_in(self, folder: str) -> list[str]:
         paths = self._patiently("read from", lambda: self._fs.find(f"{self._root}/{folder}"))
         return [f"{folder}/{path.rpartition(f'/{folder}/')[2]}" for path in paths]
 
@@ -195,6 +208,10 @@ class Store:
             raise RunError(
                 f"cannot {verb} {self.url}: {cause(error)}. Finished work is kept; run again to resume."
             ) from error
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def started(run: str) -> datetime:

@@ -22,8 +22,8 @@ from prefect.utilities.annotations import quote
 from lesionwise.errors import RunError
 from lesionwise.pipeline import extraction, stages
 from lesionwise.pipeline.extraction import PatientFailed
+from lesionwise.pipeline.history import Provenance
 from lesionwise.pipeline.plan import make_plan
-from lesionwise.pipeline.provenance import Provenance
 from lesionwise.pipeline.stages import Published, Run, Stages
 from lesionwise.report.page import data_uri
 from lesionwise.results import Results

@@ -12,7 +12,7 @@ from lesionwise.store import Store
 
 @pytest.mark.slow
 def test_a_disk_that_is_full_for_a_while(tmp_path, monkeypatch):
-    write, failures = Path.write_bytes, iter([*[False] * 3, True, True, *[False] * 4, *[True] * 99])
+    write, failures = Path.write_bytes, iter([*[False] * 4, True, True, *[False] * 7, *[True] * 99])
 
     def sometimes_full(path, content):
         if next(failures):

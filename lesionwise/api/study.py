@@ -44,7 +44,8 @@ def run(
     InputError
         For a mistake in the study or in a file that it names.
     RunError
-        If no lesion is left to analyse, or a source or `out` cannot be reached.
+        If no lesion is left to analyse, over a tenth of the patients fail in ways that may pass, or a source
+        or `out` cannot be reached.
 
     Examples
     --------

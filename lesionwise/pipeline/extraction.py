@@ -70,6 +70,7 @@ class CohortExtractor:
         patients = sorted(
             self._listing.patients, key=lambda patient: seed_from(self._extraction.seed, patient.patient_id)
         )
+        patients = list(map(self._reachable, patients))
         with ThreadPoolExecutor(8) as pool:
             cached = list(pool.map(self._cached, patients))
         if all(features is None or _has_no_match(features.record) for features in cached):
@@ -116,6 +117,10 @@ class CohortExtractor:
         if self._extraction.engine != "kernels" or self._listing.most_at_once:
             return False
         return patients >= self._executor.slots
+
+    def _reachable(self, patient: PatientFiles) -> PatientFiles:
+        stand_in = self._listing.stand_ins.get(patient.patient_id)
+        return stand_in if stand_in and not self._cached(patient) else patient
 
     def _cached(self, patient: PatientFiles) -> PatientFeatures | None:
         record = self._store.cached("patients", self._extraction.patient_key(patient), PATIENT_RECORD)

@@ -132,7 +132,8 @@ def _from_scans(scans: Scans, spec: CohortSettings, settings_origin: str) -> Coh
     listing, extraction = scans
     features = extraction.feature_names(spec.select.modality or listing.modality, settings_origin)
     ids = {patient.patient_id for patient in listing.patients} | {left.patient_id for left in listing.exclusions}
-    images = digest([(patient.patient_id, patient.fingerprint) for patient in listing.patients], listing.exclusions)
+    fingerprints = [(patient.patient_id, patient.fingerprint) for patient in listing.patients]
+    images = digest(fingerprints, listing.exclusions, *listing.stand_ins)
     return CohortPlan(scans, sorted(ids - {""}), features, {"images": images})
 
 

@@ -1,10 +1,8 @@
 """What went into a run, and how that differs from the run before."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -13,15 +11,13 @@ import pandas as pd
 
 from lesionwise.cohort.lesions import RECIPE, LesionTable
 from lesionwise.errors import some
+from lesionwise.pipeline.history import Provenance
 from lesionwise.pipeline.plan import Plan
-from lesionwise.store import FORMAT_VERSION, Store
+from lesionwise.store import FORMAT_VERSION
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import is_url
 from lesionwise.support.versions import versions
 
-Provenance = dict[str, Any]
-
-_COMPARED = {"versions", "input_hashes", "to_retry", "patients", "exclusions_hash"}
 _ONLY_SCHEDULE = {"prefect", "distributed"}  # no number depends on these
 
 
@@ -40,6 +36,7 @@ def describe_inputs(plan: Plan, extracted: Mapping[str, LesionTable]) -> Provena
         "format_version": FORMAT_VERSION,
         "created": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         "study": _without_locations(plan.study.model_dump(mode="json", by_alias=True, exclude_none=True)),
+        "study_key": plan.study.key,
         "extraction": next((parameters for by_image in settings.values() for parameters in by_image.values()), None),
         "extractions": settings,
         "versions": versions(),
@@ -58,17 +55,6 @@ def describe_inputs(plan: Plan, extracted: Mapping[str, LesionTable]) -> Provena
         "lesion_rows": rows,
         "exclusions_hash": digest([(name, *_exclusions(lesions)) for name, lesions in extracted.items()]),
     }
-
-
-def latest_provenance(store: Store) -> Provenance | None:
-    """None if there is no run yet, or its record is damaged. Either way, the next run publishes."""
-    run = store.latest_run()
-    content = store.read(f"runs/{run}/provenance.json") if run else None
-    with suppress(ValueError):
-        provenance = json.loads(content or b"")
-        if isinstance(provenance, dict) and provenance.keys() >= _COMPARED:
-            return provenance
-    return None
 
 
 def is_up_to_date(previous: Provenance, plan: Plan) -> bool:

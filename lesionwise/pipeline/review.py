@@ -43,7 +43,10 @@ def blinded(study: Study) -> Study:
 def review_folder(out: str) -> Path:
     if is_url(location := resolve(out)):
         raise InputError("--out must be a folder on this machine, since the page opens from disk")
+    page = Path(location, "review.html")
     try:
+        if page.exists() and b": review of outlines</title>" not in page.read_bytes():
+            raise InputError(f"{page} is not a page that lesionwise wrote; move it, or give another --out")
         Path(location, "slices").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot write to {location}: {cause(error)}") from error

@@ -4,7 +4,8 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import NoReturn
 
 import pandas as pd
 
@@ -15,8 +16,9 @@ from lesionwise.errors import RunError, counted, some
 from lesionwise.features.suitability import refuse_flattened
 from lesionwise.pipeline.extraction import PatientStage, extract_cohorts, extract_patient
 from lesionwise.pipeline.fit_cache import CachedFits
+from lesionwise.pipeline.history import PastRun, Provenance, confirm, previous_run
 from lesionwise.pipeline.plan import Plan, make_plan
-from lesionwise.pipeline.provenance import Provenance, changes, describe_inputs, is_up_to_date, latest_provenance
+from lesionwise.pipeline.provenance import changes, describe_inputs, is_up_to_date
 from lesionwise.report.page import report_files
 from lesionwise.results import Analysis, Results
 from lesionwise.review.applying import apply_review
@@ -59,19 +61,35 @@ def extract(run: Run, each_patient: PatientStage) -> dict[str, LesionTable]:
     tables = run.plan.tables | extract_cohorts(run.plan.scans, run.store, run.executor, run.monitor, each_patient)
     for lesions in tables.values():
         refuse_flattened(lesions.images.values())
+    _stop_if_many_failed(run, tables)
     return {name: apply_review(cohort.review, tables[name]) for name, cohort in run.plan.cohorts.items()}
 
 
-def analyse(run: Run, extracted: dict[str, LesionTable]) -> Results:
-    """A run with nothing to analyse keeps its exclusions, but does not displace the last good run."""
-    results = analyse_cohorts(run.plan, extracted, CachedFits(run.store, run.executor, run.monitor))
-    if has_lesions(results):
-        return results
-    folder = run.store.run_folder(run.store.write_run({"exclusions.csv": to_csv(results.exclusions)}))
-    run.monitor.show_table("exclusions", results.exclusions)
-    commonest = results.exclusions["reason"].value_counts().head(3)
+def _stop_if_many_failed(run: Run, tables: dict[str, LesionTable]) -> None:
+    """When a disk or a service goes away, the patients who are left are not the study. One bad scan is not that."""
+    failed = {name: [e for e in lesions.exclusions if e.transient and not e.lesion] for name, lesions in tables.items()}
+    found = {name: len(cohort.patient_ids) for name, cohort in run.plan.cohorts.items()}
+    lost, everyone = sum(map(len, failed.values())), sum(found.values())
+    if lost > max(1, everyone / 10) or any(len(failed[name]) > max(1, found[name] / 2) for name in found):
+        rows = [{"cohort": name, **asdict(exclusion)} for name in failed for exclusion in failed[name]]
+        why = f"{lost:,} of {everyone:,} patients failed in ways that may pass, so nothing was published"
+        _stop(run, pd.DataFrame(rows).drop(columns="transient"), why, "Run again, or remove those that always fail. ")
+
+
+def _stop(run: Run, exclusions: pd.DataFrame, why: str, remedy: str = "") -> NoReturn:
+    """Keeps the exclusions, and does not displace the last good run."""
+    folder = run.store.run_folder(run.store.write_run({"exclusions.csv": to_csv(exclusions)}))
+    run.monitor.show_table("exclusions", exclusions)
+    commonest = exclusions["reason"].value_counts().head(3)
     reasons = "; ".join(f"{reason} ({count})" for reason, count in commonest.items())
-    raise RunError(f"no lesion is left to analyse: {reasons}. See {folder}/exclusions.csv")
+    raise RunError(f"{why}: {reasons}. {remedy}See {folder}/exclusions.csv")
+
+
+def analyse(run: Run, extracted: dict[str, LesionTable]) -> Results:
+    results = analyse_cohorts(run.plan, extracted, CachedFits(run.store, run.executor, run.monitor))
+    if not has_lesions(results):
+        _stop(run, results.exclusions, "no lesion is left to analyse")
+    return results
 
 
 def report(results: Results) -> dict[str, bytes]:
@@ -105,16 +123,18 @@ class Stages:
 
 
 def run_stages(run: Run, stages: Stages, *, only_if_changed: bool = False) -> Published:
-    previous = latest_provenance(run.store)
-    if only_if_changed and previous and is_up_to_date(previous, run.plan):
-        return _nothing_new(run)
+    previous = previous_run(run.store, run.plan.study)
+    if only_if_changed and previous and is_up_to_date(previous.provenance, run.plan):
+        return _nothing_new(run, previous)
     timings: dict[str, float] = {}
     with _timed("Extract lesions", timings, run.monitor):
         extracted = stages.extract(run, stages.extract_patient)
     provenance = describe_inputs(run.plan, extracted)
-    changed = changes(previous, provenance) if previous else []
+    changed = changes(previous.provenance, provenance) if previous else []
     if only_if_changed and previous and not changed:
-        return _nothing_new(run)
+        confirm(run.store, previous, run.plan.input_hashes)
+        return _nothing_new(run, previous)
+    changed = changed if previous and previous.is_of(run.plan.study) else []
     with _timed("Analyse", timings, run.monitor):
         results = stages.analyse(run, extracted)
     results.changes = changed
@@ -132,8 +152,8 @@ def _timed(stage: str, timings: dict[str, float], monitor: Monitor) -> Iterator[
     monitor.log(f"{stage}: done in {timings[stage]:,.1f} s")
 
 
-def _nothing_new(run: Run) -> Published:
-    folder = run.store.run_folder(str(run.store.latest_run()))
+def _nothing_new(run: Run, previous: PastRun) -> Published:
+    folder = run.store.run_folder(previous.name)
     summary = f"Nothing is new since {folder}/report.html"
     run.monitor.log(summary)
     return Published(folder, [summary])

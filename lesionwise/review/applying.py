@@ -20,11 +20,12 @@ def reviewed_listing(listing: Listing, review: Review) -> Listing:
     changes = group(
         (decision for decision in review.decisions if decision.action != "accept"), lambda decision: decision.patient_id
     )
-    patients: list[PatientFiles] = [
-        ReviewedPatient(patient, changes[patient.patient_id]) if patient.patient_id in changes else patient
-        for patient in listing.patients
-        if patient.patient_id not in rejected
-    ]
+
+    def reviewed(patient: PatientFiles) -> PatientFiles:
+        return ReviewedPatient(patient, changes[patient.patient_id]) if patient.patient_id in changes else patient
+
+    patients = [reviewed(patient) for patient in listing.patients if patient.patient_id not in rejected]
+    listing = replace(listing, stand_ins={name: reviewed(patient) for name, patient in listing.stand_ins.items()})
     exclusions = [exclusion for exclusion in listing.exclusions if exclusion.patient_id not in rejected]
     exclusions += [Exclusion(patient, "", "review", decision.rejection) for patient, decision in rejected.items()]
     notices = list(listing.notices)

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 
 from pydantic import TypeAdapter
 
@@ -17,6 +18,7 @@ from lesionwise.support.locations import read_input
 from lesionwise.tables.reading import decode, read_table
 
 _SERIES = TypeAdapter(list[RemoteSeries])
+_LISTING_LASTS = timedelta(days=30)  # after which NBIA is taken to be gone
 _MARKER = "ListOfSeriesToDownload="
 _UID_COLUMNS = ("SeriesInstanceUID", "Series Instance UID", "Series UID")
 
@@ -29,6 +31,7 @@ class Catalogue:
     store: Store | None = None
     remember: bool = True
     notices: list[str] = field(default_factory=list)
+    earlier_copies: dict[str, RemoteSeries] = field(default_factory=dict)  # IDC's, of revised series, if NBIA is down
 
     def collection(self) -> list[RemoteSeries]:
         """The collection's own series, and those of the third parties that were asked for."""
@@ -48,8 +51,14 @@ class Catalogue:
         if source.via == "auto":
             elsewhere = idc.look_up(source, [series.uid for series in listed if series.uid not in by_uid])
             by_uid |= {series.uid: series for series in elsewhere}
-        by_uid |= {series.uid: _better_copy(series, by_uid.get(series.uid)) for series in listed}
-        return _asked_for(list(by_uid.values()), source)
+        best = by_uid | {series.uid: _better_copy(series, by_uid.get(series.uid)) for series in listed}
+        if listed and self.notices and (revised := {uid: own for uid, own in by_uid.items() if best[uid] != own}):
+            self.earlier_copies.update(revised)
+            self.notices.append(
+                f"TCIA has revised {len(revised):,} series since IDC copied them. Unless they were already extracted, "
+                "IDC's copies were used."
+            )
+        return _asked_for(list(best.values()), source)
 
     def look_up(self, uids: list[str]) -> list[RemoteSeries]:
         source = self.source
@@ -67,7 +76,7 @@ class Catalogue:
         try:
             listed = ask()
         except Transient as error:
-            if self.store and self.source.via == "auto" and (earlier := self.store.cached("listings", key, _SERIES)):
+            if earlier := self._remembered(key):
                 self.notices.append(f"{error}, so its listing from an earlier run was used.")
                 return earlier
             if not indexed:
@@ -78,6 +87,11 @@ class Catalogue:
         if self.store and self.remember:
             self.store.cache("listings", key, listed)
         return listed
+
+    def _remembered(self, key: str) -> list[RemoteSeries] | None:
+        if not self.store or self.source.via != "auto" or self.store.age_of("listings", key) > _LISTING_LASTS:
+            return None
+        return self.store.cached("listings", key, _SERIES)
 
     def _note_index_alone(self, why: str) -> None:
         self.notices.append(f"{why}, so IDC's index alone was used. It lacks series published since its release.")

@@ -22,7 +22,7 @@ from lesionwise.imaging.masks.seg import PAST_AN_END, place_frames, read_segment
 from lesionwise.imaging.notes import Note
 from lesionwise.sources.index import index_folder
 from lesionwise.sources.patient import Foreseen, Listing, require_match
-from lesionwise.sources.sorting import Holding, crossed_ids, renamed, sort_files
+from lesionwise.sources.sorting import Holding, crossed_ids, sort_files
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
 from lesionwise.support.executor import IN_PROCESS, Executor
@@ -240,8 +240,16 @@ def list_folder(
 ) -> Listing:
     if ids_from_folders and location.lower().endswith(".zip"):
         store = None  # the cache keeps no names of the folders in a zip
-    headers = index_folder(location, store, rois=rules.rois, remember=remember, executor=executor)
-    holdings, ownerless = sort_files(renamed(headers, location, ids_from_folders, id_map))
+    headers = index_folder(
+        location,
+        store,
+        rois=rules.rois,
+        remember=remember,
+        executor=executor,
+        ids_from_folders=ids_from_folders,
+        id_map=id_map,
+    )
+    holdings, ownerless = sort_files(headers)
     if not (holdings or ownerless):
         raise InputError(f"no CT, MR or PET series was found in {location}; {NOT_DICOM}")
     if names := set(roi_names(headers)):

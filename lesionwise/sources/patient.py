@@ -54,6 +54,7 @@ class Listing:
     notices: list[str] = field(default_factory=list)
     most_at_once: int | None = None  # how many patients may be fetched at one time
     modality: str = ""  # that of most outlined scans, as far as the listing shows
+    stand_ins: dict[str, PatientFiles] = field(default_factory=dict)  # for patients who can only come from the cache
 
     def download_seconds(self, patient_id: str) -> float:
         """How long to allow for a patient's download, on a slow line."""

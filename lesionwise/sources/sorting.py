@@ -29,19 +29,14 @@ def crossed_ids(mask: Header, scan_id: str) -> str:
     )
 
 
-def renamed(headers: list[Header], location: str, from_folders: bool, id_map: IdMap) -> list[Header]:
-    """With the IDs that the study asks for."""
-    if from_folders:
-        root = path_parts(location)
-        paths = [header.file.parts[len(root) :] for header in headers]
-        tops = [path[0] if len(path) > 1 else "" for path in paths]
-        if not any(top for top, header in zip(tops, headers, strict=True) if header.kind == "image"):
-            tops = [root[-1]] * len(headers)  # the folder is one patient's
-        ids = [re.sub(r"(?i)\.zip$", "", top) for top in tops]
-        headers = [replace(header, patient_id=name) for header, name in zip(headers, ids, strict=True)]
-    if id_map.pairs:
-        headers = [replace(h, patient_id=id_map.rename(h.patient_id)) for h in headers]
-    return headers
+def named_by_folder(headers: list[Header], location: str, id_map: IdMap) -> list[Header]:
+    root = path_parts(location)
+    paths = [header.file.parts[len(root) :] for header in headers]
+    tops = [path[0] if len(path) > 1 else "" for path in paths]
+    if not any(top for top, header in zip(tops, headers, strict=True) if header.kind == "image"):
+        tops = [root[-1]] * len(headers)  # the folder is one patient's
+    ids = [id_map.rename(re.sub(r"(?i)\.zip$", "", top)) for top in tops]
+    return [replace(header, patient_id=name) for header, name in zip(headers, ids, strict=True)]
 
 
 def sort_files(headers: list[Header]) -> tuple[dict[str, Holding], list[Header]]:

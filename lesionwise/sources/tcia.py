@@ -16,7 +16,7 @@ from lesionwise.imaging.files import list_files, scratch_folder
 from lesionwise.sources import idc, nbia
 from lesionwise.sources.catalogue import Catalogue, read_manifest
 from lesionwise.sources.folder import DicomPatient
-from lesionwise.sources.patient import Foreseen, Listing
+from lesionwise.sources.patient import Foreseen, Listing, PatientFiles
 from lesionwise.sources.remote import CONTROLLED_ACCESS, RemoteSeries, with_retries
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
@@ -134,8 +134,22 @@ def list_tcia(
     sizes = {patient_id: sum(series.size for series in of_patient) for patient_id, of_patient in fetched.items()}
     modalities = {series.modality for series in used}
     likeliest = next((modality for modality in ("CT", "PT", "MR") if modality in modalities), "")
+    copies = catalogue.earlier_copies
+    stand_ins: dict[str, PatientFiles] = {
+        patient.patient_id: replace(patient, series=[copies.get(series.uid, series) for series in patient.series])
+        for patient in patients
+        if any(series.uid in copies for series in patient.series)
+    }
     return Listing(
-        patients, len(used), sizes, exclusions, _credits(used), catalogue.notices, source.downloads, likeliest
+        patients,
+        len(used),
+        sizes,
+        exclusions,
+        _credits(used),
+        catalogue.notices,
+        source.downloads,
+        likeliest,
+        stand_ins,
     )
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
+import regex
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -30,6 +31,7 @@ from lesionwise.study.sections import (
     read_yaml,
 )
 from lesionwise.study.sources import DicomSource, FeatureSource, JoinedFeatures, Source, TciaSource
+from lesionwise.support.hashing import digest
 from lesionwise.support.locations import parent, resolve
 
 PRESETS = ("geady", "aerts", "pet", "mr")
@@ -90,7 +92,7 @@ class RoiRules(Section):
     @field_validator("replicates")
     @classmethod
     def _one_group(cls, pattern: str | None) -> str | None:
-        if pattern and re.compile(pattern).groups != 1:
+        if pattern and regex.compile(pattern).groups != 1:
             raise ValueError("needs exactly one (group), around the part that names the scan or reader")
         return pattern
 
@@ -239,6 +241,7 @@ class Study(Section):
     aggregation: Aggregation | None = None
     signature: Signature | None = None
     checks: Checks = Checks()
+    _file: str = ""
 
     @model_validator(mode="after")
     def _cohorts_fit_their_roles(self) -> Self:
@@ -338,6 +341,11 @@ class Study(Section):
     def with_engine(self, engine: Engine | None) -> Self:
         return self.model_copy(update={"engine": engine or self.engine})
 
+    @property
+    def key(self) -> str:
+        """Tells studies apart where they share an output location: by name and file, or with no file by every key."""
+        return digest(self.name, self._file or self)[:16]
+
     def _training_in_order(self) -> list[str]:
         return [name for key, name, _ in self._roles() if key in ("aggregation.cohort", "signature.train")]
 
@@ -362,7 +370,9 @@ def load_study(location: str) -> Study:
     # The base loader keeps every value as text, so that 007 and No mean what they say.
     content = read_yaml(location, "study file", "base")
     apply_merge_keys(content, set())
-    return parse_study(content, parent(location), location)
+    study = parse_study(content, parent(location), location)
+    study._file = location
+    return study
 
 
 def parse_study(content: Any, base: str = ".", origin: str = "the study") -> Study:

@@ -1,10 +1,11 @@
 """What every part of a study file shares: how it is read, checked, and its mistakes worded."""
 
 import difflib
-import re
 from collections import ChainMap
+from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar
 
+import regex
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -31,15 +32,26 @@ def locate(location: str, info: ValidationInfo) -> str:
 
 def _compiles(pattern: str) -> str:
     try:
-        re.compile(pattern)
-    except re.error as error:
+        _compiled(pattern)
+    except regex.error as error:
         raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
     return pattern
 
 
-def matches(pattern: str, name: str) -> re.Match[str] | None:
+def matches(pattern: str, name: str) -> regex.Match[str] | None:
     """The one rule for every pattern in a study: the whole name, ignoring case."""
-    return re.fullmatch(pattern, name.strip(), re.IGNORECASE)
+    try:
+        return _compiled(pattern).fullmatch(name.strip(), concurrent=False, timeout=limits.PATTERN_SECONDS)
+    except TimeoutError:
+        raise InputError(
+            f"the pattern '{pattern}' is too slow on a name of {len(name)} characters. Avoid a repeat inside a "
+            r"repeat: write '[\w ]+' for '(\w+ ?)+'"
+        ) from None
+
+
+@lru_cache
+def _compiled(pattern: str) -> regex.Pattern[str]:
+    return regex.compile(pattern, regex.IGNORECASE)
 
 
 Location = Annotated[str, AfterValidator(locate)]

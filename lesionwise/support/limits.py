@@ -16,3 +16,4 @@ TABLE_CELLS = 200_000_000
 SETTINGS_BYTES = 2**20  # a study or parameter file
 MODEL_BYTES = 2**26
 ENDPOINTS = 30
+PATTERN_SECONDS = 0.5  # to match one name

@@ -1,5 +1,6 @@
 """Local paths and fsspec URLs, treated alike."""
 
+import io
 import os
 import posixpath
 import re
@@ -66,11 +67,14 @@ def read_input(location: str, what: str, limit: int, *, unpack: bool = False) ->
     fs, path = filesystem(location)
     try:
         with fs.open(path, "rb", compression="infer" if unpack else None) as file:
-            content: bytes = file.read(limit + 1)
+            content = io.BytesIO()
+            # In pieces, since `read` sets aside as much memory as it is asked for.
+            while content.tell() <= limit and content.write(file.read(2**22)):
+                pass
     except FileNotFoundError:
         raise InputError(f"{what} not found: {location}") from None
     except Exception as error:  # each filesystem and decompressor has errors of its own
         raise InputError(f"cannot read {what} {location}: {cause(error)}") from error
-    if len(content) > limit:
+    if content.tell() > limit:
         raise InputError(f"{what} {location} is larger than the limit of {limit // 2**20:,} MiB")
-    return content
+    return content.getvalue()

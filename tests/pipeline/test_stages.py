@@ -1,6 +1,11 @@
 """When a run publishes, and what it keeps out of its results and cache."""
 
+import gzip
 import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
 
 import pydicom
 import pytest
@@ -9,9 +14,16 @@ import lesionwise
 from lesionwise.errors import InputError, RunError
 from lesionwise.features import lesions
 from lesionwise.pipeline import provenance
+from lesionwise.pipeline.extraction import CohortExtractor
+from lesionwise.pipeline.pruning import prune
+from lesionwise.pipeline.review import review_folder
 from lesionwise.sources import index
+from lesionwise.store import Store
+from lesionwise.study.sections import matches
+from lesionwise.support.locations import read_input
 from tests.command import Run, everything_stored, run_here, write_study
 from tests.phantoms import box, write_patient
+from tests.services import BIN
 
 NAMED = "ptv MJones 11.02.2016"
 
@@ -134,3 +146,74 @@ def test_run_returns_what_it_published(study, tmp_path):
     assert published.tables["exclusions"].empty
     with pytest.raises(InputError, match="`study` must be a path"):
         lesionwise.run(json.loads(study.read_text()))
+
+
+def test_after_a_touch_only_one_tick_opens_the_cache(study, tmp_path, monkeypatch):
+    next((tmp_path / "dicom" / "P0").iterdir()).touch()
+    assert tick(study) is None
+    prune(Store(str(tmp_path / "out")), 1)
+    monkeypatch.setattr(CohortExtractor, "run", pytest.fail)
+    assert tick(study) is None
+
+
+def test_a_source_that_vanishes_displaces_nothing(study, tmp_path, monkeypatch):
+    before = (tmp_path / "out" / "latest.json").read_text()
+    for seed in range(2, 6):
+        write_patient(tmp_path / "dicom", f"P{seed}", seed=seed)
+    extract = CohortExtractor.extract
+
+    def and_then_unmount(self, patient):
+        features = extract(self, patient)
+        shutil.rmtree(tmp_path / "dicom")
+        return features
+
+    monkeypatch.setattr(CohortExtractor, "extract", and_then_unmount)
+    with pytest.raises(RunError, match="3 of 6 patients failed in ways that may pass, so nothing was published"):
+        lesionwise.run(study, tmp_path / "out")
+    assert (tmp_path / "out" / "latest.json").read_text() == before
+    assert prune(Store(str(tmp_path / "out")), 1).runs == []
+
+
+def test_results_inside_the_source_are_not_input(study, tmp_path):
+    for out in (tmp_path / "dicom" / "results", tmp_path / "dicom"):
+        lesionwise.run(study, out)
+        assert lesionwise.run(study, out).tables["exclusions"].empty
+
+
+@pytest.mark.parametrize("by_folder", [False, True])
+def test_a_replaced_id_is_stored_nowhere(tmp_path, by_folder):
+    write_patient(tmp_path / "dicom", "MRN4711")
+    (tmp_path / "dicom" / "MRN4711").rename(tmp_path / "dicom" / "case-1")
+    (tmp_path / "map.csv").write_text("MRN4711,case-1\n")
+    keys = {"source": {"dicom": "dicom", "patient_ids": "folder"}} if by_folder else {"id_map": "map.csv"}
+    cohorts = {"c": {"source": {"dicom": "dicom"}, "rois": "GTV"} | keys}
+    study = write_study(tmp_path / "study.yaml", extraction="aerts", cohorts=cohorts)
+    for _ in range(2):
+        lesionwise.run(study, tmp_path / "out")
+        assert Run(tmp_path / "out").lesions["patient_id"].tolist() == ["case-1"]
+    for path in filter(Path.is_file, (tmp_path / "out").rglob("*")):
+        assert b"MRN4711" not in (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
+
+
+def test_a_pattern_that_would_stall_is_refused():
+    assert not matches(r"(\w+ ?)+_\d+", "a" * 64)
+    with pytest.raises(InputError, match="too slow on a name of 60 characters"):
+        matches(r"(\w|\w\w)+\d", "a" * 60)
+
+
+def test_a_small_file_needs_little_memory_whatever_the_limit(tmp_path):
+    (tmp_path / "small.csv").write_text("a,b")
+    assert read_input(str(tmp_path / "small.csv"), "table", 2**60) == b"a,b"
+
+
+def test_review_does_not_write_over_another_page(tmp_path):
+    (tmp_path / "review.html").write_text("<title>Review of the literature</title>")
+    with pytest.raises(InputError, match="not a page that lesionwise wrote"):
+        review_folder(str(tmp_path))
+
+
+def test_a_name_that_the_output_cannot_encode_is_no_crash(tmp_path):
+    write_patient(tmp_path, "P0", rois={"\u041e\u043f\u0443\u0445\u043e\u043b\u044c": box()})
+    env = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run([BIN / "lesionwise", "inspect", tmp_path], env=env, capture_output=True, check=True)
+    assert rb"\u041e" in done.stdout

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 import ssl
 import tempfile
+import time
 
 import pandas as pd
 import pytest
@@ -128,6 +130,27 @@ def test_an_outage_of_nbia_takes_nobody_out_of_a_cohort(nbia, tmp_path):
     nbia.faults["getSeries"] = [503] * remote.ATTEMPTS
     during = list_tcia(source, store=store)
     assert (during.patients, "from an earlier run" in during.notices[0]) == (before.patients, True)
+    os.utime(next((tmp_path / "out").rglob("listings/*/*")), (0, time.time() - 31 * 86400))
+    nbia.faults["getSeries"] = [503] * remote.ATTEMPTS
+    with pytest.raises(RunError, match="IDC's index does not have it"):
+        list_tcia(source, store=store)
+
+
+@pytest.mark.slow
+def test_without_nbia_a_revised_series_comes_from_idc(nbia, s3, tmp_path):
+    image, _ = nbia.add_patient("P1")
+    nbia.mirror(s3, "idc-before-revision", tmp_path / "index.parquet")
+    next(row for row in nbia.rows if row["SeriesInstanceUID"] == image)["FileSize"] += 2
+    source = {"tcia": "Synthetic-CT", "nbia_url": nbia.url, "idc_url": s3, "idc_index": str(tmp_path / "index.parquet")}
+    study = write_study(tmp_path / "tcia.yaml", extraction="aerts", cohorts={"c": {"source": source, "rois": "GTV"}})
+    list_tcia(TciaSource(**source), store=Store(str(tmp_path / "out")))
+    nbia.faults["getSeries"] = [503] * remote.ATTEMPTS
+    during = run_here(study, tmp_path / "out")
+    assert len(during.lesions) == 1
+    assert "TCIA has revised 1 series since IDC copied them" in during.report
+    assert not nbia.downloads
+    run_here(study, tmp_path / "out")
+    assert nbia.downloads == [image]
 
 
 def test_lung1s_download_leaves_out_the_masks_that_are_not_wanted():
