@@ -51,7 +51,7 @@ def review(study_file: str, out: str, results: str, choice: ToShow, workers: int
 @contextmanager
 def _planned(study: Study, out: str, workers: int | None, scheduler: str | None) -> Iterator[tuple[Run, Workers]]:
     monitor = Monitor()
-    with Workers(workers, scheduler, study.timeout_minutes, monitor.say) as executor:
+    with Workers.for_study(study, workers, scheduler, monitor.say) as executor:
         yield Run.planned(study, out, executor, monitor), executor
 
 

@@ -56,7 +56,7 @@ def run_study(
     try:
         with housekeeping():
             settings = load_study(study).with_engine(engine)
-            with Workers(workers, scheduler, settings.timeout_minutes, monitor.say) as executor:
+            with Workers.for_study(settings, workers, scheduler, monitor.say) as executor:
                 run = Run.planned(settings, out, executor, monitor, plan_study)
                 previous = previous_run(run.store, settings)
                 if not (previous and is_up_to_date(previous.provenance, run.plan)):

@@ -4,6 +4,7 @@ import contextvars
 import logging
 import os
 import sys
+import tempfile
 import threading
 import time
 import uuid
@@ -15,14 +16,15 @@ from typing import Any, Generic, TypeVar
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, Future, KilledWorker, LocalCluster, fire_and_forget
+from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.system import MEMORY_LIMIT
+from distributed.utils import get_mp_context
 from tenacity import Retrying, stop_after_attempt
 
 from lesionwise import __version__
 from lesionwise.errors import RunError, cause
 from lesionwise.support.executor import ATTEMPTS, WorkerLost
-from lesionwise.tasks.guard import IgnoreCtrlC, Sealed, guarded, import_jobs, installed_version, unchanged
+from lesionwise.tasks.guard import IgnoreCtrlC, Sealed, guarded, installed_version, unchanged
 
 Result = TypeVar("Result")
 
@@ -43,16 +45,17 @@ _CONFIG = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**30,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_MAX_": 0,
     "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,
+    "distributed.nanny.pre-spawn-environ.PYTHONSAFEPATH": 1,  # or a file in the working folder could pass for a library
 }
 LOOK_SECONDS = 10.0
 
 
 class Cluster(ExitStack):
-    """`count` processes on this machine, or the workers of an existing `scheduler`."""
+    """`count` processes on this machine, or the workers of an existing `scheduler`. Its jobs are in `modules`."""
 
-    def __init__(self, count: int, scheduler: str | None, log: Callable[[str], None]) -> None:
+    def __init__(self, count: int, scheduler: str | None, log: Callable[[str], None], modules: list[str]) -> None:
         super().__init__()
-        self._count, self._log = count, log
+        self._count, self._log, self._modules = count, log, modules
         self.enter_context(dask.config.set(_CONFIG))
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
@@ -66,12 +69,12 @@ class Cluster(ExitStack):
         """Unlike scattered data, this survives the loss of its worker."""
         return self.client.submit(unchanged, Sealed(value), key=f"shared-{uuid.uuid4().hex}")
 
-    def warm_up(self) -> None:
-        for _ in range(self._count):
-            fire_and_forget(self.client.submit(import_jobs, pure=False))
-
     def _start_local(self) -> Any:
         _allow_more_open_files()
+        if _has_fork_server():
+            # One process imports what all the workers need, and each worker is a copy of it.
+            self.enter_context(dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}))
+            get_mp_context().set_forkserver_preload([guarded.__module__, *self._modules])
         start = partial(
             LocalCluster,
             n_workers=self._count,
@@ -84,6 +87,7 @@ class Cluster(ExitStack):
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
             plugins=[IgnoreCtrlC()],
             silence_logs=logging.CRITICAL,
+            env=dict(os.environ),  # a fork server from an earlier run has an older one
         )
         try:  # a worker that dies while starting takes the new cluster with it
             cluster = self.enter_context(Retrying(stop=stop_after_attempt(ATTEMPTS), reraise=True)(start))
@@ -108,6 +112,11 @@ class Cluster(ExitStack):
 
 def default_count() -> int:
     return int(max(1, min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES)))
+
+
+def _has_fork_server() -> bool:
+    """Its socket is in the temporary folder, whose path must be short. macOS's libraries do not bear a fork."""
+    return sys.platform == "linux" and len(os.fsencode(tempfile.gettempdir())) < 70
 
 
 def _allow_more_open_files() -> None:

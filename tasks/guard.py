@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
-from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -103,11 +102,6 @@ def _use_one_thread() -> None:
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     sitk.ProcessObject.SetGlobalWarningDisplay(False)
     threadpool_limits(1)
-
-
-def import_jobs() -> None:
-    """So that a worker's first job need not."""
-    import_module("lesionwise.features.lesions")
 
 
 def installed_version() -> str:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 FEW_PATIENTS = 10  # they are done before a cluster would have started
 _MOST_PATIENTS = 256  # each in hand has a thread
 _HOUR = 3600
+_EXTRACTION, _MODELLING = "lesionwise.features.lesions", "lesionwise.analyses.comparison.refitting"
 
 
 class Workers(Executor, AbstractContextManager["Workers"]):
@@ -27,11 +28,21 @@ class Workers(Executor, AbstractContextManager["Workers"]):
         scheduler: str | None = None,
         timeout_minutes: float = Study.model_fields["timeout_minutes"].default,
         log: Callable[[str], None] = print,
+        modules: Sequence[str] = (_EXTRACTION,),
     ) -> None:
+        self._modules = list(modules)
         self._count, self._scheduler, self._log = count, scheduler, log
         self._timeout_seconds = 60 * timeout_minutes
         self._cluster: Cluster | None = None
         self._closed, self._lock = False, threading.Lock()
+
+    @classmethod
+    def for_study(cls, study: Study, count: int | None, scheduler: str | None, log: Callable[[str], None]) -> "Workers":
+        needs = {
+            _EXTRACTION: any(cohort.has_images for cohort in study.cohorts.values()),
+            _MODELLING: study.aggregation,
+        }
+        return cls(count, scheduler, study.timeout_minutes, log, [module for module in needs if needs[module]])
 
     def __exit__(self, *details: Any) -> None:
         with self._lock:
@@ -49,7 +60,9 @@ class Workers(Executor, AbstractContextManager["Workers"]):
         with self._lock:
             if self._closed:
                 raise RunError("the run has stopped")
-            self._cluster = self._cluster or Cluster(0 if self._scheduler else self.slots, self._scheduler, self._log)
+            self._cluster = self._cluster or Cluster(
+                0 if self._scheduler else self.slots, self._scheduler, self._log, self._modules
+            )
         return self._cluster
 
     @property
@@ -85,7 +98,7 @@ class Workers(Executor, AbstractContextManager["Workers"]):
 
         def start() -> None:
             with suppress(Exception):
-                self.cluster.warm_up()
+                self.cluster  # noqa: B018
 
         if not self._scheduler:
             threading.Thread(target=start, daemon=True).start()

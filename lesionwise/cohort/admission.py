@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pandas as pd
 
@@ -108,7 +109,15 @@ class Cohort:
 
     def as_training(self, features: Sequence[str] = ()) -> Training:
         """For a model of these `features`."""
-        return Training(self.lesions.known_kinds, self.lesions.recipe, Fingerprints.of(self.lesions, features))
+        if (key := tuple(features)) not in self._as_training:
+            marks = Fingerprints.of(self.lesions, features)
+            self._as_training[key] = Training(self.lesions.known_kinds, self.lesions.recipe, marks)
+        return self._as_training[key]
+
+    @cached_property
+    def _as_training(self) -> dict[tuple[str, ...], Training]:
+        """Most of a study's models have the same features."""
+        return {}
 
     def batches(self, factor: str) -> pd.Series:
         """Each patient's site or scanner, in one spelling. Empty where it is unknown."""

@@ -8,7 +8,6 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn.metrics import roc_curve
 from sksurv.metrics import concordance_index_ipcw, cumulative_dynamic_auc, integrated_brier_score
 
 from lesionwise.errors import FitError
@@ -125,6 +124,8 @@ def decision_curve(predictions: Predictions) -> pd.DataFrame:
 def roc(predictions: Predictions) -> pd.DataFrame:
     if not predictions.outcomes.is_yes_or_no:
         return pd.DataFrame()
+    from sklearn.metrics import roc_curve  # slow to import
+
     false_positives, true_positives, _ = roc_curve(predictions.outcomes.event, predictions.risk)
     return pd.DataFrame({"false_positive_rate": false_positives, "true_positive_rate": true_positives})
 

@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 from scipy.stats import rankdata
-from sklearn.pipeline import Pipeline
 
 from lesionwise.errors import FitError
 from lesionwise.evaluation.baselines import baseline, measured
 from lesionwise.evaluation.data import ModelData
 from lesionwise.features.names import SIZES
 from lesionwise.models.specs import ModelSpec, with_gaps
-from lesionwise.models.steps import medians
+from lesionwise.models.steps import fit_in_turn, medians
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.added_value import added_value_p, restricted_cubic_spline, signal_needed
 from lesionwise.stats.outcomes import Outcomes
@@ -81,7 +80,7 @@ def events_for(ratio: float, power: float, spec: ModelSpec, patients: Patients) 
 def _features(spec: ModelSpec, patients: Patients) -> Floats:
     """With their gaps. Volume and the diameters are size itself, and would pass wherever a spline is not exact."""
     steps = replace(spec, selection=None, size_terms=(), covariates=False).row_steps(patients)
-    rows = with_gaps(Pipeline(steps).fit(patients).steps, patients)
+    rows = with_gaps(fit_in_turn(steps, patients, None), patients)
     names = [name.partition("@")[0] for name in rows.names[: rows.free.shape[1]]]
     sizes = {rows.volume, patients.features.volume}
     is_size = np.array([name in sizes or name.endswith(SIZES) for name in names], bool)

@@ -8,6 +8,7 @@ from posixpath import basename
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError
+from pydantic_core import to_json
 
 from lesionwise.cohort.admission import Cohort, Training
 from lesionwise.cohort.fingerprints import Fingerprints
@@ -153,8 +154,8 @@ class ModelFile(Stored):
     def to_json(self) -> bytes:
         content = self.model_dump(mode="json")
         content["sha256"] = _checksum(content)
-        # A line for each key and each term. With `indent`, json gives each number a line, and is ten times as slow.
-        lines = ",\n".join(f'"{key}": {json.dumps(value)}' for key, value in content.items())
+        # A line for each key and each term. With `indent`, each number would have a line.
+        lines = ",\n".join(f'"{key}": {to_json(value).decode()}' for key, value in content.items())
         return f"{{\n{lines}\n}}\n".replace('{"name":', '\n{"name":').encode()
 
 

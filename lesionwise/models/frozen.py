@@ -125,7 +125,7 @@ class FrozenModel(Calibration):
             term_values = np.hstack([scores, term_values[:, len(knots) :]])
         standard = (term_values - means) / scales
         if self.own_learner:
-            return self.own_learner.predict(replace(rows, values=standard))
+            return self.own_learner.transform(replace(rows, values=standard))
         return linear_risk(standard, np.array([term.weight for term in self.terms]))
 
     def forecast(self, patients: Patients, sites: list[str]) -> Forecast:

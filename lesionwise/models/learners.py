@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 
 from lesionwise.errors import FitError
 from lesionwise.models.steps import Step
@@ -28,7 +27,7 @@ class Learner(Step, ABC):
         self.seed = seed
 
     @abstractmethod
-    def predict(self, rows: Rows) -> Floats:
+    def transform(self, rows: Rows) -> Floats:
         """Higher is worse."""
 
 
@@ -36,7 +35,7 @@ class LinearLearner(Learner):
     weights_: Floats
     penalty_: float
 
-    def predict(self, rows: Rows) -> Floats:
+    def transform(self, rows: Rows) -> Floats:
         return linear_risk(rows.values, self.weights_)
 
 
@@ -55,7 +54,7 @@ class LargerIsWorse(Learner):
                 self.weights_ = np.where(agreeing, weights, 0)
         return self
 
-    def predict(self, rows: Rows) -> Floats:
+    def transform(self, rows: Rows) -> Floats:
         return linear_risk(rows.values, self.weights_)
 
 
@@ -152,6 +151,8 @@ class ScikitSurvival(Learner):
         self.estimator, self.seed = estimator, seed
 
     def fit(self, rows: Rows, outcomes: Outcomes) -> Self:
+        from sklearn.base import clone  # slow to import
+
         estimator, targets = clone(self.estimator), _with_times(outcomes)
         unseeded = [
             key for key, value in estimator.get_params().items() if key.endswith("random_state") and value is None
@@ -166,7 +167,7 @@ class ScikitSurvival(Learner):
         self.direction_ = -1 if count_pairs(outcomes, fitted).c_index < 0.5 else 1
         return self
 
-    def predict(self, rows: Rows) -> Floats:
+    def transform(self, rows: Rows) -> Floats:
         return np.asarray(self.direction_ * self.estimator_.predict(rows.values))
 
 

@@ -1,4 +1,4 @@
-"""What a model is: pooling, selection and learner, fitted as one scikit-learn Pipeline from lesions to risk."""
+"""What a model is: pooling, selection and learner, fitted as one chain of steps from lesions to risk."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,13 +7,13 @@ from functools import cache
 from typing import Any, Self
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from lesionwise.cohort.clinical import Levels
 from lesionwise.errors import FitError
 from lesionwise.models import selection, steps
 from lesionwise.models.combat import ComBat
 from lesionwise.models.learners import LEARNERS, RankRidge, ScikitSurvival
+from lesionwise.models.steps import Steps
 from lesionwise.pooling.methods import METHODS, Family, Method
 from lesionwise.pooling.patients import Patients, Rows
 from lesionwise.stats.concordance import count_pairs
@@ -23,6 +23,7 @@ from lesionwise.support.numerics import one_thread
 
 INNER_FOLDS = 3
 RANK_RIDGE = "rank_ridge"
+_NOT_A_NUMBER = "the model gives a risk that is not a number"
 
 
 @dataclass(frozen=True)
@@ -79,32 +80,48 @@ class ModelSpec:
         if not outcomes[usable].information:
             raise FitError("the training patients' outcomes are all alike")
         patients, outcomes = patients[usable], outcomes[usable]
-        pipeline = Pipeline([*self.row_steps(patients), *self._learning_steps()])
         with one_thread():
-            return Fitted(self, pipeline.fit(patients, outcomes), usable)
+            return Fitted(self, steps.fit_in_turn(self._all_steps(patients), patients, outcomes), usable)
 
     def fit_best(self, patients: Patients, outcomes: Outcomes, fit: Callable[["ModelSpec"], "Fitted"]) -> "Fitted":
         """The candidate with the best cross-validated concordance among these patients, all of whom `fit` uses."""
         folds = assign_folds(patients, outcomes, INNER_FOLDS, self.seed)
+        parts = [(which, patients[which]) for fold in range(INNER_FOLDS) for which in (folds != fold, folds == fold)]
         scores = []
         for candidate in self.candidates:
-            risk = np.empty(len(patients))
             with suppress(FitError):  # a method that cannot be fitted is not chosen
                 inner = candidate
                 if candidate.learner == RANK_RIDGE:  # searching for the penalty again would be most of the work
                     inner = replace(candidate, penalty=fit(candidate).step("learn").penalty_)
-                for held_out in (folds == fold for fold in range(INNER_FOLDS)):
-                    risk[held_out] = inner.fit(patients[~held_out], outcomes[~held_out]).risk(patients[held_out])
+                with one_thread():
+                    risk = inner._held_out_risks(patients, outcomes, parts)
                 scores.append((np.nan_to_num(count_pairs(outcomes, risk, folds).c_index), candidate))
         if not scores:
             raise FitError("no method could be fitted in the inner folds")
         return fit(max(scores, key=lambda scored: scored[0])[1])
 
-    def row_steps(self, patients: Patients) -> list[tuple[str, steps.Step]]:
+    def _held_out_risks(self, patients: Patients, outcomes: Outcomes, parts: list[tuple[Bools, Patients]]) -> Floats:
+        """`parts` has each fold's training patients, and then its held-out ones."""
+        inputs: list[Any] = [part for _, part in parts]
+        # Pooling sees one patient at a time, so if no step learns before it, once is enough for all the folds.
+        if is_pooled := next(iter(self.row_steps(patients))) == "pool":
+            rows = steps.Pool(self.method, self.min_lesions).transform(patients)
+            inputs = [replace(rows, patients=part, values=rows.values[which]) for which, part in parts]
+        risk = np.empty(len(patients))
+        for (which, _), training, held_out in zip(parts[::2], inputs[::2], inputs[1::2], strict=True):
+            if not outcomes[which].information:
+                raise FitError("the training patients' outcomes are all alike")
+            chain = dict(list(self._all_steps(patients).items())[is_pooled:])
+            risk[~which] = steps.apply(steps.fit_in_turn(chain, training, outcomes[which]), held_out)
+        if not np.isfinite(risk).all():
+            raise FitError(_NOT_A_NUMBER)
+        return risk
+
+    def row_steps(self, patients: Patients) -> Steps:
         """From lesions to the model's terms, in their own units."""
         method = self.method
         paper = self.selection if isinstance(self.selection, PaperSelection) else None
-        chosen: dict[str, steps.Step] = {}
+        chosen: Steps = {}
         if method.is_radiomic and self.min_icc:
             chosen["stable"] = steps.DropUnstable(self.min_icc)
         if method.is_radiomic and patients.batches is not None:
@@ -131,17 +148,22 @@ class ModelSpec:
         if self.covariates:
             chosen["covariates"] = steps.AddCovariates()
             chosen["fill_covariates"] = steps.FillMissing()
-        return list(chosen.items())
+        return chosen
 
-    def _learning_steps(self) -> list[tuple[str, steps.Step]]:
+    def _all_steps(self, patients: Patients) -> Steps:
+        chosen = self.row_steps(patients)
         if not isinstance(self.learner, str):
-            return [("scale", steps.Standardise()), ("learn", ScikitSurvival(self.learner, self.seed))]
+            return chosen | {"scale": steps.Standardise(), "learn": ScikitSurvival(self.learner, self.seed)}
         if self.learner == RANK_RIDGE:
-            return [("rank", steps.NormalScores()), ("scale", steps.Standardise()), ("learn", RankRidge(self.penalty))]
-        return [("scale", steps.Standardise()), ("learn", LEARNERS[self.learner](self.seed))]
+            return chosen | {
+                "rank": steps.NormalScores(),
+                "scale": steps.Standardise(),
+                "learn": RankRidge(self.penalty),
+            }
+        return chosen | {"scale": steps.Standardise(), "learn": LEARNERS[self.learner](self.seed)}
 
     def _are_complete(self, patients: Patients, outcomes: Outcomes) -> Bools:
-        rows = Pipeline(self.row_steps(patients)).fit_transform(patients, outcomes)
+        rows = steps.apply(steps.fit_in_turn(self.row_steps(patients), patients, outcomes), patients)
         complete = np.asarray(~np.isnan(rows.values).any(axis=1))
         if not complete.all() and (shortfall := outcomes[complete].shortfall):  # a whole fold may be smaller
             raise FitError(f"those with every term of the model are {shortfall}")
@@ -151,11 +173,11 @@ class ModelSpec:
 @dataclass(frozen=True)
 class Fitted:
     spec: ModelSpec
-    pipeline: Any
+    steps: Steps
     learned_from: Bools  # of the patients that `fit` was given
 
     def step(self, name: str) -> Any:
-        return self.pipeline.named_steps.get(name)
+        return self.steps.get(name)
 
     @property
     def terms(self) -> list[str]:
@@ -163,7 +185,7 @@ class Fitted:
 
     def rows(self, patients: Patients) -> Rows:
         """The terms in their own units, with their gaps. The method must cover every patient."""
-        return with_gaps(self.pipeline.steps[: len(self.spec.row_steps(patients))], patients)
+        return with_gaps({name: self.steps[name] for name in self.spec.row_steps(patients)}, patients)
 
     @property
     def levels(self) -> Levels:
@@ -181,18 +203,18 @@ class Fitted:
         """NaN for a patient whom the model cannot score."""
         covered, risk = self.spec.covers(patients), np.full(len(patients), np.nan)
         if covered.any():
-            risk[covered] = self.pipeline.predict(patients[covered])
+            risk[covered] = steps.apply(self.steps, patients if covered.all() else patients[covered])
         if self.spec.fills_gaps and not np.isfinite(risk[covered]).all():
-            raise FitError("the model gives a risk that is not a number")
+            raise FitError(_NOT_A_NUMBER)
         return risk
 
 
-def with_gaps(fitted: list[tuple[str, steps.Step]], patients: Patients) -> Rows:
+def with_gaps(fitted: Steps, patients: Patients) -> Rows:
     """What these steps give, if none of them fills anything in."""
-    rows: Any = patients
-    for _, step in fitted:
-        rows = rows if isinstance(step, steps.FillMissing) else step.transform(rows)
-    return rows  # type: ignore[no-any-return]
+    rows: Rows = steps.apply(
+        {n: step for n, step in fitted.items() if not isinstance(step, steps.FillMissing)}, patients
+    )
+    return rows
 
 
 class AddScore(steps.Step):

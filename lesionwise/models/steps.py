@@ -1,12 +1,12 @@
 """The steps from lesions to a learner's input. Each learns from the training patients alone."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 
 from lesionwise.cohort.clinical import Levels
 from lesionwise.errors import FitError, some
@@ -20,8 +20,32 @@ from lesionwise.support.arrays import Array, Bools, Floats
 MISSING_LEVEL = ""
 
 
-class Step(BaseEstimator):  # type: ignore[misc]
-    """scikit-learn's base class, which has no types."""
+class Step(ABC):
+    """As in scikit-learn, what `fit` learns ends in an underscore. Its Pipeline costs more than a small fit."""
+
+    @abstractmethod
+    def fit(self, data: Any, outcomes: Any, /) -> Self: ...
+
+    @abstractmethod
+    def transform(self, data: Any, /) -> Any: ...
+
+
+Steps = dict[str, Step]  # in order
+
+
+def fit_in_turn(steps: Steps, data: Patients | Rows, outcomes: Outcomes | None) -> Steps:
+    """Each step learns from what those before it make of the training patients."""
+    *first, last = steps.values()
+    for step in first:
+        data = step.fit(data, outcomes).transform(data)
+    last.fit(data, outcomes)
+    return steps
+
+
+def apply(steps: Steps, data: Patients | Rows) -> Any:
+    for step in steps.values():
+        data = step.transform(data)
+    return data
 
 
 class DropUnstable(Step):

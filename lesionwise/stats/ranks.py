@@ -1,5 +1,7 @@
 """What depends only on the order of values: rank correlations and normal scores."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 
@@ -57,6 +59,7 @@ def _rank_correlation(centred_target: Floats, columns: Floats, orders: Ints) -> 
     return correlations
 
 
+@lru_cache
 def knot_ranks(patients: int) -> Ints:
     """From 0: every rank, or in a larger cohort the two ends and ranks evenly spaced in score between them."""
     if patients <= MOST_KNOTS:
@@ -74,29 +77,40 @@ def find_knots(training: Floats) -> Floats:
 
 def normal_scores(values: Floats, knots: Floats, ranks: Ints) -> Floats:
     """Interpolated between the knots, and clamped at their ends. Tied knots share their mean rank."""
-    shares = (ranks + 0.5) / (ranks[-1] + 1)
-    return _interpolate(np.ascontiguousarray(values), knots, ndtri(np.add.outer(shares, shares) / 2))
+    return _interpolate(np.ascontiguousarray(values), knots, _scores_of_runs(tuple(ranks.tolist())))
+
+
+@lru_cache
+def _scores_of_runs(ranks: tuple[int, ...]) -> Floats:
+    shares = (np.array(ranks) + 0.5) / (ranks[-1] + 1)
+    return np.asarray(ndtri(np.add.outer(shares, shares) / 2))
 
 
 @compiled
 def _interpolate(values: Floats, knots: Floats, score_of_run: Floats) -> Floats:
     """`score_of_run[a, b]` is the score of a value that equals the knots from a to b."""
     scores, last = np.empty_like(values), knots.shape[1] - 1
-    for patient in range(len(values)):
-        for feature in range(len(knots)):
-            value, own = values[patient, feature], knots[feature]
+    column, below = np.empty(len(values)), np.empty(len(values), np.int64)
+    for feature in range(len(knots)):
+        for patient in range(len(values)):
+            column[patient], below[patient] = values[patient, feature], 0
+        for k in range(last):  # counting for many patients at a time is quicker than a search for each
+            knot = knots[feature, k]
+            for patient in range(len(values)):
+                below[patient] += knot < column[patient]
+        for patient in range(len(values)):
+            value, first = column[patient], below[patient]
             if np.isnan(value):
                 scores[patient, feature] = np.nan
-                continue
-            value, below = min(max(value, own[0]), own[last]), 0
-            for k in range(len(own)):  # counting has no branch to mispredict, as a search would
-                below += own[k] < value
-            if own[below] == value:
-                end = below
-                while end < last and own[end + 1] == value:
-                    end += 1
-                scores[patient, feature] = score_of_run[below, end]
+            elif first and value < knots[feature, first]:
+                low, high = score_of_run[first - 1, first - 1], score_of_run[first, first]
+                before, after = knots[feature, first - 1], knots[feature, first]
+                scores[patient, feature] = low + (high - low) * (value - before) / (after - before)
             else:
-                low, high = score_of_run[below - 1, below - 1], score_of_run[below, below]
-                scores[patient, feature] = low + (high - low) * (value - own[below - 1]) / (own[below] - own[below - 1])
+                start = end = first
+                while start and knots[feature, start - 1] == knots[feature, first]:  # past the last knot
+                    start -= 1
+                while end < last and knots[feature, end + 1] == knots[feature, first]:
+                    end += 1
+                scores[patient, feature] = score_of_run[start, end]
     return scores

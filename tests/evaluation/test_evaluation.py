@@ -32,7 +32,7 @@ def everything_fitted(data, job):
         method: joblib.hash(
             [
                 (name, {key: value for key, value in vars(step).items() if key.endswith("_")})
-                for name, step in fitted.pipeline.steps
+                for name, step in fitted.steps.items()
             ]
         )
         for method, fitted in fit_all(job.specs, data.patients[train], data.outcomes[train]).items()

@@ -12,6 +12,7 @@ from lesionwise.analyses.comparison.design import Subgroup, paper_selection
 from lesionwise.errors import FitError
 from lesionwise.evaluation.data import ModelData
 from lesionwise.models.specs import ModelSpec
+from lesionwise.models.steps import apply
 from lesionwise.stats.concordance import concordance_index
 from lesionwise.stats.cox import linear_risk
 from lesionwise.stats.outcomes import Outcomes, stratified_folds
@@ -85,7 +86,8 @@ def run_trial(data: ModelData, trial: Trial) -> InSample:
     test = stratified_folds(5, seed, patients.counts) == 0
     try:
         fitted = trial.spec.fit(patients[~test], outcomes[~test])
-        values, penalty = fitted.pipeline[:-1].transform(patients).values, fitted.step("learn").penalty_
+        values = apply({name: step for name, step in fitted.steps.items() if name != "learn"}, patients).values
+        penalty = fitted.step("learn").penalty_
     except FitError as error:
         return InSample([], failure=str(error))
     train = np.flatnonzero(~test)

@@ -41,7 +41,7 @@ def read_genes(spec: Expression, patients: Sequence[str]) -> Genes:
             f"{spec.table} has {len(expression)} of the cohort's patients, and GSEA needs {_FEWEST_PATIENTS}"
         )
     expression = expression.T.groupby(expression.columns.str.upper()).mean().drop(index="", errors="ignore").dropna().T
-    text = decode(read_input(spec.gene_sets, "gene set file", limits.TABLE_BYTES, unpack=True))
+    text, _ = decode(read_input(spec.gene_sets, "gene set file", limits.TABLE_BYTES, unpack=True))
     rows = [line.split("\t") for line in text.splitlines()]
     listed = {cells[0]: {gene.strip().upper() for gene in cells[2:]} for cells in rows if len(cells) > 2}
     measured = set(expression.columns)
