@@ -172,6 +172,7 @@ def predict(
     patient: Annotated[str | None, Option(metavar="COLUMN", help="The table's patient column.")] = None,
     lesion: Annotated[str | None, Option(metavar="COLUMN", help="The table's lesion column.")] = None,
     sheet: Annotated[str | None, Option(help="The workbook's sheet, if several could be meant.")] = None,
+    encoding: Annotated[str | None, Option(help="The table's encoding, such as cp949, if it is misread.")] = None,
     decimal: Annotated[Literal[".", ","] | None, Option(help="The table's decimal mark, if in doubt.")] = None,
     missing_values: Annotated[list[str] | None, Option(metavar="MARK", help="Means no value; may be repeated.")] = None,
     batch: Annotated[str | None, Option(help="The site or scanner, for a model with ComBat.")] = None,
@@ -187,9 +188,10 @@ def predict(
 ) -> None:
     """Score new patients with a model."""
     from lesionwise.flows.predict import PredictOptions, score_input
-    from lesionwise.study.sections import TableFormat
+    from lesionwise.study.sections import TableFormat, parse_section
 
-    table_format = TableFormat(sheet=sheet, decimal=decimal, missing_values=missing_values or [])
+    keys = {"sheet": sheet, "encoding": encoding, "decimal": decimal, "missing_values": missing_values or []}
+    table_format = parse_section(TableFormat, keys)
     options = PredictOptions(
         source,
         rois,

@@ -1,4 +1,4 @@
-"""python -m benchmarks.speed [lesions] [cohort] [start] [demo] [interfaces] [memory] [--peer-python PATH]
+"""python -m benchmarks.speed [lesions] [cohort] [start] [demo] [interfaces] [memory] [tables] [--peer-python PATH]
 
 pictologics needs Python 3.12. Unless this Python has it, name one that has it and SimpleITK.
 """
@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import interfaces, lesions, whole_command
+from benchmarks.speed import interfaces, lesions, whole_command, wide_tables
 
 PARTS = {
     "lesions": lambda folder, options: lesions.main(),
@@ -20,6 +20,7 @@ PARTS = {
     "demo": lambda folder, options: whole_command.demo(folder),
     "interfaces": lambda folder, options: interfaces.main(folder),
     "memory": lambda folder, options: whole_command.memory(folder),
+    "tables": lambda folder, options: wide_tables.main(folder),
 }
 
 parser = argparse.ArgumentParser(usage=__doc__)

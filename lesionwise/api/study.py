@@ -62,11 +62,11 @@ def read_outcomes(table: str | os.PathLike[str], *, endpoint: str | None = None,
     Parameters
     ----------
     table
-        A CSV, TSV, xlsx or parquet file.
+        A CSV, workbook, parquet, SPSS, Stata or SAS file.
     endpoint
         Which of `endpoints` to read, if the keys give several. The default is the first.
     keys
-        Those of `clinical` in a study file, such as `patient`, `time`, `time_unit`, `event` and `covariates`.
+        Those of `clinical` in a study file, such as `patient`, `time`, `time_unit`, `event` and `encoding`.
 
     Returns
     -------

@@ -15,7 +15,7 @@ from lesionwise.support.arrays import Array
 from lesionwise.tables.cells import as_text
 from lesionwise.tables.ids import patient_key
 from lesionwise.tables.reading import Table, parse_table, read_table
-from lesionwise.tables.values import among, as_codes, categories, looks_numeric, measurements, spellings
+from lesionwise.tables.values import among, as_codes, categories, looks_numeric, measurements, spellings, split_units
 
 _IDC = "idc://"
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4}
@@ -136,7 +136,7 @@ def read_clinical(
     parts.append(pd.DataFrame({name: spellings(table, name, column) for name, column in levels}, table.cells.index))
     covariates, stage, subgroups, written = (part.rename(columns=spec.renamed) for part in parts)
     clinical = replace(
-        Clinical.blank(table.cells.index, table.location),
+        Clinical.blank(table.cells.index, table.name),
         endpoints=read_endpoints(table, spec.outcomes),
         covariates=covariates,
         stage=stage,
@@ -212,7 +212,8 @@ def read_covariate(table: Table, name: str) -> pd.Series:
     if isinstance(table.cells[table.position(name)].dtype, pd.CategoricalDtype):
         return categories(table, name)
     numeric = looks_numeric(text)
-    if numeric.all() or text[numeric].nunique() > 10:
+    with_one_unit = split_units(table, name).groupby("unit")["number"].nunique().max()
+    if numeric.all() or text[numeric].nunique() > 10 or with_one_unit > 10:
         return measurements(table, name)
     return categories(table, name)
 

@@ -11,9 +11,16 @@ from lesionwise.errors import counted, some
 from lesionwise.study.clinical import Outcome
 from lesionwise.tables.dates import read_dates
 from lesionwise.tables.reading import Table
-from lesionwise.tables.values import among, as_codes, categories, measurements, spellings
+from lesionwise.tables.values import among, as_codes, categories, measurements, spellings, split_units
 
 DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+_SPELT_UNITS = {
+    "days": r"d|days?|tagen?|tag|jours?|d[ií]as?|giorn[oi]|dag(?:en|ar)?|dni|день|дн(?:ей|я)?|天|日|일",
+    "weeks": r"w|wks?|weeks?|wochen?|semaines?|semanas?|settiman[ae]|weken|нед(?:ел[ьия])?|周|週間?|주",
+    "months": r"m|mos?|mons?|mths?|months?|monat(?:en?)?|mois|m[eê]s(?:es|[ei])?|maand(?:en)?|мес|месяца?|месяцев"
+    r"|[个個ヶヵかカ]月|개월",
+    "years": r"y|yrs?|years?|jahr(?:en?)?|ans?|a[ñn]os?|ann[oi]|jaar|лет|года?|年|년",
+}
 _LONGEST_YEARS = 90
 _SAYS_NO = r"\b(?:no|non|not|without|free|alive|living|censored)\b"
 _SAYS_EVENT = (
@@ -65,11 +72,13 @@ def read_endpoints(table: Table, specs: Mapping[str, Outcome]) -> dict[str, Endp
     endpoints = {}
     for name, spec in specs.items():
         column = str(spec.outcome or spec.event)
-        coded = replace(table, codes={table.position(column): as_codes(spec.codes)})
+        keys = _as_labelled(spec, table.labels.get(table.position(column), {}))
+        coded = replace(table, codes={table.position(column): as_codes(keys.codes)})
         if spec.outcome:
-            outcomes = pd.DataFrame({"event": _read_yes_or_no(coded, column, spec)})
+            outcomes = pd.DataFrame({"event": _read_yes_or_no(coded, column, keys)})
         else:
-            outcomes = pd.DataFrame({"time": _read_days(table, spec)}).join(_read_events(coded, spec))
+            days = _read_days(table, spec)
+            outcomes = pd.DataFrame({"time": days}).join(_read_events(coded, keys, days))
         written = spellings(coded, column, categories(coded, column)).fillna(table.text(column))
         endpoints[name] = Endpoint(spec, outcomes, written)
     for name, spec in specs.items():
@@ -79,12 +88,26 @@ def read_endpoints(table: Table, specs: Mapping[str, Outcome]) -> dict[str, Endp
     return endpoints
 
 
+def _as_labelled(spec: Outcome, labels: dict[str, str]) -> Outcome:
+    """Where values have labels, the study may list either. Unlisted, 1 is the event only if the labels agree."""
+    shown = set(as_codes(list(labels.values())))
+    lists = {key: codes for key, codes in spec if key in Outcome.model_fields and key.endswith("_values") and codes}
+    zero, one = (bool(re.search(_SAYS_NO, labels.get(code, ""), re.IGNORECASE)) for code in "01")
+    if zero and not one and not (spec.event_values or spec.positive_values):
+        lists |= {"event_values": ["1"], "censored_values": ["0"], "positive_values": ["1"], "negative_values": ["0"]}
+    for key, codes in lists.items():
+        pairs = zip(codes, as_codes(codes), strict=True)
+        lists[key] = [written if code in shown else labels.get(written, written) for written, code in pairs]
+    return spec.model_copy(update=lists)
+
+
 def endpoint_in(table: Table) -> Endpoint:
     """From the columns that `read_outcomes` gives a notebook."""
     if table.has("outcome") and not (table.has("time") and table.has("event")):
         return read_endpoints(table, {"": Outcome(outcome="outcome")})[""]
     keys = Outcome(time=["time"], time_unit="days", event="event")
-    outcomes = pd.DataFrame({"time": measurements(table, "time")}).join(_read_events(table, keys))
+    days = _in_days(table, "time", "days")
+    outcomes = pd.DataFrame({"time": days}).join(_read_events(table, keys, days))
     table.refuse("time", outcomes["time"] < 0, "a negative time")
     if table.has("competing"):
         outcomes["competing"] = _read_yes_or_no(table, "competing", Outcome())
@@ -112,7 +135,7 @@ def _read_days(table: Table, spec: Outcome) -> pd.Series:
         too_long = f"over {_LONGEST_YEARS} years after {spec.start!r}"
     else:
         assert spec.time and spec.time_unit
-        columns = {name: _times(table, name) * DAYS_IN[spec.time_unit] for name in spec.time}
+        columns = {name: _in_days(table, name, spec.time_unit) for name in spec.time}
         negative = "a negative time"
         too_long = f"over {_LONGEST_YEARS} years, if `time_unit` is {spec.time_unit}"
     remedy = "(if it marks a missing value, list it under `missing_values`)"
@@ -123,6 +146,23 @@ def _read_days(table: Table, spec: Outcome) -> pd.Series:
         table.refuse(name, counts > _LONGEST_YEARS * DAYS_IN["years"], f"{too_long} {remedy}")
         days = days.fillna(counts)
     return days
+
+
+def _in_days(table: Table, name: str, unit: str) -> pd.Series:
+    """A cell such as `3 yrs` is in its own unit, and a bare number in `unit`."""
+    parts, position = split_units(table, name), table.position(name)
+    own = pd.Series(float("nan"), table.cells.index)
+    for spelt, pattern in _SPELT_UNITS.items():
+        own[parts["unit"].str.fullmatch(pattern, case=False, na=False)] = DAYS_IN[spelt]
+    bare = own.isna() & table.values(name).notna()
+    if (own.dropna() != DAYS_IN[unit]).sum() >= max(bare.sum(), 1):
+        table.refuse(name, bare, f"no known unit, where other times have one that is not {unit}")
+    if own.notna().any():
+        cells = table.cells.copy()
+        cells[position] = cells[position].astype(object).mask(own.notna(), parts["number"])
+        table = replace(table, cells=cells)
+    clock = pd.to_timedelta(parts["clock"]).dt.total_seconds().fillna(0) / 86400
+    return _times(table, name) * own.fillna(DAYS_IN[unit]) + clock
 
 
 def _times(table: Table, name: str) -> pd.Series:
@@ -142,7 +182,7 @@ def _times(table: Table, name: str) -> pd.Series:
     return times
 
 
-def _read_events(table: Table, spec: Outcome) -> pd.DataFrame:
+def _read_events(table: Table, spec: Outcome, days: pd.Series) -> pd.DataFrame:
     assert spec.event
     codes = categories(table, spec.event)
     competed = pd.Series(False, codes.index)
@@ -156,6 +196,14 @@ def _read_events(table: Table, spec: Outcome) -> pd.DataFrame:
         listed = as_codes([*spec.event_values, *(spec.competing_values or [])])
         rest = as_codes(spec.censored_values or []) or _code_for_no_event(codes[~happened & ~competed], listed)
         censored = codes.isin(rest)
+        is_sure = spec.censored_values or any(re.search(f"^0$|{_SAYS_NO}", code) for code in rest)
+        if not is_sure and (codes.isna() & days.notna()).sum() > censored.sum():
+            table.refuse(
+                spec.event,
+                censored,
+                "more patients have no code than have this one, so it may not be what means no event; list it under "
+                f"`censored_values` or `event_values`{_marks(table, spec.event)}",
+            )
         taken = f"{some(rest)} is taken for no event, so " if rest else ""
         remedy = (
             f"an unknown event code; {taken}list each other code under "

@@ -26,10 +26,10 @@ from lesionwise.features.recipe import from_diagnostics, read_recipe
 from lesionwise.features.uptake import UPTAKE_COLUMNS
 from lesionwise.study.sections import matches
 from lesionwise.study.sources import FeatureSource, VolumeColumn
-from lesionwise.tables.cells import as_text, fold
+from lesionwise.tables.cells import fold
 from lesionwise.tables.ids import IdMap, patient_key
 from lesionwise.tables.reading import Table, read_table
-from lesionwise.tables.values import looks_numeric, numbers
+from lesionwise.tables.values import numbers, numeric_columns
 
 EACH_ROW = ""  # in place of a `lesion` column: every row is a lesion
 _UID = r"\d+(?:\.\d+){2,}|voxels-\w+"
@@ -48,7 +48,7 @@ def read_features(source: FeatureSource) -> tuple[LesionTable, str]:
     lesions = lesions_in(table, source.patient, source.lesion, own_features, source.volume)
     taken = {*_feature_names(table, used, own_features), *map(table.position, used)}
     unused = [at for at, title in enumerate(table.header) if at not in taken and fold(title) not in lesions.rows]
-    readings = []
+    readings = [f"the feature table is {table.name}."] if table.guessed_encoding else []
     if ignored := _numeric_titles(table, unused):
         readings.append(
             f"numeric columns with no PyRadiomics name are ignored in the feature table: {some(ignored, 100)}. "
@@ -79,7 +79,7 @@ def lesions_in(
     return LesionTable(
         rows[rows["patient_id"] != ""],
         own_features=tuple(own_features),
-        source=table.location,
+        source=table.name,
         volume=volume,
         has_names=bool(lesion) or (lesion == EACH_ROW and table.has("roi")),
     )
@@ -104,12 +104,8 @@ def _feature_names(table: Table, key_columns: Iterable[str | None], own_features
 
 
 def _numeric_titles(table: Table, positions: list[int]) -> list[str]:
-    ignored = []
-    for position in positions:
-        title, text = table.header[position], as_text(table.cells[position])
-        if looks_numeric(text[~table.is_missing(text)]).mean() > 0.5:
-            ignored.append("diagnostics_*" if title.startswith("diagnostics_") else title or f"column {position + 1}")
-    return list(dict.fromkeys(ignored))
+    titles = (table.header[at] or f"column {at + 1}" for at in numeric_columns(table, positions))
+    return list(dict.fromkeys("diagnostics_*" if title.startswith("diagnostics_") else title for title in titles))
 
 
 def _column(table: Table, name: str) -> pd.Series:

@@ -1,7 +1,9 @@
 """PyRadiomics' feature names, as [image_]filter_class_Feature, and the ways that tables spell them."""
 
+import itertools
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Literal
 
@@ -21,6 +23,7 @@ _SPELT = re.compile(
     r"(?:X(?=\d))?(?P<feature>[a-z\d]+)(?P<repeat>[._]\d+)?(?(kind)(?:[-._ ]+(?P<suffix>.+))?)",
     re.IGNORECASE,
 )
+_IN_WORDS = re.compile(rf"((?:^|[-._ ])(?:{_CLASSES})[-._ ])(.+)", re.IGNORECASE)
 
 
 def feature_columns(columns: Iterable[object]) -> list[str]:
@@ -73,7 +76,7 @@ def canonical(spelling: str) -> str | None:
 
     Filter and class are optional, and R's dots are understood. Other text, before or after, names the image.
     """
-    match = _SPELT.fullmatch(spelling.strip())
+    match = _SPELT.fullmatch(_IN_WORDS.sub(_as_one_word, spelling.strip()))
     if not match:
         return None
     owners = _owners().get(match["feature"].casefold(), [])
@@ -91,9 +94,16 @@ def canonical(spelling: str) -> str | None:
     return "_".join(filter(None, (image, filtered, kind, name, repeat)))
 
 
+def _as_one_word(match: re.Match[str]) -> str:
+    """`mean_absolute_deviation`, as R's janitor writes it, is one feature, and not Mean on some image."""
+    word = re.sub("[-._ ]", "", match[2])
+    return match[1] + word if word.casefold() in _owners() else match[0]
+
+
 def canonical_columns(spellings: list[str], where: str) -> dict[int, str]:
     """The standard name of each feature column, by position."""
     named: dict[str, int] = {}
+    repeats: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
     # A bare "Id" is the inverse difference only in the company of its siblings.
     has_siblings = "idm" in map(str.casefold, spellings)
     for position, spelling in enumerate(spellings):
@@ -101,7 +111,7 @@ def canonical_columns(spellings: list[str], where: str) -> dict[int, str]:
         if name and (has_siblings or spelling.casefold() != "id"):
             if name in named and "_texture_" not in name:
                 raise InputError(f"{where} has two columns for the feature {name}")
-            numbered = (f"{name}_{repeat}" if repeat else name for repeat in range(len(named) + 1))
+            numbered = (f"{name}_{repeat}" if repeat else name for repeat in repeats[name])
             named[next(option for option in numbered if option not in named)] = position
     return {position: name for name, position in named.items()}
 

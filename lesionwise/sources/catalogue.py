@@ -124,7 +124,7 @@ def _asked_for(listed: list[RemoteSeries], source: TciaSource) -> list[RemoteSer
 def read_manifest(location: str) -> list[str]:
     """The series' UIDs, each once."""
     if location.lower().endswith(".tcia"):
-        uids = decode(read_input(location, "manifest", limits.TABLE_BYTES)).partition(_MARKER)[2].split()
+        uids = decode(read_input(location, "manifest", limits.TABLE_BYTES))[0].partition(_MARKER)[2].split()
     else:
         table = read_table(location, [*_UID_COLUMNS, "drs_uri"], any_of=True)
         if table.has("drs_uri"):

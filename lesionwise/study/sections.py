@@ -86,8 +86,17 @@ class Section(BaseModel):
 Parsed = TypeVar("Parsed", bound=Section)
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is not an encoding, as utf-8, cp1252, cp1251, gbk, cp932 and cp949 are") from None
+    return name
+
+
 class TableFormat(Section):
     sheet: str | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     missing_values: Names = []
     decimal: Literal[".", ","] | None = None
 

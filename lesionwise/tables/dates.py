@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
-from functools import partial
+from functools import cache, partial
 
 import pandas as pd
 from dateutil import parser
@@ -12,6 +12,9 @@ from dateutil import parser
 from lesionwise.tables.reading import Table
 
 _DAY_AND_MONTH = r"(\d{1,2})[-./ ]+(\d{1,2})[-./ ]"
+_SAS_TIME = r"(?<=[^\W\d])(\d{4}):"  # 17DEC2014:00:00:00
+_WHOLE_YEAR = r"(?<!\d)\d{4}(?!\d)|^\d{8}"
+_WORD = re.compile(r"(?![TZ](?:\d|$))[^\W\d_]+")  # but not the T and Z of ISO 8601
 _SPREADSHEET_ZERO = date(1899, 12, 30).toordinal()
 # Day zero of spreadsheets, SAS and Unix, which is what an empty date often turns into.
 _EPOCHS = [
@@ -67,15 +70,17 @@ def _refuse_short_dates(table: Table, columns: dict[str, pd.Series]) -> None:
 def _written_dates(table: Table, columns: dict[str, pd.Series], order: str | None) -> pd.DataFrame:
     for name, column in columns.items():
         _refuse_half_converted(table, name, column)
-    text = pd.DataFrame(columns)
+    text = pd.DataFrame(columns).replace(_SAS_TIME, r"\1 ", regex=True)
+    language = _language(table, text)
     readings = [
-        text.map(partial(_day, order=option), na_action="ignore").astype(float)
+        text.map(cache(partial(_day, order=option, language=language)), na_action="ignore").astype(float)
         for option in ([order] if order else ["dmy", "mdy"])
     ]
     best = max(readings, key=lambda days: days.count().sum())
     for name in columns:
         failed = best[name].isna() & text[name].notna()
-        table.refuse(name, failed, "not a whole date with a four-digit year, in the column's order of day and month")
+        problem = "not a whole date with a four-digit year, in the column's language and order of day and month"
+        table.refuse(name, failed, f"{problem} (2016-05-27 is always read)")
     possible = [days for days in readings if days.count().sum() == text.count().sum()]
     for name in columns:
         differs = (possible[0][name] != possible[-1][name]) & text[name].notna()
@@ -95,20 +100,52 @@ def _refuse_half_converted(table: Table, name: str, column: pd.Series) -> None:
         )
 
 
-def _day(text: str, order: str) -> int | None:
-    """The day number of `text` under one order of day and month, or None."""
-    year_first = re.match(r"\d{4}", text)
-    numeric = re.match(_DAY_AND_MONTH, text)
-    if not re.search(r"(?<!\d)\d{4}(?!\d)|^\d{8}", text):
+def _language(table: Table, text: pd.DataFrame) -> str | None:
+    """The one language that the dates are read in, unless they are all figures or English.
+
+    A word alone does not settle it: listopad is November in Polish, and October in Croatian.
+    """
+    worded = [cell for cell in text.stack().dropna().unique() if _WORD.search(cell) and re.search(_WHOLE_YEAR, cell)]
+    samples = list({tuple(_WORD.findall(cell)): cell for cell in worded}.values())[:40]
+
+    def read(cells: list[str], language: str | None) -> list[int | None]:
+        return [_day(cell, "dmy", language) or _day(cell, "mdy", language) for cell in cells]
+
+    if not (foreign := [cell for cell, day in zip(samples, read(samples, None), strict=True) if not day]):
         return None
+    from dateparser.data.languages_info import language_order
+
+    readings = {name: read(samples, name) for name in language_order if any(read(foreign[:3], name))}
+    counts = {name: sum(map(bool, days)) for name, days in readings.items()}
+    best: str | None = max(counts, key=counts.__getitem__, default=None)
+    for rival in (name for name in counts if counts[name] == counts[best]):
+        pairs = zip(samples, readings[best], readings[rival], strict=True)
+        doubtful = [cell for cell, day, other in pairs if day and other and day != other]
+        for name in text if doubtful else ():
+            problem = f"the month is not the same in the languages {best!r} and {rival!r}; write it as a number"
+            table.refuse(name, text[name].isin(doubtful), problem)
+    return best
+
+
+def _day(text: str, order: str, language: str | None) -> int | None:
+    """The day number of `text` under one order of day and month, or None."""
+    if not re.search(_WHOLE_YEAR, text):
+        return None
+    numeric = re.match(_DAY_AND_MONTH, text)
+    order = "ymd" if re.match(r"\d{4}", text) else order
     with suppress(ValueError, OverflowError):
-        # dateutil fills in what is absent, so a partial date shows up as two different answers.
-        first, second = (
-            parser.parse(text, default=default, dayfirst=order == "dmy" and not year_first, ignoretz=True)
-            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
-        )
-        # It also swaps day and month when the order asked for is impossible.
-        swapped = numeric and first.day != int(numeric[1 if order == "dmy" else 2])
-        if first == second and not swapped:
+        if language and _WORD.search(text):
+            from dateparser.date import DateDataParser
+
+            settings = {"DATE_ORDER": order.upper(), "STRICT_PARSING": True, "PARSERS": ["absolute-time"]}
+            settings["NORMALIZE"] = text.isascii()  # dropping accents would make one month of two in Thai
+            first = second = DateDataParser([language], settings=settings).get_date_data(text).date_obj
+        else:  # dateutil is far quicker. It fills in what is absent, so a partial date gives two different answers
+            first, second = (
+                parser.parse(text, default=default, dayfirst=order == "dmy", ignoretz=True)
+                for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+            )
+        # Both swap day and month when the order asked for is impossible.
+        if first and first == second and not (numeric and first.day != int(numeric[1 if order == "dmy" else 2])):
             return int(first.toordinal())
     return None

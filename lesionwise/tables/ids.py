@@ -44,14 +44,15 @@ def read_id_map(location: str | None) -> IdMap:
     """The first row counts as a pair too, so that a header may be there or not."""
     if not location:
         return NO_MAP
-    from lesionwise.tables.cells import as_text
+    from lesionwise.tables.cells import as_text, unguarded
     from lesionwise.tables.reading import read_table  # pandas is slow to import
 
     table = read_table(location, [])
-    if len(table.header) != 2:
-        raise InputError(f"the ID map {location} must have two columns, and has {len(table.header)}")
+    columns = [[title, *unguarded(as_text(table.cells[at]))] for at, title in enumerate(table.header)]
+    if len(columns := list(filter(any, columns))) != 2:
+        raise InputError(f"the ID map {location} must have two columns, and has {len(columns)}")
     pairs: dict[str, str] = {}
-    for old, new in [table.header, *zip(as_text(table.cells[0]), as_text(table.cells[1]), strict=True)]:
+    for old, new in zip(*columns, strict=True):
         if old and new and patient_key(pairs.setdefault(patient_key(old), new)) != patient_key(new):
             raise InputError(f"the ID map {location} pairs {old!r} with both {pairs[patient_key(old)]!r} and {new!r}")
     return IdMap(pairs, table.sha256)

@@ -1,30 +1,66 @@
 """The rows of a text table. No stray quotation mark may swallow a row, and no lost cell may shift one."""
 
 import csv
+import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 
 import pandas as pd
 
 from lesionwise.errors import InputError
-from lesionwise.tables.cells import MISSING, as_text
+from lesionwise.tables.cells import MISSING, Grid, as_text, check_cells, fold
+from lesionwise.tables.header import TITLE_ROWS, Header, find_header
 
+_DELIMITERS = (",", ";", "\t", "|")
 _NUMBER = r"[+-]?[0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?"
 _ENOUGH_FOR_A_RANGE = 10
+_WIDE = 4_000  # columns. pandas keeps objects in one block, and `str`, which is smaller, in a block for each column
 
 
-def read_rows(lines: list[str], header_row: int, delimiter: str) -> tuple[list[str], pd.DataFrame]:
+def read_delimited(text: str, needs: Sequence[str]) -> Grid:
+    """The separator is the one under which the header has the needed names."""
+    import clevercsv  # slow to import
+
+    if re.match(r"\s*<(?:\?xml|!doctype|html|table|meta)", text, re.IGNORECASE):
+        raise InputError("it is a web page or XML; open it in a spreadsheet, and save it as .xlsx")
+    lines = list(io.StringIO(text.replace("\0", "").replace("\ufeff", ""), newline=None))
+    top = lines[: TITLE_ROWS + 10]
+    # A title would mislead the detector, so it is shown the lines from the likely header on.
+    first = max(range(len(top)), key=lambda i: sum(map(fold(top[i]).__contains__, map(fold, needs))), default=0)
+    sample = "".join(line if len(line) < 2000 else f"{line[:2000]}\n" for line in top[first : first + 20])
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(_DELIMITERS)) if sample.strip() else None
+    delimiter = (dialect and dialect.delimiter) or ","
+    header = _header_under(top, delimiter, needs)
+    if needs and not header.hits:  # uneven rows mislead the detector, and R's write.table uses spaces
+        for option in (*_DELIMITERS, " "):
+            with suppress(csv.Error):  # under the wrong one, a long line is one overlong cell
+                if (attempt := _header_under(top, option, needs)).hits == len(set(map(fold, needs))):
+                    delimiter, header = option, attempt
+                    break
+        else:
+            return Grid(header.titles, pd.DataFrame(columns=range(len(header.titles))), delimiter)
+    check_cells(max(text.count(delimiter), len(header.titles) * len(lines)))
+    return Grid(*_read_rows(lines, header.titles, header.row, delimiter), delimiter)
+
+
+def _header_under(lines: list[str], delimiter: str, needs: Sequence[str]) -> Header:
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    return find_header(list(itertools.islice(rows, TITLE_ROWS)), needs)
+
+
+def _read_rows(lines: list[str], header: list[str], header_row: int, delimiter: str) -> tuple[list[str], pd.DataFrame]:
     """The header, and the rows below it under the numbers that a spreadsheet shows."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    header = next(itertools.islice(reader, header_row, None))
+    next(itertools.islice(reader, header_row, None))
     body = lines[reader.line_num :]
     if _has_row_names(body, header, delimiter, quoted=lines[reader.line_num - 1].startswith('"')):
         header = ["", *header]
     width = len(header)
     lengths: dict[int, int] = {}
-    blocks = []
+    blocks, dtype = [], object if width > _WIDE else "str"
     records = enumerate(_records(body, delimiter, width), header_row + 2)
     # A few rows at a time, since a Python string for each cell of a large table would fill memory.
     while batch := dict(itertools.islice(records, 500)):
@@ -34,7 +70,7 @@ def read_rows(lines: list[str], header_row: int, delimiter: str) -> tuple[list[s
             if any(cell.strip() for cell in record[1:]):  # a line of one cell is a remark
                 lengths[number] = len(record)
         padded = [(record + [""] * width)[:width] for record in batch.values()]
-        blocks.append(pd.DataFrame(padded, index=list(batch), dtype="str"))
+        blocks.append(pd.DataFrame(padded, index=list(batch), dtype=dtype))
     cells = pd.concat(blocks) if blocks else pd.DataFrame(columns=range(width), dtype="str")
     _refuse_shifted(cells, pd.Series(lengths, dtype=int), header)
     return header, cells
@@ -109,6 +145,8 @@ def _refuse_shifted(cells: pd.DataFrame, lengths: pd.Series, header: list[str]) 
     titled = max((position + 1 for position, title in enumerate(header) if title.strip()), default=0)
     usual = max([width, *lengths.mode()[:1]])
     uneven = lengths[(lengths < titled) | (lengths > usual)]
+    if uneven.empty:
+        return
 
     @cache
     def column(position: int) -> _Column:

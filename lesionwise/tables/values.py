@@ -13,6 +13,7 @@ from lesionwise.tables.cells import as_text, fold, plain_digits, without_zero_de
 from lesionwise.tables.reading import Table
 
 _SEVERAL = 5  # values that make a pattern
+_SAMPLED_ROWS = 200
 _GAP = "[ '\u2019\u00a0\u202f]"
 
 
@@ -60,12 +61,20 @@ def numbers(table: Table, positions: Sequence[int]) -> Floats:
     return np.where(np.isfinite(values), values, np.nan)
 
 
+def end_to_end(table: Table, positions: Sequence[int], rows: int | None = None) -> pd.Series:
+    """Columns, or their first `rows`, as one. Each step then takes one call, however wide the table is."""
+    columns = table.cells[list(positions)] if rows is None else table.cells.head(rows)[list(positions)]
+    if all(isinstance(dtype, pd.StringDtype) for dtype in columns.dtypes) and len(positions):
+        return pd.concat([column for _, column in columns.items()], ignore_index=True)
+    return pd.Series(columns.to_numpy(object).ravel(order="F"), dtype=object)
+
+
 def _from_text(table: Table, positions: Sequence[int]) -> Floats:
-    columns = [table.cells[position] for position in positions]
-    raw = plain_digits(pd.concat(map(as_text, columns), ignore_index=True))
+    stacked = end_to_end(table, positions)
+    raw = plain_digits(as_text(stacked))
     missing = table.is_missing(raw) | raw.str.lower().isin(["inf", "-inf"])
     text = _bare(raw).mask(missing, "0")
-    written = ~np.concatenate(list(map(_stored_as_number, columns)))
+    written = ~_stored_as_number(stacked)
     point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
     doubtful = written & point & comma & text.str.contains("[.,]")  # 1.234 or 1,234
 
@@ -74,8 +83,9 @@ def _from_text(table: Table, positions: Sequence[int]) -> Floats:
 
     def refuse(faulty: pd.Series | Floats, problem: str) -> None:
         if faulty.any():
-            for position, (_, rows) in zip(positions, by_column(faulty).items(), strict=True):
-                table.refuse(table.header[position], rows.to_numpy(), problem)
+            rows = by_column(faulty)
+            first = rows.any().argmax()
+            table.refuse(table.header[positions[first]], rows[first].to_numpy(), problem)
 
     refuse(~(point | comma), "not a number (list any mark for a missing value under `missing_values`)")
     mark: str | None = table.format.decimal
@@ -114,20 +124,30 @@ def _implied_marks(table: Table, text: pd.Series, doubtful: pd.Series) -> set[st
     hundreds = text.str.fullmatch(r"[1-9]\d\d").sum()
     if min(hundreds, doubtful.sum()) >= _SEVERAL and 2 * hundreds >= text.str.fullmatch(r"[1-9]\d*").sum():
         return {".", ","} - used
-    marks = {mark for _, column in table.cells.head(200).items() for mark in _marks_of_measurement(table, column)}
+    marks = _marks_of_measurements(table)
     if not marks and table.delimiter == "," and used == {"."}:
         marks = used
     return set() if hundreds and marks == used else marks
 
 
-def _marks_of_measurement(table: Table, column: pd.Series) -> set[str]:
+def _marks_of_measurements(table: Table) -> set[str]:
     """Codes, such as the diagnosis 162.9, keep their point in any country. Unlike measurements, they repeat."""
-    text = as_text(column[~_stored_as_number(column)])
+    cells = end_to_end(table, range(len(table.header)), _SAMPLED_ROWS)
+    text = as_text(cells)
+    text = text[~_stored_as_number(cells) & ~table.is_missing(text)]
+    column = text.index // min(len(table.cells), _SAMPLED_ROWS)
+    point, comma, by_column = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA), text.groupby(column)
+    varies = by_column.transform("nunique") > (by_column.transform("size") / 2).clip(upper=30)
+    measured = varies & (point | comma).groupby(column).transform("all")
+    return _proven_marks(point[measured], comma[measured])
+
+
+def numeric_columns(table: Table, positions: Sequence[int]) -> list[int]:
+    """Those in which most values are numbers."""
+    text = as_text(end_to_end(table, positions))
     text = text[~table.is_missing(text)]
-    point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
-    if not (point | comma).all() or text.nunique() <= min(len(text) / 2, 30):
-        return set()
-    return _proven_marks(point, comma)
+    shares = looks_numeric(text).groupby(text.index // max(len(table.cells), 1)).mean()
+    return [positions[index] for index in shares.index[shares > 0.5]]
 
 
 def _on_one_scale(table: Table, name: str, values: pd.Series, percent: pd.Series) -> pd.Series:
@@ -151,6 +171,12 @@ def measurements(table: Table, name: str) -> pd.Series:
     return values
 
 
+def split_units(table: Table, name: str) -> pd.DataFrame:
+    """The `number` and the `unit` of each cell such as `12.5 months`, with the `clock` that pandas adds to days."""
+    pattern = r"^(?P<number>[-+.,]?\d[\d.,' ]*?) *(?P<unit>[^\W\d_]+)\.?(?:,? \+?(?P<clock>\d+:\d\d:[\d.]+))?$"
+    return table.values(name).astype(object).str.replace(r"\s", " ", regex=True).str.extract(pattern)
+
+
 def categories(table: Table, name: str) -> pd.Series:
     """Levels that differ only in case, spaces, full-width letters or a full stop are one."""
     folded = table.values(name).map(fold, na_action="ignore").astype("str")
@@ -168,7 +194,7 @@ def among(table: Table, column: str, wanted: Sequence[str], key: str) -> pd.Seri
     holds_one = categories(table, column).isin(as_codes(wanted))
     if not holds_one.any():
         raise InputError(
-            f"{table.location}: no row of column {column!r} holds {some(wanted)} (`{key}`). "
+            f"{table.name}: no row of column {column!r} holds {some(wanted)} (`{key}`). "
             f"It holds {some(table.text(column).unique(), 12)}"
         )
     return holds_one

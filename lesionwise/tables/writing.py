@@ -14,19 +14,20 @@ from lesionwise.tables.cells import FORMULA
 
 
 def to_csv(table: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    text = table.select_dtypes(include=["object", "str", "string"]).columns
-    safe = table.assign(
-        **{name: table[name].astype("str").str.replace(f"^({FORMULA})", r"'\1", regex=True) for name in text}
-    )
-    flags = safe.select_dtypes(include=["bool", "boolean"]).columns
-    safe = safe.assign(**{name: safe[name].astype("str") for name in flags})
-    buffer = io.BytesIO(safe.head(0).to_csv(index=False, lineterminator="\n").encode())
+    """Text or a title that a spreadsheet would run as a formula gets an apostrophe in front."""
+    text = table.select_dtypes(include=["object", "str", "string", "category", "bool", "boolean"]).columns
+    safe = table.assign(**{name: _guarded(table[name]) for name in text})
+    header = pd.DataFrame([_guarded(table.columns.to_series()).tolist()], dtype=object)
+    buffer = io.BytesIO(header.to_csv(header=False, index=False, lineterminator="\n").encode())
     buffer.seek(0, io.SEEK_END)
     # pyarrow writes a million numbers in the time that pandas takes for fifty thousand.
     options = pyarrow.csv.WriteOptions(include_header=False)
     pyarrow.csv.write_csv(pa.Table.from_pandas(safe, preserve_index=False), buffer, options)
     return buffer.getvalue()
+
+
+def _guarded(text: pd.Series) -> pd.Series:
+    return text.astype("str").str.replace(f"^({FORMULA})", r"'\1", regex=True)
 
 
 def to_parquet(table: pd.DataFrame) -> bytes:

@@ -8,9 +8,10 @@ import pytest
 
 from lesionwise.features.names import feature_columns
 from tests.command import Run, write_study
-from tests.tables.field import READ, REFUSED, cohort, expected
+from tests.tables.field import READ, REFUSED, cohort, expected, lesion_names
 
 pytestmark = pytest.mark.slow
+CODES = {"east_asian_csv": ("사망", "생존"), "second_header_row": ("Dead", "Alive")}
 
 
 def test_every_readable_case_in_one_run(lesionwise, field_case, tmp_path):
@@ -22,13 +23,16 @@ def test_every_readable_case_in_one_run(lesionwise, field_case, tmp_path):
         answer, lesions = expected(field_case(name)), run.lesions[run.lesions["cohort"] == name]
         if outcomes := answer.get("outcomes"):
             events, censored = outcomes["events"], outcomes["patients"] - outcomes["events"]
-            notice = rf"'{name}': .*'1' \({events} patients\) is the event, and '0' \({censored} patients\) is censored"
+            yes, no = CODES.get(name, "10")
+            notice = (
+                rf"'{name}': .*'{yes}' \({events} patients\) is the event, and '{no}' \({censored} patients\) is cens"
+            )
             assert len(lesions) == outcomes["patients"], name
             assert re.search(notice, done.stdout)
             assert re.search(notice, html.unescape(run.report))
         else:
             assert len(feature_columns(lesions.dropna(axis=1))) == answer["feature_count"], name
-            assert lesions["patient_id"].tolist() == [lesion["name"] for lesion in answer["lesions"]]
+            assert lesion_names(field_case(name), lesions) == [lesion["name"] for lesion in answer["lesions"]]
             np.testing.assert_allclose(lesions["volume_mm3"], [lesion["volume_mm3"] for lesion in answer["lesions"]])
 
 

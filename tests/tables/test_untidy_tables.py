@@ -61,8 +61,9 @@ def test_field_cases(field_case, name):
         lesions = plan.source.rows
         assert lesions[plan.features].notna().all().sum() == answer["feature_count"]
         mean = next(column for column in plan.features if column.endswith("original_firstorder_Mean"))
-        assert lesions[["patient_id", "volume_mm3", mean]].to_numpy().tolist() == [
-            [lesion[key] for key in ("name", "volume_mm3", "mean_intensity")] for lesion in answer["lesions"]
+        assert field.lesion_names(field_case(name), lesions) == [lesion["name"] for lesion in answer["lesions"]]
+        assert lesions[["volume_mm3", mean]].to_numpy().tolist() == [
+            [lesion[key] for key in ("volume_mm3", "mean_intensity")] for lesion in answer["lesions"]
         ]
 
 
