@@ -132,6 +132,8 @@ def _keys(table: Table, patient: str, lesion: str | None, values: pd.DataFrame) 
     """Each row's patient, in one spelling, its lesion, and the name of the ROI that the lesion came from."""
     ids, has_values = table.text(patient), values.notna().any(axis=1)
     table.refuse(patient, (ids == "") & has_values, "a row has features but no patient ID")
+    if table.guessed_encoding:  # results are filed under these, and nothing else would show that they are garbled
+        table.refuse(patient, ~ids.str.isascii(), "an ID depends on the encoding, which is only a guess")
     ids = ids.groupby(ids.map(patient_key)).transform("min")
     if table.has("cohort"):
         shared = table.text("cohort").groupby(ids).transform("nunique") > 1

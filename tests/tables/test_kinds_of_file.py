@@ -14,9 +14,11 @@ from hypothesis import strategies as st
 
 import lesionwise
 from lesionwise.api.arguments import clinical_of
+from lesionwise.cohort.from_table import read_features
 from lesionwise.errors import InputError
 from lesionwise.features.names import canonical
 from lesionwise.study.sections import TableFormat
+from lesionwise.study.sources import FeatureSource
 from lesionwise.support import limits
 from lesionwise.tables.ids import read_id_map
 from lesionwise.tables.reading import parse_table
@@ -140,6 +142,14 @@ def test_mistakes_in_the_encoding(tmp_path):
         clinical(tmp_path, content, missing_values="사망")
     with pytest.raises(InputError, match="'korean-ish' is not an encoding"):
         lesionwise.read_outcomes(tmp_path / "table.csv", patient="id", outcome="dead", encoding="korean-ish")
+
+
+def test_no_result_is_filed_under_a_guessed_id(tmp_path):
+    (tmp_path / "f.csv").write_text("id,VoxelVolume\n환자1,5\n환자2,7\n", encoding="cp949")
+    keys = {"features": str(tmp_path / "f.csv"), "patient": "id"}
+    with pytest.raises(InputError, match=r"`encoding`.*an ID depends on"):
+        read_features(FeatureSource(**keys))
+    assert read_features(FeatureSource(**keys, encoding="cp949"))[0].patient_ids == ["환자1", "환자2"]
 
 
 def test_ascii_is_never_taken_for_another_encoding():
