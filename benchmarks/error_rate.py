@@ -17,7 +17,7 @@ from lesionwise.analyses.comparison.analysis import cross_validate
 from lesionwise.analyses.comparison.design import Design, tested_methods
 from lesionwise.analyses.comparison.tables import method_table
 from lesionwise.errors import FitError
-from lesionwise.evaluation.baselines import VOLUME
+from lesionwise.evaluation.baselines import VOLUME, measured, size_baselines
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import FOLDS, fit_all
 from lesionwise.pooling.methods import radiomic_methods
@@ -53,6 +53,9 @@ def simulate(effects, seed, *, methods=None, min_lesions=(1, 2, 3), repeats=5):
         for job in jobs[:FOLDS]:
             min_lesions, train = job.specs[0].min_lesions, np.array(job.fold.train)
             own = fresh.counts >= min_lesions
+            for size in size_baselines(patients):
+                c_index = concordance_index(fresh_outcomes[own], measured(size, fresh[own]))
+                truths[min_lesions, size.name].append(max(c_index, 1 - c_index))
             for method, fitted in fit_all(job.specs, patients[train], outcomes[train]).items():
                 if not isinstance(fitted, FitError):
                     truths[min_lesions, method].append(concordance_index(fresh_outcomes[own], fitted.risk(fresh[own])))

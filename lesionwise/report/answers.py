@@ -95,7 +95,7 @@ def summary_lines(results: Results) -> list[str]:
 
 def secondary_note(analysis: Analysis) -> str:
     if analysis.secondaries > 1:
-        return f"A secondary endpoint: its verdicts have Holm's correction for there being {analysis.secondaries}."
+        return "A secondary endpoint: each verdict has Holm's correction, over the secondary endpoints that it tested."
     return "A secondary endpoint." if analysis.secondaries else ""
 
 

@@ -223,7 +223,7 @@ def test_accuracy_without_censoring_is_the_ordinary_auc_and_brier_score(trained)
         (lambda text: "[]", "not a lesionwise model"),
         (lambda text: text.replace('"format_version": ', '"format_version": 9'), "newer"),
         (lambda text: text.replace('"weight"', '"wait"', 1), "model.terms.0.weight: is required"),
-        (lambda text: text.replace('"weight": 0', '"weight": 9', 1), "do not match its sha256"),
+        (lambda text: text.replace('"weight":0', '"weight":9', 1), "do not match its sha256"),
     ],
 )
 def test_a_damaged_model_file_is_refused(trained, damage, message):

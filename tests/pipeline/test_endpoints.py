@@ -65,7 +65,7 @@ def test_each_endpoint_has_its_own_patients_verdicts_and_models(study):
     table = verdict_table(results).set_index(["question", "endpoint"])
     assert table.loc["adds_to_size", "verdict"].tolist() == ["Yes", "Yes", "Yes", "Not tested"]
     uncorrected = np.array([verdicts(results, number)["adds_to_size"].test.p_value for number in range(3)])
-    np.testing.assert_allclose(table.loc["adds_to_size", "p_value"][:3], uncorrected * [1, 3, 3])
+    np.testing.assert_allclose(table.loc["adds_to_size", "p_value"][:3], uncorrected * [1, 2, 2])  # two were tested
     assert table.loc["adds_to_size", "role"].tolist() == ["primary"] + ["secondary"] * 3
     assert table.loc[("adds_to_size", "rare"), "text"].startswith("3 yes and 147 no; an estimate needs 10 of each")
     assert table.loc["holds_elsewhere", "verdict"].tolist() == ["Yes", "Not tested", "Yes", "Not tested"]
