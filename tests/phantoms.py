@@ -108,3 +108,8 @@ def pet(patient="P1", series="PET", grid=GRID, voxels=None, **attributes):
 def mr(patient="P1", series="T1", grid=GRID, seed=0, **attributes):
     usual = {"SOPClassUID": MRImageStorage, "Modality": "MR", "FrameOfReferenceUID": dicom.make_uid(patient, "MR")}
     return dicom.ct_series(patient, Image(image(grid, seed).voxels + 200, grid), series, **usual | attributes)
+
+
+def mapping(slope, intercept=0.0, unit="1"):
+    units = [dicom.item(**{"LongCodeValue" if len(unit) > 16 else "CodeValue": unit})]
+    return dicom.item(RealWorldValueSlope=slope, RealWorldValueIntercept=intercept, MeasurementUnitsCodeSequence=units)

@@ -62,6 +62,7 @@ def test_the_real_sarcoma_pets_and_their_workbook(shared, unpack, tmp_path):
         ("all/{}/scans/ct.nrrd", "all/{}/scans/mask.nrrd"),
         ("{}_ct.nii", "{}_ct_mask.nii"),
         ("{}.mha", "{}-label.mha"),
+        ("{}.mhd", "{}_seg.nhdr"),
         ("imagesTr/{}_0000.nii.gz", "labelsTr/{}.nii.gz"),
     ],
 )
@@ -86,6 +87,13 @@ def test_a_folder_of_nifti_gets_a_samplesheet(tmp_path):
         "scans/b/mask.nii.gz",
     ]
     assert make_plan(load_study(str(tmp_path / "s.yaml"))).cohorts["main"].patient_ids == ["a", "b"]
+
+
+def test_init_says_when_volumes_need_a_modality(tmp_path):
+    labels = np.pad(np.ones((3, 3, 3), np.uint8), 2)
+    for name, voxels in (("a", 200 * labels + 20), ("a_mask", labels)):
+        sitk.WriteImage(sitk.GetImageFromArray(voxels), tmp_path / f"{name}.mhd")
+    assert "a `modality` column" in " ".join(write_draft(str(tmp_path), None, None, tmp_path / "s.yaml"))
 
 
 def test_a_real_feature_table(shared, tmp_path):

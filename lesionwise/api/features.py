@@ -19,11 +19,11 @@ from lesionwise.features.lesions import LesionJob, compute
 from lesionwise.features.parameters import Parameters, feature_names, load_parameters, parse_parameters, preset_for
 from lesionwise.features.recipe import Recipe
 from lesionwise.features.records import Extraction, Vector
-from lesionwise.features.suitability import could_be_ct, refuse_flattened
+from lesionwise.features.suitability import is_plainly_ct, refuse_flattened
 from lesionwise.imaging.exam import Lesion
 from lesionwise.imaging.volumes.labelmaps import find_segments
 from lesionwise.imaging.volumes.overlay import check_blanks, place_segment
-from lesionwise.imaging.volumes.reading import SUFFIXES, Role, Volume, read_volume
+from lesionwise.imaging.volumes.reading import Role, Volume, is_volume, read_volume
 from lesionwise.pipeline.extraction import extract_uncached
 from lesionwise.review.doubts import with_cohort_doubts
 from lesionwise.sources.folder import list_folder
@@ -59,7 +59,7 @@ def extract(
     params
         The name of a preset, a PyRadiomics parameter file, or a dictionary with the content of such a file.
         Its resampling and normalising are applied. The default is the preset for each scan's kind: "geady" for CT,
-        "pet" or "mr". A lone image does not say its kind, so it needs `params` unless its values are a CT's.
+        "pet" or "mr". A lone image does not say its kind, so it needs `params` unless it shows air or fat in HU.
     rois
         A regular expression for the whole names of the ROIs to use, ignoring case. DICOM needs one.
     images
@@ -129,7 +129,7 @@ def _parameters(params: object) -> Parameters:
 
 
 def _of_cohort(source: object, extraction: Extraction, *, has_rois: bool) -> tuple[pd.DataFrame, list[Exclusion]]:
-    if isinstance(source, sitk.Image) or as_location(source, "image").lower().endswith(SUFFIXES):
+    if isinstance(source, sitk.Image) or is_volume(as_location(source, "image")):
         raise InputError("a single image needs its `mask`")
     location = resolve(as_location(source, "image"))
     extraction.feature_names("", "`params`")  # or settings that cannot work would be blamed on each scan
@@ -158,8 +158,11 @@ def _volume(source: object, role: Role) -> Volume:
 
 
 def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple[pd.DataFrame, list[Exclusion]]:
-    if not (extraction.parameters or could_be_ct(scan.image.voxels)):
-        raise InputError("the image's values are not a CT's; set `params` to 'pet' for SUV, 'mr', or your own settings")
+    if not (extraction.parameters or is_plainly_ct(scan.image.voxels)):
+        raise InputError(
+            "the image's values do not prove it a CT; set `params` to 'geady' for CT, 'pet' for SUV, 'mr', "
+            "or your own settings"
+        )
     parameters, pattern = extraction.parameters or preset_for("CT"), extraction.rules.rois
     try:
         segments = find_segments(labels, scan, parameters.label_choice)

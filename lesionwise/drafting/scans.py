@@ -12,8 +12,10 @@ import pandas as pd
 from lesionwise.drafting.lines import as_pattern, comment, only, setting, with_counts
 from lesionwise.errors import Unusable, counted, some
 from lesionwise.features.names import canonical
+from lesionwise.features.suitability import NO_MODALITY, is_plainly_ct
 from lesionwise.imaging.dicom.headers import Header
 from lesionwise.imaging.dicom.pairing import Images
+from lesionwise.imaging.exam import Exam
 from lesionwise.sources.samplesheet import list_samplesheet
 from lesionwise.sources.sorting import sort_files
 from lesionwise.study import RoiRules
@@ -36,6 +38,7 @@ _ROLE = r"[-_. ](0000|image|img|scan|ct|mri?|pet|volume)$"
 class Found:
     patient_ids: list[str]
     lines: list[str]
+    warning: str = ""  # on what must be put right outside the study file
 
 
 def in_dicom(headers: list[Header]) -> Found:
@@ -49,18 +52,20 @@ def in_dicom(headers: list[Header]) -> Found:
 
 def in_samplesheet(location: str) -> Found:
     rules, names = RoiRules(), Counter[str]()
-    patients = list_samplesheet(location, rules).patients
+    patients, unknown = list_samplesheet(location, rules).patients, 0
     for patient in patients[:_SAMPLED]:
         seen: set[str] = set()
-        list(patient.read(rules, seen))
+        scans = [exam.outlined for exam in patient.read(rules, seen) if isinstance(exam, Exam)]
+        unknown += any(not (scan.acquisition.modality or is_plainly_ct(scan.image.voxels)) for scan in scans)
         names.update(seen)
-    lines = comment("The scans are taken for CT, unless the samplesheet has a `modality` column that says MR or PT.")
+    warning = f"Of the first patients, {unknown} will be excluded, since {NO_MODALITY}." if unknown else ""
+    lines = comment(warning) if warning else []
     if all(name.isdecimal() for name in names):
         lines += comment(f"Every label is a lesion. The first masks hold {with_counts(names.most_common())}.")
         lines += setting("rois", ".*" if len(names) == 1 else None, "Give '.*' for all, or some, as in '1|2'.")
     else:
         lines += _roi_lines(names, f"of the first {_SAMPLED} " if len(patients) > _SAMPLED else "")[0]
-    return Found([patient.patient_id for patient in patients], lines)
+    return Found([patient.patient_id for patient in patients], lines, warning)
 
 
 def in_feature_table(table: Table) -> tuple[list[str], Found]:
@@ -163,7 +168,7 @@ def pair_volumes(paths: Sequence[PurePosixPath]) -> tuple[pd.DataFrame, list[Pur
 
 
 def _stem(path: PurePosixPath) -> str:
-    return re.sub(r"\.(nii(\.gz)?|nrrd|mha)$", "", path.name, flags=re.IGNORECASE)
+    return re.sub(r"\.(nii(\.gz)?|nrrd|nhdr|mh[ad])$", "", path.name, flags=re.IGNORECASE)
 
 
 def _patient_name(image: PurePosixPath) -> str:

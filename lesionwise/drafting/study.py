@@ -55,6 +55,7 @@ def write_draft(
     todo = f"Replace {UNDECIDED} under {some(undecided, quote=False)}" if undecided else "Check it"
     return [
         *said,
+        *filter(None, [found.warning]),
         f"Wrote {out}, for {counted(len(found.patient_ids), 'patient')}.",
         f"{todo}, then run `lesionwise plan` on it.",
     ]

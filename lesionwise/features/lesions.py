@@ -15,7 +15,7 @@ from lesionwise.features.description import View, Views, describe
 from lesionwise.features.names import name_on
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import Extraction, PatientRecord, Variant, Vector, Work
-from lesionwise.features.suitability import with_known_modality
+from lesionwise.features.suitability import suited
 from lesionwise.imaging.exam import Exam, overlapping
 from lesionwise.sources.patient import PatientFiles
 from lesionwise.study import Engine
@@ -77,7 +77,7 @@ def read_patient(
             record.exclusions.append(item)
             continue
         try:
-            exam = Exam.of(with_known_modality(item.outlined), item.lesions) if extraction.needs_modality else item
+            exam = suited(item, extraction)
         except Unusable as error:
             refusal = Exclusion(patient.patient_id, "", "image", str(error))
             return PatientRecord(patient.patient_id, exclusions=[refusal]), {}

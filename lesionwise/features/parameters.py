@@ -19,6 +19,7 @@ _FOR_A_CROP = {"label": 1, "additionalInfo": False, "correctMask": False, "geome
 _MASK_LABEL = "mask_label"  # where `setting` keeps the file's own `label`, if it has one
 _OPTIONAL_FILTERS = {"LBP2D": "scikit-image", "LBP3D": "trimesh and a SciPy older than 1.17"}
 PRESET_FOR = {"CT": "geady", "PT": "pet", "MR": "mr"}
+_OLD_BSPLINE = 3  # of the numbers that PyRadiomics accepts, the one that SimpleITK has since changed
 _MARGIN = 10  # voxels round the made-up lesion
 _log = logging.getLogger(__name__)
 
@@ -72,6 +73,8 @@ def parse_parameters(content: dict[str, Any], origin: str) -> Parameters:
     if len(extractor.settings["resampledPixelSpacing"] or range(3)) != 3:
         raise InputError(f"{origin}: resampledPixelSpacing needs three numbers; a zero leaves that axis as it is")
     setting = extractor.settings | _FOR_A_CROP
+    if setting["interpolator"] == _OLD_BSPLINE:
+        setting["interpolator"] = "sitkBSpline"
     if label := content.get("setting", {}).get("label"):
         setting[_MASK_LABEL] = label
     image_types = {kind: dict(custom or {}) for kind, custom in extractor.enabledImagetypes.items()}

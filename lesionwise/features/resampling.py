@@ -31,11 +31,13 @@ class Resampler:
     def resample(self, mask: Mask, spacing: Floats, *, itk_only: bool) -> tuple[Array, Bools]:
         target = self._target(mask, spacing)
         inside = self._itk_mask(mask, target)
+        if not inside.any():  # the whole scan may be smaller than one new voxel
+            return np.zeros(inside.shape, self._image.dtype), inside
         return self._voxels(target, self._felt(inside), itk_only), inside
 
     def _felt(self, inside: Bools) -> tuple[slice, ...]:
         """Along an axis where the reach passes an edge, the wavelet wraps round, so all of that axis counts."""
-        if self._reach is None or not inside.any():
+        if self._reach is None:
             return ()
         sides = [(side.start - self._reach, side.stop + self._reach) for side in bounding_box(inside)]
         return tuple(

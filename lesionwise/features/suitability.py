@@ -6,40 +6,75 @@ from dataclasses import replace
 
 import numpy as np
 
-from lesionwise.errors import InputError, Unusable
-from lesionwise.features.parameters import PRESET_FOR, Parameters
-from lesionwise.features.records import OnImage
-from lesionwise.imaging.exam import Scan
+from lesionwise.errors import InputError, Unusable, on_image
+from lesionwise.features.parameters import PRESET_FOR, Parameters, load_parameters
+from lesionwise.features.records import Extraction, OnImage
+from lesionwise.imaging.dicom.body import is_too_hot, tissue_of
+from lesionwise.imaging.exam import Exam, Scan
 from lesionwise.support.arrays import Array
 
+NO_MODALITY = (
+    "nothing says what the image is, and its values do not prove it a CT; "
+    "give the samplesheet a `modality` column, with CT, MR or PT"
+)
+
+_PADDING = -1499  # and below
 _TEXTURE = {"glcm", "glrlm", "glszm", "gldm", "ngtdm"}
 _FEW_VOXELS = 27  # below this a lesion has few grey levels whatever the settings
 _SAMPLE = 200_000
 _PRESET_REMEDY = {"PT": "`pet`, or to ", "MR": "`mr`, or to ", "": "`pet` for SUV, `mr` for MR, or "}
 
 
-def with_known_modality(scan: Scan) -> Scan:
-    """A scan that does not say what it is counts as CT, if its values allow. Raises Unusable if no preset suits it."""
+def suited(exam: Exam, extraction: Extraction) -> Exam:
+    """The exam, with its scan's modality if that chooses the settings. Raises Unusable if no preset suits a scan."""
+    if extraction.needs_modality:
+        exam = Exam.of(_with_known_modality(exam.outlined), exam.lesions)
+    for name, parameters in extraction.settings(exam.outlined_on, exam.outlined.acquisition.modality).items():
+        with on_image(name):
+            _check_units(exam.scans[name], parameters)
+    return exam
+
+
+def _check_units(scan: Scan, parameters: Parameters) -> None:
+    def is_preset(*names: str) -> bool:
+        return parameters.without_shape() in (load_parameters(name).without_shape() for name in names)
+
+    modality, units = scan.acquisition.modality, scan.acquisition.units
+    if modality == "CT" and units and is_preset("geady", "aerts"):
+        raise Unusable(
+            f"the CT is in {units}, as its RescaleType, ImageType or `units` says, and the presets are for "
+            "Hounsfield units (HU); set `extraction` to a parameter file that suits it"
+        )
+    if modality == "PT" and not units and is_too_hot(tissue_of(scan.image.voxels)) and is_preset("pet"):
+        raise Unusable("the PET has no `units`, and its values are high for SUV; write SUV in the samplesheet if it is")
+
+
+def _with_known_modality(scan: Scan) -> Scan:
     modality = scan.acquisition.modality
     if modality in PRESET_FOR:
         return scan
     if modality:
         raise Unusable(f"no preset suits the modality {modality}; give CT, MR or PT, or set `extraction`")
-    if not could_be_ct(scan.image.voxels):
-        raise Unusable(
-            "the image's values are not a CT's, and nothing says what it is; "
-            "give the samplesheet a `modality` column, with CT, MR or PT"
-        )
+    if not is_plainly_ct(scan.image.voxels):
+        raise Unusable(NO_MODALITY)
     return replace(scan, acquisition=replace(scan.acquisition, modality="CT"))
 
 
-def could_be_ct(voxels: Array) -> bool:
-    """In Hounsfield units fat and air lie well below zero, and a crop that has neither is soft tissue throughout."""
-    sample = voxels.ravel()[:: voxels.size // _SAMPLE | 1]
-    lowest, low, high = np.percentile(sample, [1, 10, 99])
-    if lowest < -30:
-        return bool(high < 4000)
-    return bool(low >= 10 and high <= 300)
+def is_plainly_ct(voxels: Array) -> bool:
+    """Whether it shows air or fat in Hounsfield units. Soft tissue alone has values that an MR may have too."""
+    sample = voxels.ravel()[:: voxels.size // _SAMPLE | 1].astype(float)
+    if abs(sample.mean()) < 0.005 * sample.std():  # standardised, or a difference of two scans
+        return False
+    values = sample[(sample != 0) & (sample > _PADDING)]  # a masked background is often 0
+
+    def density(low: float, high: float) -> float:
+        return np.count_nonzero((values >= low) & (values < high)) / (high - low)
+
+    if not values.size or np.percentile(values, 1) >= -30 or np.percentile(values, 99) >= 4000:
+        return False
+    air, fat, soft_tissue = density(-1050, -700), density(-130, -40), density(20, 70)
+    # The values of a phase or subtraction image go on below air's, or peak between fat's and soft tissue's.
+    return density(_PADDING, -1250) <= 0.1 * air and density(-25, -5) <= 1.25 * max(air, fat, soft_tissue)
 
 
 def is_flattened(values: Array, parameters: Parameters) -> bool | None:

@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,6 +23,12 @@ from lesionwise.support.locations import filesystem, is_url
 
 AT_ONCE = 16  # requests to object storage
 _AHEAD_BYTES = 2**26
+# Dot files, and the wastebaskets, snapshots and sidecar folders of Windows, macOS, Linux and file servers.
+_HIDDEN = re.compile(
+    r"\.(?!\.?$).*|[#@~]snapshots?|[#@$]recycle(\.bin)?|@recently-snapshot|@eadir|@__thumb|recycler|__macosx"
+    r"|system volume information|lost\+found|network trash folder",
+    re.IGNORECASE | re.DOTALL,
+)
 
 # A Dask worker sets this to its own folder, which Dask clears even after a crash.
 SCRATCH: ContextVar[str | None] = ContextVar("scratch", default=None)
@@ -30,6 +36,15 @@ SCRATCH: ContextVar[str | None] = ContextVar("scratch", default=None)
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="lesionwise-", dir=SCRATCH.get())
+
+
+def itk_scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """One whose path is ASCII, since on Windows SimpleITK opens no other, and the usual one holds the user's name."""
+    for base in (SCRATCH.get(), tempfile.gettempdir(), os.environ.get("PROGRAMDATA"), "/tmp"):
+        if base and base.isascii():
+            with suppress(OSError):
+                return tempfile.TemporaryDirectory(prefix="lesionwise-", dir=base)
+    return scratch_folder()
 
 
 class OutOfReach(Transient):
@@ -94,7 +109,7 @@ def list_files(location: str) -> list[File]:
 
 def _is_hidden(relative_path: str) -> bool:
     """Such as a wastebasket, or anything in one."""
-    return any(part.startswith(".") and part not in (".", "..") for part in path_parts(relative_path))
+    return any(map(_HIDDEN.fullmatch, path_parts(relative_path)))
 
 
 def _walk(root: Path) -> Iterator[File]:

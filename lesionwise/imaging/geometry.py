@@ -16,6 +16,7 @@ SLICE_TOLERANCE = 0.1  # of the slice step: real scanners jitter by a few per ce
 SHEAR_TOLERANCE = 0.25  # of a pixel, over the whole stack
 SAME_POSITION_MM = 1e-3
 TIE = 1e-4  # settles a voxel centre that falls exactly between two others the same way everywhere
+_VOXEL_MM = (0.01, 100)
 NO_FILLED_VOXEL = "the ROI is empty: it has no filled voxel"
 Box = tuple[Any, ...]  # a slice for each axis, or what `np.ix_` gives
 
@@ -126,6 +127,13 @@ def bounding_box(voxels: Array) -> tuple[slice, ...]:
 def check_voxel_count(size: Sequence[int]) -> None:
     if math.prod(map(float, size)) > limits.VOXELS:
         raise Unusable(f"{' x '.join(map(str, size))} voxels is past the limit of {limits.VOXELS:,}")
+
+
+def check_voxel_size(grid: Grid) -> None:
+    """Raises Unusable for a size that is in other units than its header says."""
+    if grid.spacing.min() < _VOXEL_MM[0] or grid.spacing.max() > _VOXEL_MM[1]:
+        size = " x ".join(f"{mm:.4g}" for mm in grid.spacing)
+        raise Unusable(f"its voxels measure {size} mm, so its spacing is in the wrong units, such as metres")
 
 
 def direction_of(orientation: Sequence[float]) -> Floats:

@@ -14,6 +14,7 @@ Code = Literal[
     "counted_once",
     "duplicate_slices",
     "few_voxels",
+    "intercept",
     "islands",
     "lost_file",
     "missing_slices",

@@ -12,7 +12,7 @@ from slugify import slugify
 from lesionwise.cohort.lesions import LesionKey
 from lesionwise.errors import Exclusion, Unusable
 from lesionwise.imaging.exam import Exam, Lesion
-from lesionwise.imaging.files import scratch_folder
+from lesionwise.imaging.files import itk_scratch_folder
 from lesionwise.imaging.geometry import Grid, Image, to_sitk
 from lesionwise.review.correction import corrected
 from lesionwise.review.decisions import MASK_SUFFIX, Decision, by_lesion, content_mark, was_edited
@@ -142,7 +142,7 @@ def write_mask(lesion: Lesion, grid: Grid, stem: Path) -> Path:
 
 
 def _as_nrrd(volume: Any) -> bytes:
-    with scratch_folder() as folder:
+    with itk_scratch_folder() as folder:
         path = Path(folder, "volume.nrrd")
         sitk.WriteImage(volume, str(path), useCompression=True, compressionLevel=1)
         return path.read_bytes()

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
-from lesionwise.features.suitability import could_be_ct
+from lesionwise.features.suitability import is_plainly_ct
 from lesionwise.imaging.exam import Scan
 from lesionwise.imaging.geometry import Mask
 from lesionwise.support.arrays import Array, Bools, Floats
@@ -29,14 +29,14 @@ _CT_WINDOWS = {
 def slices_for_page(name: str, scan: Scan, mask: Mask) -> dict[str, Any]:
     """Lists run x, y, z: to the patient's left, back and head, or the scan's axes nearest those."""
     voxels, inside, spacing = _upright(scan, mask)
-    modality = scan.acquisition.modality or ("CT" if could_be_ct(voxels) else "")
+    modality = scan.acquisition.modality or ("CT" if is_plainly_ct(voxels) else "")
     low, high = float(voxels.min()), float(voxels.max())
     is_exact = voxels.dtype.kind in "iu" and high - low <= _LEVELS
     step = 1.0 if is_exact else (high - low) / _LEVELS or 1.0
     levels = np.rint((voxels.astype(np.float32) - low) / step).clip(0, _LEVELS)
     unit = ""
     if modality == "CT":
-        unit = "HU"
+        unit = scan.acquisition.units or "HU"
     elif scan.is_suv:
         unit = "SUV"
     return {

@@ -14,9 +14,9 @@ from lesionwise.imaging.exam import Exam, Lesion, Scan, assemble
 from lesionwise.imaging.files import File, find_file, list_files, with_content
 from lesionwise.imaging.geometry import NO_FILLED_VOXEL
 from lesionwise.imaging.masks.other_scans import only_elsewhere, with_carried, with_own_outlines
-from lesionwise.imaging.volumes.labelmaps import EVERY_LABEL, LabelChoice, Segment, find_segments
+from lesionwise.imaging.volumes.labelmaps import EVERY_LABEL, LabelChoice, Segment, find_segments, slicer_names
 from lesionwise.imaging.volumes.overlay import place_segment
-from lesionwise.imaging.volumes.reading import SUFFIXES, Volume, read_volume
+from lesionwise.imaging.volumes.reading import SUFFIXES, Role, Volume, is_volume, read_volume, volume_files
 from lesionwise.sources.patient import Foreseen, Listing, require_match
 from lesionwise.sources.sheet_images import check_one_space, read_dicom_image, read_volume_image
 from lesionwise.study import RoiRules
@@ -28,24 +28,23 @@ from lesionwise.tables.ids import patient_key
 from lesionwise.tables.reading import read_table
 
 COLUMNS = ("patient", "image", "mask")
-_TABLE = re.compile(r"\.((csv|tsv|txt)(\.gz)?|xlsx|xlsm|xls|parquet)$", re.IGNORECASE)
-_OTHER_FORMAT = re.compile(r"\.(png|jpe?g|tiff?|mhd|nhdr|hdr|img|mgz|npy|npz)$", re.IGNORECASE)
+_TABLE = re.compile(r"\.((csv|tsv|txt)(\.gz)?|xls[xmb]?|ods|parquet|z?sav|dta|sas7bdat|xpt)$", re.IGNORECASE)
+_OTHER_FORMAT = re.compile(r"\.(png|jpe?g|tiff?|hdr|img|mgz|npy|npz)$", re.IGNORECASE)
+_UNTITLED = re.compile(r"segment[_ ]?\d*")  # as Slicer names a new one
 _DICOM_MODALITY = {"PET": "PT", "MRI": "MR"}
 
 
 @dataclass(frozen=True)
 class Row:
-    image: tuple[File, ...]  # one volume, or the files of a DICOM folder
-    mask: File | None  # None where another image's outlines are carried to this one
+    image: tuple[File, ...]  # the files of one volume, or of a DICOM folder
+    mask: tuple[File, ...]  # empty where another image's outlines are carried to this one
     lesion: str
     choice: LabelChoice
     modality: str
     units: str
     description: str
-
-    @property
-    def is_dicom(self) -> bool:
-        return len(self.image) > 1 or not _is_volume(self.image[0].name)
+    is_dicom: bool
+    has_label: bool  # of its own, and not from the parameter file
 
 
 @dataclass(frozen=True)
@@ -58,10 +57,10 @@ class SheetPatient:
         return digest(self.rows)
 
     def portable(self) -> Self:
-        files = list({file for row in self.rows for file in row.image} | _masks(self.rows))
+        files = list({file for row in self.rows for file in (*row.image, *row.mask)})
         carried = dict(zip(files, with_content(files), strict=True))
         rows = [
-            replace(r, image=tuple(carried[file] for file in r.image), mask=r.mask and carried[r.mask])
+            replace(r, image=tuple(carried[file] for file in r.image), mask=tuple(carried[file] for file in r.mask))
             for r in self.rows
         ]
         return replace(self, rows=rows)
@@ -141,14 +140,14 @@ class SheetPatient:
         return [exam, *exclusions]
 
 
-def _masks(rows: list[Row]) -> set[File]:
+def _masks(rows: list[Row]) -> set[tuple[File, ...]]:
     return {row.mask for row in rows if row.mask}
 
 
 def _read_image(row: Row, rules: RoiRules) -> tuple[Scan, Volume]:
     suv = rules.pet_values == "suv"
     if not row.is_dicom:
-        return read_volume_image(row.image[0], row.modality, row.units, suv=suv)
+        return read_volume_image(row.image, row.modality, row.units, suv=suv)
     scan, volume = read_dicom_image(row.image, suv=suv, outlined=bool(row.mask))
     in_dicom = scan.acquisition.modality
     if row.modality not in ("", in_dicom):
@@ -162,15 +161,15 @@ def _read_lesions(
     """The lesions, and the name, number and reason of each segment that Slicer lists and that is empty."""
     lesions, empty = [], []
     names_seen.update(row.lesion for row in rows if row.lesion)
-    for file, mask_rows in group(rows, lambda row: row.mask).items():
-        if file is None:
-            continue
-        volume = read_volume(file, "mask")
-        listed = {row.lesion.casefold() for row in mask_rows if row.choice.label is None}
+    for files, mask_rows in group((row for row in rows if row.mask), lambda row: row.mask).items():
+        volume = read_volume(files, "mask")
+        titles = _titles(volume)
+        if not titles and len({row.lesion.casefold() for row in mask_rows if not row.has_label}) > 1:
+            raise Unusable("ambiguous: rows give one mask several `lesion` names, and no `label` says which is which")
         for row in mask_rows:
             if row.lesion and not matches(rules.rois, row.lesion):
                 continue
-            for name, segment in _named(find_segments(volume, scan, row.choice), row.lesion, listed):
+            for name, segment in _named(find_segments(volume, scan, row.choice), row, titles):
                 roi = row.lesion or name
                 names_seen.add(roi)
                 if not matches(rules.rois, roi):
@@ -185,16 +184,26 @@ def _read_lesions(
     return lesions, empty
 
 
-def _named(segments: list[Segment], lesion: str, listed: set[str]) -> list[tuple[str, Segment]]:
-    """Where the lesions `listed` for a mask are its Slicer segments' names, they pick. Otherwise they name."""
+def _titles(mask: Volume) -> set[str]:
+    """The names of its Slicer segments. A lone segment that was never named has none."""
+    titles = [name.casefold() for (_, label), name in slicer_names(mask).items() if name not in ("", str(label))]
+    return set() if len(titles) == 1 and _UNTITLED.fullmatch(titles[0]) else set(titles)
+
+
+def _named(segments: list[Segment], row: Row, titles: set[str]) -> list[tuple[str, Segment]]:
+    """In a mask whose segments have `titles`, a row's `lesion` picks one. Otherwise it names what the row takes."""
+    lesion = row.lesion
     if not lesion:
         return [(segment.name, segment) for segment in segments]
-    titled = group((s for s in segments if s.name != str(s.label)), lambda segment: segment.name.casefold())
-    if listed & titled.keys():
-        if not (picked := [segment for segment in titled.get(lesion.casefold(), []) if segment.mask]):
-            raise Unusable(f"the mask has no filled segment for the listed lesion {lesion}")
-        return [(lesion, segment) for segment in picked]
-    return [(f"{lesion} {segment.label}" if len(segments) > 1 else lesion, segment) for segment in segments]
+    if not titles or (row.has_label and lesion.casefold() not in titles):
+        return [(f"{lesion} {segment.label}" if len(segments) > 1 else lesion, segment) for segment in segments]
+    if not (picked := [s for s in segments if s.mask and s.name.casefold() == lesion.casefold()]):
+        raise Unusable(
+            f"the mask has no filled segment for the listed lesion {lesion}"
+            f"{f' with the label {row.choice.label}' if row.choice.label else ''}; "
+            "`lesion` must be a segment's whole name, or be left blank for `rois` to choose"
+        )
+    return [(lesion, segment) for segment in picked]
 
 
 def is_table(location: str) -> bool:
@@ -220,7 +229,7 @@ def list_samplesheet(
     table.refuse("label", ~labels.str.fullmatch(r"([1-9]\d{0,8})?"), "not a positive whole number")
     kinds = f"a {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file"
     table.refuse("image", images.map(_OTHER_FORMAT.search).astype(bool), f"not a DICOM folder or {kinds}")
-    table.refuse("mask", ~(table.is_missing(masks) | masks.map(_is_volume).astype(bool)), f"not {kinds}")
+    table.refuse("mask", ~(table.is_missing(masks) | masks.map(is_volume).astype(bool)), f"not {kinds}")
     every_row_needs_a_mask = needs_masks and not rules.images
     outlined = ~table.is_missing(masks) | every_row_needs_a_mask
     if outlined.any() and (lesions[outlined] != "").all():
@@ -232,11 +241,12 @@ def list_samplesheet(
             row_choice = replace(choice, label=int(labels[n])) if labels[n] else choice
             try:
                 image = _files(images[n], location, "image")
-                mask = _files(masks[n], location, "mask")[0] if outlined[n] else None
+                mask = _files(masks[n], location, "mask") if outlined[n] else ()
             except Unusable as error:
                 exclusions.append(Exclusion(patient_id, "", "headers", f"in samplesheet row {n}, {error}"))
                 break
-            rows.append(Row(image, mask, lesions[n], row_choice, modalities[n], units[n], descriptions[n]))
+            described = (lesions[n], row_choice, modalities[n], units[n], descriptions[n])
+            rows.append(Row(image, mask, *described, is_dicom=not is_volume(images[n]), has_label=bool(labels[n])))
         else:
             patients.append(SheetPatient(patient_id, rows))
     if not patients:
@@ -262,17 +272,13 @@ def _usual_modality(rows: list[Row]) -> str:
     return next((header.modality for header in headers if header.kind == "image"), "")
 
 
-def _is_volume(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
-
-
-def _files(name: str, sheet: str, role: str) -> tuple[File, ...]:
-    if not name or (role == "mask" and not _is_volume(name)):
+def _files(name: str, sheet: str, role: Role) -> tuple[File, ...]:
+    if not name or (role == "mask" and not is_volume(name)):
         raise Unusable(f"no {role} is given")
     location = resolve(name.replace("\\", "/"), parent(sheet))
     try:
-        if _is_volume(name):
-            return (find_file(location),)
+        if is_volume(name):
+            return volume_files(find_file(location), role)
         fs, path = filesystem(location)
         fs.info(path)  # `list_files` takes an absent folder for a mistake that stops the run
     except OSError as error:

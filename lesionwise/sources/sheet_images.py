@@ -5,15 +5,19 @@ from functools import partial
 import numpy as np
 
 from lesionwise.errors import Unusable
+from lesionwise.imaging.dicom.body import is_too_hot, tissue_of
 from lesionwise.imaging.dicom.headers import read_headers
 from lesionwise.imaging.dicom.series import Acquisition
-from lesionwise.imaging.dicom.suv import KEEP_STORED, SUV_UNITS
+from lesionwise.imaging.dicom.suv import KEEP_STORED
+from lesionwise.imaging.dicom.units import SUV_UNITS, is_hounsfield
 from lesionwise.imaging.exam import Scan
 from lesionwise.imaging.files import File
 from lesionwise.imaging.volumes.affines import coincide, has_stock_header
 from lesionwise.imaging.volumes.overlay import check_blanks
 from lesionwise.imaging.volumes.reading import Volume, read_volume
 from lesionwise.sources.folder import read_scan
+from lesionwise.sources.sorting import without_programs
+from lesionwise.support.arrays import Array
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 
@@ -21,12 +25,13 @@ _SUV_SPELLINGS = ("SUV", "SUVBW", "G/ML")
 _HIGHEST_SUV = 2000  # well past urine's or an injection site's, and below most activities in Bq/ml
 
 
-def read_volume_image(file: File, modality: str, units: str, *, suv: bool) -> tuple[Scan, Volume]:
-    volume = read_volume(file, "image")
+def read_volume_image(files: tuple[File, ...], modality: str, units: str, *, suv: bool) -> tuple[Scan, Volume]:
+    volume = read_volume(files, "image")
     units = SUV_UNITS if units in _SUV_SPELLINGS else units
+    if modality == "CT" and (is_hounsfield(units) or units == SUV_UNITS):  # a column may be filled down from a PET
+        units = ""
     is_suv = suv and modality == "PT" and units == SUV_UNITS
-    if suv and modality == "PT" and not is_suv and (units or volume.image.voxels.max() > _HIGHEST_SUV):
-        evidence = "its `units` are not SUV" if units else "its values are too high for SUV"
+    if suv and modality == "PT" and (evidence := _against_suv(volume.image.voxels, units)):
         raise Unusable(
             f"the PET cannot be converted to SUV: {evidence}, and only DICOM gives the dose and weight; {KEEP_STORED}"
         )
@@ -37,8 +42,16 @@ def read_volume_image(file: File, modality: str, units: str, *, suv: bool) -> tu
     return Scan(volume.image, uid, acquisition, is_suv, partial(check_blanks, volume)), volume
 
 
+def _against_suv(voxels: Array, units: str) -> str:
+    if units not in ("", SUV_UNITS):
+        return "its `units` are not SUV"
+    # Where the sheet says SUV, an injection site alone does not gainsay it.
+    is_too_high = voxels.max() > _HIGHEST_SUV and (not units or is_too_hot(tissue_of(voxels)))
+    return "its values are too high for SUV" if is_too_high else ""
+
+
 def read_dicom_image(files: tuple[File, ...], *, suv: bool, outlined: bool) -> tuple[Scan, Volume]:
-    headers = [header for file in files for header in read_headers(file)]
+    headers = without_programs([header for file in files for header in read_headers(file)])
     if lost := [header for header in headers if header.kind in ("damaged", "unreadable")]:
         raise Unusable(f"in the image's DICOM folder, {lost[0].problem}")
     by_series = group((header for header in headers if header.kind == "image"), lambda header: header.series_uid)

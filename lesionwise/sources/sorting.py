@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from lesionwise.imaging.dicom.headers import Header
+from lesionwise.imaging.dicom.other_files import is_part_of_a_program, is_program
 from lesionwise.imaging.files import path_parts
 from lesionwise.support.grouping import group
 from lesionwise.tables.ids import IdMap, patient_key
@@ -39,8 +40,26 @@ def named_by_folder(headers: list[Header], location: str, id_map: IdMap) -> list
     return [replace(header, patient_id=name) for header, name in zip(headers, ids, strict=True)]
 
 
+def without_programs(headers: list[Header]) -> list[Header]:
+    """Less the odd files of a viewer that came on the disc, in a subfolder that holds no DICOM."""
+    doubtful = ("unreadable", "archive")
+    if not any(header.kind in doubtful for header in headers):
+        return headers
+    folders = {header.file.parts[:-1] for header in headers if header.kind in ("image", "mask")}
+    with_dicom = {folder[:depth] for folder in folders for depth in range(len(folder) + 1)}
+    programs = [header.file.parts for header in headers if header.kind == "other" and is_program(header.file.name)]
+    with_programs = {parts[:depth] for parts in programs for depth in range(len(parts))}
+
+    def is_a_programs(parts: tuple[str, ...]) -> bool:
+        depth = next((depth for depth in range(len(parts), 0, -1) if parts[:depth] in with_dicom), len(parts) - 1)
+        return is_part_of_a_program(parts[depth:], beside_a_program=parts[: depth + 1] in with_programs)
+
+    return [header for header in headers if not (header.kind in doubtful and is_a_programs(header.file.parts))]
+
+
 def sort_files(headers: list[Header]) -> tuple[dict[str, Holding], list[Header]]:
     """Each patient's files by `patient_key`, and the problem files that are not known to be anyone's."""
+    headers = without_programs(headers)
     usable = [header for header in headers if header.kind in ("image", "mask")]
     scans = _Scans(usable)
     usable = [header if header.patient_id else replace(header, patient_id=scans.adopter(header)) for header in usable]

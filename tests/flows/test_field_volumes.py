@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 READ = [
     "mask_negative_background", "mask_scl_slope", "mha", "not_orthonormal", "qform_sform",
-    "seg_nrrd_layers", "sheared_with_qform",
+    "seg_nrrd_layers", "sheared_with_qform", "header_and_raw",
 ]  # fmt: skip
 REFUSED = {"image_nan": "NaN", "mask_header_lost": "another geometry", "mask_is_intensities": "intensities"}
 

@@ -69,7 +69,7 @@ def test_a_ct_model_does_not_take_unlabelled_suv_for_ct(predict, tmp_path):
     (tmp_path / "sheet.csv").write_text("patient,image,mask,lesion\nA,suv.nrrd,mask.nrrd,GTV\n")
     with pytest.raises(RunError, match="no patient could be scored"):
         predict(next(STORED.glob("format-1/runs/*/models/vwa.json")), tmp_path / "sheet.csv")
-    assert "not a CT's" in (tmp_path / "scores.exclusions.csv").read_text()
+    assert "not prove it a CT" in (tmp_path / "scores.exclusions.csv").read_text()
 
 
 @pytest.mark.slow

@@ -6,9 +6,11 @@ import shutil
 import zipfile
 
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 from pydicom import uid
+from pydicom.encaps import encapsulate, generate_frames
 
 from lesionwise.support import limits
 from lesionwise.synthetic import dicom
@@ -98,6 +100,15 @@ def test_jpeg_lossless_slices(tmp_path, request):
         writer.Execute(sitk.ReadImage(path))
         assert uid.JPEGLosslessSV1.encode() in path.read_bytes()
     np.testing.assert_array_equal(Read(tmp_path, [structures(slices)]).scans[0].image.voxels, image().voxels)
+    cut = pydicom.dcmread(path)
+    cut.PixelData = encapsulate([next(generate_frames(cut.PixelData))[:-200]])
+    cut.save_as(path)
+    assert "no end marker" in Read(tmp_path).whole_patient_reason
+
+
+def test_a_pixel_spacing_in_metres_is_refused(tmp_path):
+    slices = ct(PixelSpacing=[0.00125, 0.0008])
+    assert "wrong units" in Read(tmp_path, [*slices, structures(slices)]).whole_patient_reason
 
 
 def test_a_syntax_with_no_decoder_is_named(tmp_path):

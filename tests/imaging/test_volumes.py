@@ -109,7 +109,7 @@ def test_volume_and_centroid_survive_the_header(variant, angles, spacing, origin
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint16", "int32", "float32", "float64", "scaled", "big-endian"])
-@pytest.mark.parametrize("suffix", ["nii", "nii.gz", "nrrd", "mha"])
+@pytest.mark.parametrize("suffix", ["nii", "nii.gz", "nrrd", "nhdr", "mha", "mhd"])
 def test_an_ordinary_file_is_exactly_what_simpleitk_reads(tmp_path, suffix, dtype):
     path, axes = tmp_path / f"scan.{suffix}", Rotation.from_euler("xyz", [0.1, 0.2, 0.3]).as_matrix()
     if dtype in ("scaled", "big-endian"):
@@ -188,6 +188,8 @@ def test_nan_refuses_a_lesion_that_holds_it_and_flags_one_beside_it(tmp_path):
         (ndimage.gaussian_filter(BALL * 255.0, 0.7).astype(np.uint8), "soft edge"),
         (ndimage.gaussian_filter(box(z=(2, 8), y=(2, 18), x=(2, 22)) * 255.0, 0.5).astype(np.uint8), "soft edge"),
         (ndimage.shift(box() * 255.0, [0, 0, 0.5], order=1).astype(np.uint8), "soft edge"),
+        (np.rint(ndimage.shift(BALL * 2.0, [0.4, 0.3, 0.5], order=1)), "linear resampling"),
+        (ndimage.shift(box() * 3.0, [0.5, 0, 0], order=1).astype(np.uint8), "linear resampling"),
         (~box(), "surrounds all the rest"),
         (box() + np.uint8(1), "surrounds all the rest"),
         (np.zeros(GRID.shape, np.uint8), "empty"),
@@ -216,6 +218,13 @@ def test_the_background_is_never_a_lesion(background):
     found = masks(itk(CT), itk(np.where(LABELS, LABELS, np.float32(background))))
     assert list(found) == ["1", "2"]
     np.testing.assert_array_equal(found["1"], box())
+
+
+def test_neighbours_and_an_organ_round_a_lesion_are_not_a_rim():
+    node = box(z=(6, 7), y=(5, 7), x=(6, 9))
+    assert list(masks(itk(CT), itk((node + 2 * box()).astype(np.uint8)))) == ["1", "2"]
+    organ = box(z=(2, 8), y=(3, 15), x=(4, 13))
+    assert list(masks(itk(CT), itk(organ.astype(np.uint8) + box()))) == ["1", "2"]
 
 
 def test_many_small_lesions_inside_an_organ_are_labels():

@@ -7,7 +7,7 @@ import SimpleITK as sitk
 import lesionwise
 from lesionwise.errors import InputError
 from lesionwise.features import kernels
-from lesionwise.features.suitability import could_be_ct
+from lesionwise.features.suitability import is_plainly_ct
 from lesionwise.imaging.geometry import Image
 from lesionwise.pipeline.plan import make_plan
 from lesionwise.study import parse_study
@@ -64,10 +64,10 @@ def test_an_image_of_no_stated_kind_is_ct_only_if_its_values_allow(tmp_path):
     for name, volume in {"ct": as_volume(image()), "suv": as_volume(SUV), "mask": MASK}.items():
         sitk.WriteImage(volume, str(tmp_path / f"{name}.nrrd"))
     (tmp_path / "sheet.csv").write_text("patient,image,mask\nA,ct.nrrd,mask.nrrd\nB,suv.nrrd,mask.nrrd\n")
-    with pytest.warns(UserWarning, match="B .*not a CT's.*`modality` column"):
+    with pytest.warns(UserWarning, match="B .*not prove it a CT.*`modality` column"):
         table = lesionwise.extract(tmp_path / "sheet.csv")
     assert table[["patient_id", "modality"]].to_numpy().tolist() == [["A", "CT"]]
-    with pytest.raises(InputError, match="not a CT's"):
+    with pytest.raises(InputError, match="not prove it a CT"):
         lesionwise.extract(as_volume(SUV), MASK)
     (tmp_path / "sheet.csv").write_text("patient,image,mask,modality\nA,ct.nrrd,mask.nrrd,US\n")
     with pytest.raises(InputError, match="no preset suits the modality US"):
@@ -76,7 +76,58 @@ def test_an_image_of_no_stated_kind_is_ct_only_if_its_values_allow(tmp_path):
 
 @pytest.mark.parametrize("case", ["ibsi_STS_002_CT", "ibsi_STS_035_CT", "ibsi_STS_002_MR_T1", "ibsi_STS_002_PET"])
 def test_real_values_show_whether_a_scan_is_ct(unpack, case):
-    assert could_be_ct(Read(unpack(case) / "dicom").scans[0].image.voxels) == case.endswith("CT")
+    assert is_plainly_ct(Read(unpack(case) / "dicom").scans[0].image.voxels) == case.endswith("CT")
+
+
+NOISE = np.random.default_rng(0).normal(size=GRID.shape)
+NOT_PROVEN = {
+    "an MR scaled to a byte": np.interp(image().voxels, [-200, 300], [0, 255]),
+    "soft tissue alone": 40 + 12 * NOISE,
+    "a standardised MR": 100 * (LARGE - LARGE.mean()) / LARGE.std(),
+    "a subtraction": 30 * NOISE + 400 * box(),
+    "a phase image": image().voxels * 12,
+}
+
+
+@pytest.mark.parametrize("voxels", NOT_PROVEN.values(), ids=NOT_PROVEN)
+def test_values_that_an_mr_may_have_need_params(voxels):
+    with pytest.raises(InputError, match="not prove it a CT; set `params` to 'geady'"):
+        lesionwise.extract(as_volume(Image(voxels, GRID)), MASK)
+    assert len(lesionwise.extract(as_volume(Image(voxels, GRID)), MASK, {"featureClass": {"firstorder": []}})) == 1
+
+
+@pytest.mark.parametrize("around", [-1000, -850, -90])
+def test_air_lung_or_fat_proves_a_ct(around):
+    assert is_plainly_ct(np.where(LARGE, 40, around) + 15 * NOISE)
+
+
+def test_the_presets_refuse_units_that_they_were_not_made_for(tmp_path):
+    folder = outlined(tmp_path / "dicom", ct(RescaleType="Z_EFF"))
+    for params in (None, "aerts"):
+        with pytest.raises(InputError, match="the CT is in Z_EFF"):
+            lesionwise.extract(folder, params=params, rois="GTV")
+    assert lesionwise.extract(folder, params={"featureClass": {"firstorder": []}}, rois="GTV")["units"][0] == "Z_EFF"
+    for name, volume in {"byte": as_volume(Image(SUV.voxels * 25, GRID)), "mask": MASK}.items():
+        sitk.WriteImage(volume, tmp_path / f"{name}.nrrd")
+    (tmp_path / "sheet.csv").write_text("patient,image,mask,modality\nA,byte.nrrd,mask.nrrd,PT\n")
+    with pytest.raises(InputError, match="has no `units`, and its values are high for SUV"):
+        lesionwise.extract(tmp_path / "sheet.csv")
+
+
+def test_a_scan_smaller_than_a_resampled_voxel_gives_an_exclusion():
+    scan, mask = (sitk.GetImageFromArray(voxels) for voxels in (image().voxels, LARGE.astype(np.uint8)))
+    for volume in (scan, mask):
+        volume.SetSpacing([0.02] * 3)
+    with pytest.warns(UserWarning, match="too small after resampling"):
+        lesionwise.extract(scan, mask)
+
+
+def test_the_old_number_of_the_b_spline_interpolator_still_means_it():
+    def features(interpolator):
+        setting = {"interpolator": interpolator, "resampledPixelSpacing": [2, 2, 2]}
+        return lesionwise.extract(as_volume(image()), MASK, {"setting": setting, "featureClass": {"firstorder": []}})
+
+    assert features(3).equals(features("sitkBSpline"))
 
 
 def test_one_image_name_cannot_have_two_settings(tmp_path):

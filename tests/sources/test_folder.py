@@ -18,7 +18,7 @@ from lesionwise.synthetic import dicom
 from lesionwise.synthetic.cohort import save, write_cohort
 from lesionwise.tables.ids import read_id_map
 from tests.command import write_study
-from tests.phantoms import Read, box, ct, structures, write_patient
+from tests.phantoms import Read, box, ct, mr, pet, structures, write_patient
 
 TWO = [("A", box(z=(0, 2))), ("B", box(z=(6, 9)))]
 NOISE = np.random.default_rng(0).bytes(3000)
@@ -44,6 +44,59 @@ def test_ordinary_strays_exclude_nobody(tmp_path):
         (tmp_path / "P1" / name).write_bytes(content)
     found = Read(tmp_path)
     assert (list(found.lesions), found.exclusions, found.notes()) == (["GTV"], [], "")
+
+
+DISCS = {
+    "a viewer's files": {"CDViewer/jre/lib/zi/GMT+1": NOISE, "CDViewer/cache0": b"", "CDViewer/help.tar.gz": NOISE},
+    "a folder with a program": {"Run/start.exe": b"MZ", "Run/data/index1": NOISE, "Run/fonts.dat": bytes(300)},
+    "a Mac's viewer": {"Lite.app/Contents/MacOS/Lite2": NOISE, "Lite.app/Contents/Resources/blank": b""},
+    "a binary named by a word": {"modules": NOISE, "CDINFO": NOISE, "start.properties": b""},
+    "sidecars": {"1.dcm@SynoEAStream": NOISE, "1.dcm:Zone.Identifier": b"", "1.dcm.crc32": NOISE, "1.dcm.xmp": b""},
+    "a server's folders": {"@eaDir/1.dcm/SYNOINDEX_MEDIA_INFO1": NOISE, "__MACOSX/1.dcm": NOISE},
+    "wastebaskets": {"#recycle/RS.dcm": NOISE, "$RECYCLE.BIN/S-1-5/$I0A1.dcm": NOISE, "@Recycle/2.dcm": b""},
+}
+
+
+@pytest.mark.parametrize("files", DISCS.values(), ids=DISCS)
+def test_viewers_and_sidecars_exclude_nobody(tmp_path, files):
+    write_patient(tmp_path, "P1")
+    for name, content in files.items():
+        (tmp_path / "P1" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "P1" / name).write_bytes(content)
+    found = Read(tmp_path)
+    assert found.exclusions == []
+    assert list(found.lesions) == ["GTV"]
+
+
+@pytest.mark.parametrize("name", ["viewer/outline.dcm", "viewer/IM0001", "masks/liver", "liver"])
+def test_a_viewer_does_not_hide_a_lost_mask(tmp_path, name):
+    folder = tmp_path / "lib" / "viewer"  # which says nothing of the files in it
+    write_patient(folder, "P1")
+    (folder / "P1" / "viewer.exe").write_bytes(b"MZ")
+    (folder / "P1" / name).parent.mkdir(exist_ok=True)
+    (folder / "P1" / name).touch()
+    assert "may have been a mask" in Read(folder).whole_patient_reason
+
+
+def test_select_settles_a_mask_that_names_only_its_frame_of_reference(tmp_path):
+    series = [mr(series=name, seed=seed) for seed, name in enumerate(("pre", "post"))]
+    masks = structures(series[0])
+    del masks.ReferencedFrameOfReferenceSequence
+    assert "choose with select.description" in Read(tmp_path, [*series[0], *series[1], masks]).whole_patient_reason
+    found = Read(tmp_path, select={"description": "post"})
+    assert found.scans[0].outlined.series_uid == series[1][0].SeriesInstanceUID
+    assert "no outlined scan fits" in Read(tmp_path, select={"description": "late"}).whole_patient_reason
+
+
+@pytest.mark.parametrize(
+    "marks", [{"CorrectedImage": ["DECY", "NORM"]}, {"Units": "PROPCPS"}, {"AttenuationCorrected": "NO"}]
+)
+def test_an_uncorrected_pet_is_passed_over_for_the_one_beside_it(tmp_path, marks):
+    slices, corrected = ct(), pet()
+    images = {"ct": {"modality": "CT"}, "pet": {"modality": "PT"}}
+    found = Read(tmp_path, [*slices, structures(slices), *corrected, *pet(series="NAC", **marks)], images=images)
+    assert found.scans[0].scans["pet"].series_uid == corrected[0].SeriesInstanceUID
+    assert "ambiguous" in Read(tmp_path, pet(series="second"), images=images).whole_patient_reason
 
 
 @pytest.mark.parametrize(("name", "left_out"), [("P2_seg", {"P2"}), ("seg", {"", "P2", "P3"})])

@@ -146,6 +146,45 @@ def test_slicers_segments_are_chosen_by_name(folder):
         assert not masks and "no filled segment" in reason
 
 
+@pytest.mark.parametrize("names", [("GTV_1", "Liver"), ("Segment_1", "Segment_2"), ("Liver",)])
+def test_a_lesion_that_is_none_of_the_named_segments_excludes_the_patient(folder, names):
+    labels = LABELS if len(names) > 1 else box().astype(np.uint8)
+    slicer(folder / "a.seg.nrrd", [labels], [(name, 0, label) for name, label in zip(names, (1, 3), strict=False)])
+    for choice in (EVERY_LABEL, LabelChoice(1)):
+        masks, (reason,) = read(folder, "patient,image,mask,lesion\nA,ct.nii,a.seg.nrrd,GTV\n", choice)
+        assert not masks
+        assert "no filled segment for the listed lesion GTV" in reason
+
+
+def test_a_lesion_names_a_segment_that_is_picked_by_label_or_alone_and_untitled(folder):
+    slicer(folder / "two.seg.nrrd", [LABELS], [("GTV_1", 0, 1), ("Liver", 0, 3)])
+    slicer(folder / "one.seg.nrrd", [box()], [("Segment_1", 0, 1)])
+    sheet = "patient,image,mask,lesion,label\nA,ct.nii,{}\n"
+    for row in ("two.seg.nrrd,GTV,1", "one.seg.nrrd,GTV,"):
+        np.testing.assert_array_equal(read(folder, sheet.format(row))[0]["GTV"], box())
+    assert "GTV_1 with the label 3" in read(folder, sheet.format("two.seg.nrrd,GTV_1,3"))[1][0]
+
+
+def test_two_names_for_one_unnamed_mask_need_labels(folder):
+    _, (reason,) = read(
+        folder, "patient,image,mask,lesion\nA,ct.nii,mask.nii,GTV\nA,ct.nii,mask.nii,liver\n", rois="GTV"
+    )
+    assert "no `label` says which" in reason
+
+
+def test_a_data_file_counts_as_part_of_its_volume(folder):
+    write(folder / "ct.mhd", image().voxels)
+    write(folder / "mask.nhdr", LABELS)
+    (folder / "sheet.csv").write_text("patient,image,mask\nA,ct.mhd,mask.nhdr\n")
+    (before,) = list_samplesheet(str(folder / "sheet.csv"), RoiRules()).patients
+    carried = before.portable()
+    (folder / "mask.raw").write_bytes(box().tobytes())
+    (after,) = list_samplesheet(str(folder / "sheet.csv"), RoiRules()).patients
+    assert after.fingerprint != before.fingerprint
+    (exam,) = carried.read(RoiRules(), set())
+    assert [lesion.name for lesion in exam.lesions] == ["1", "3"]
+
+
 def test_a_dicom_folder_is_an_image(folder):
     slices = ct()
     contents = {"whole": slices, "short": slices[:8], "gapped": slices[:4] + slices[5:], "two": slices + ct(series="B")}

@@ -14,8 +14,9 @@ from pydicom.uid import MediaStorageDirectoryStorage
 
 from lesionwise.errors import Unusable, safe_cause
 from lesionwise.imaging.dicom.other_files import is_archive, is_ordinary_name, may_have_been_dicom
-from lesionwise.imaging.dicom.parsing import as_text, is_localizer, is_whole, nested, planes_of, text
+from lesionwise.imaging.dicom.parsing import frame_value, is_localizer, is_whole, nested, planes_of, raw_text, text
 from lesionwise.imaging.dicom.skimming import HEADER_BYTES, MOMENTS, PHASE_KEYWORDS, Attributes, as_dataset, skim
+from lesionwise.imaging.dicom.units import is_by_product
 from lesionwise.imaging.files import File, Opener, OutOfReach
 from lesionwise.imaging.geometry import Plane
 from lesionwise.support.hashing import digest
@@ -23,6 +24,18 @@ from lesionwise.support.hashing import digest
 IMAGE_MODALITIES = ("CT", "MR", "PT")
 MASK_MODALITIES = ("RTSTRUCT", "SEG")
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
+# What may tell apart the volumes in one multi-frame file, by functional group.
+_FRAME_PHASES = (
+    ("FrameContentSequence", "TemporalPositionIndex"),
+    ("FrameContentSequence", "StackID"),
+    ("FrameContentSequence", "FrameAcquisitionNumber"),
+    ("MRDiffusionSequence", "DiffusionBValue"),
+    ("MREchoSequence", "EffectiveEchoTime"),
+    ("MRImageFrameTypeSequence", "FrameType"),
+    ("CTImageFrameTypeSequence", "FrameType"),
+    ("CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime"),
+    ("RespiratorySynchronizationSequence", "NominalPercentageOfRespiratoryPhase"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +45,7 @@ class Roi:
     frame_uid: str
     slice_uids: tuple[str, ...]
     is_empty: bool = False  # as far as the header shows
+    frames: tuple[tuple[str, int], ...] = ()  # the file and number of each frame that it names, counting from 1
 
 
 class RawPixels(NamedTuple):
@@ -70,11 +84,15 @@ class Header:
     phase: tuple[str, ...] = ()
     instance_number: str = ""
     pixels: RawPixels | None = None
+    is_by_product: bool = False  # such as an uncorrected PET or a dual-energy map
+    frame_phases: tuple[tuple[str, ...], ...] = ()  # each frame's `phase`, in a file whose positions repeat
+    frames: tuple[int, ...] = ()  # the places in the file of `planes`, once only some have been chosen
 
     def without_identity(self) -> "Header":
         """What may be stored with results: no path, date or description."""
         file = replace(self.file, url="", member_name="")
-        return replace(self, file=file, moment="", description="", planes=(), phase=(), pixels=None, scrubbed=True)
+        placeless = replace(self, planes=(), phase=(), frame_phases=(), pixels=None)
+        return replace(placeless, file=file, moment="", description="", scrubbed=True)
 
 
 def read_headers(file: File) -> list[Header]:
@@ -234,16 +252,22 @@ def _content(header: Header, dataset: Dataset) -> Header:
         return header
     header = replace(header, phase=phase, instance_number=_raw(dataset, "InstanceNumber"))
     try:
-        return replace(header, kind="image", planes=tuple(planes_of(dataset)))
+        planes = tuple(planes_of(dataset))
     except Unusable as error:  # matters only if this series is the one that was outlined
         return replace(header, kind="image", problem=str(error))
+    if len({tuple(round(mm, 2) for mm in plane.position) for plane in planes}) < len(planes):
+        header = replace(header, frame_phases=tuple(_frame_phase(dataset, frame) for frame in range(len(planes))))
+    return replace(header, kind="image", planes=planes, is_by_product=is_by_product(dataset))
+
+
+def _frame_phase(dataset: Dataset, frame: int) -> tuple[str, ...]:
+    return tuple(raw_text(frame_value(dataset, frame, *where)) for where in _FRAME_PHASES)
 
 
 def _raw(dataset: Dataset, keyword: str) -> str:
     """Unparsed, which is quick, and cannot fail on a value that is only ever compared."""
     element = dataset.get_item(tag_for_keyword(keyword) or keyword)
-    value = None if element is None else element.value
-    return value.decode("latin-1").strip("\0 ") if isinstance(value, bytes) else as_text(value)
+    return "" if element is None else raw_text(element.value)
 
 
 def _structure_set(header: Header, dataset: Dataset) -> Header:
@@ -270,6 +294,7 @@ def _structure_set(header: Header, dataset: Dataset) -> Header:
             text(item, "ReferencedFrameOfReferenceUID") or frame_uid,
             _uids(slices.get(int(item.ROINumber)) or whole_series, "ReferencedSOPInstanceUID"),
             is_empty=int(item.ROINumber) not in drawn,
+            frames=_frames(slices.get(int(item.ROINumber)) or whole_series),
         )
         for item in nested(dataset, "StructureSetROISequence")
     ]
@@ -285,7 +310,7 @@ def _segmentation(header: Header, dataset: Dataset) -> Header:
     background = None
     if dataset.get("SegmentationType") == "LABELMAP":
         background = dataset.get("PixelPaddingValue") or 0
-    slice_uids = _uids(images, "ReferencedSOPInstanceUID")
+    slice_uids, frames = _uids(images, "ReferencedSOPInstanceUID"), _frames(images)
     rois = [
         Roi(
             int(item.SegmentNumber),
@@ -293,6 +318,7 @@ def _segmentation(header: Header, dataset: Dataset) -> Header:
             or (f"Segment {int(item.SegmentNumber)}",),
             header.frame_uid,
             slice_uids,
+            frames=frames,
         )
         for item in nested(dataset, "SegmentSequence")
         if int(item.SegmentNumber) != background
@@ -314,6 +340,16 @@ def _mask(header: Header, rois: list[Roi], series: list[Dataset], images: list[D
         referenced_series=_uids(series, "SeriesInstanceUID"),
         sop_class=next(iter(_uids(images, "ReferencedSOPClassUID")), ""),
     )
+
+
+def _frames(images: list[Dataset]) -> tuple[tuple[str, int], ...]:
+    named = {
+        (_raw(image, "ReferencedSOPInstanceUID"), int(number))
+        for image in images
+        for number in _raw(image, "ReferencedFrameNumber").split("\\")
+        if number.strip().isdecimal()
+    }
+    return tuple(sorted(named))
 
 
 def _uids(items: list[Dataset], keyword: str) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lesionwise.errors import Exclusion, Unusable, some
 from lesionwise.imaging.dicom.headers import Header
-from lesionwise.imaging.dicom.pairing import NoneFits, Outline, choose_outlines
+from lesionwise.imaging.dicom.pairing import NoneFits, Outline, choose_outlines, without_by_products
 from lesionwise.study import RoiRules
 
 ONE_SCAN_TWICE = "one scan fits two of `images`; tell them apart with `description`"
@@ -41,7 +41,8 @@ def choose_outlined(
 
 def choose_companion(name: str, outlined: Header, headers: Sequence[Header], rules: RoiRules) -> Companion:
     candidates = _series_of(name, headers, rules)
-    beside = [uid for uid, image in candidates.items() if image.frame_uid and image.frame_uid == outlined.frame_uid]
+    in_frame = [image for image in candidates.values() if image.frame_uid and image.frame_uid == outlined.frame_uid]
+    beside = [image.series_uid for image in without_by_products(in_frame)]
     if len(beside) == 1:
         return Companion(beside[0], [])
     if beside:

@@ -61,7 +61,9 @@ def wanted_masks(headers: Sequence[Header], rules: RoiRules) -> list[Header]:
 class Images:
     """One patient's image series, looked up by the references that masks hold."""
 
-    def __init__(self, headers: Sequence[Header]) -> None:
+    def __init__(self, headers: Sequence[Header], select: Selection | None = None) -> None:
+        """`select` chooses among the series that a mask's references leave open."""
+        self._select = select or Selection()
         slices = [header for header in headers if header.kind == "image"]
         self._series = {header.series_uid: header for header in slices}
         self._present = {header.instance_uid for header in headers}
@@ -91,7 +93,16 @@ class Images:
         if not candidates:
             wanted = some(mask.referenced_series) if mask.referenced_series else "that it was drawn on"
             raise Unusable(f"the image series {wanted} is missing, and nothing links the mask to another")
-        return _only(candidates), stale if named else WEAK_LINK
+        # If `select` wants none of them, it will pass the ROI over whichever is meant.
+        selected = [image for image in candidates if _is_wanted(image, self._select)] or candidates[:1]
+        remedy = "; choose with select.description or select.modality"
+        return _only(without_by_products(selected), remedy), stale if named else WEAK_LINK
+
+
+def without_by_products(images: list[Header]) -> list[Header]:
+    """Unless there is nothing else of their modality."""
+    proper = {image.modality for image in images if not image.is_by_product}
+    return [image for image in images if not (image.is_by_product and image.modality in proper)]
 
 
 def _could_be_drawn_on(mask: Header, image: Header) -> bool:
@@ -108,9 +119,9 @@ def _family(sop_class: str) -> str:
     return ".".join(sop_class.split(".")[:10])
 
 
-def _only(candidates: list[Header]) -> Header:
+def _only(candidates: list[Header], remedy: str = "") -> Header:
     if len(candidates) != 1:
-        raise Unusable(f"the ROI could belong to several series: {some(h.series_uid for h in candidates)}")
+        raise Unusable(f"the ROI could belong to several series: {some(h.series_uid for h in candidates)}{remedy}")
     return candidates[0]
 
 
@@ -118,7 +129,7 @@ def choose_outlines(
     patient_id: str, headers: Sequence[Header], rules: RoiRules
 ) -> tuple[list[Outline], list[Exclusion]]:
     """The patient's lesions. Raises Unusable if there are none, one is lost, or there is no one way to choose."""
-    images = Images(headers)
+    images = Images(headers, rules.select)
     outlines, unplaced = [], []
     for mask in wanted_masks(headers, rules):
         for roi in mask.rois:

@@ -4,12 +4,12 @@ import io
 import logging
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import pydicom
-from pydicom import Dataset
+from pydicom import Dataset, Sequence
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
@@ -23,6 +23,8 @@ warnings.filterwarnings("ignore", module="pydicom")
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _ITEM_GROUP = 0xFFFE
+# Where a file that was converted from single slices keeps their attributes that have no functional group.
+_CONVERTED = ("UnassignedSharedConvertedAttributesSequence", "UnassignedPerFrameConvertedAttributesSequence")
 
 
 @contextmanager
@@ -78,12 +80,20 @@ def positive(dataset: Dataset, keyword: str) -> float:
     raise Unusable(f"{named(keyword)} is missing or not a positive number")
 
 
-def private_text(dataset: Dataset, tag: int, maker: str) -> str:
-    """A maker's own attribute, unless its block is marked as another's. Anonymisers often drop that mark."""
-    creator = dataset.get(Tag(tag >> 16, (tag & 0xFFFF) >> 8))
-    if tag not in dataset or (creator and maker not in str(creator.value).upper()):
-        return ""
-    value = dataset[tag].value
+def private_text(dataset: Dataset, tag: int, creator: str) -> str:
+    """A maker's own attribute, from the block that its creator reserved (PS3.5 7.8.1).
+
+    Anonymisers often drop the creator, and then the block is taken to be that of `tag`.
+    """
+    group, usual, element = tag >> 16, (tag >> 8) & 0xFF, tag & 0xFF
+    in_group = (number & 0xFFFF for number in map(int, dataset.keys()) if number >> 16 == group)
+    creators = {block: raw_text(dataset[group, block].value) for block in in_group if 0x10 <= block <= 0xFF}
+    blocks = [block for block, name in creators.items() if name.upper().startswith(creator)]
+    tags = (Tag(group, block << 8 | element) for block in blocks or ([] if creators.get(usual) else [usual]))
+    return next((raw_text(dataset[found].value) for found in tags if found in dataset), "")
+
+
+def raw_text(value: Any) -> str:
     return value.decode("latin-1").strip("\0 ") if isinstance(value, bytes) else as_text(value)
 
 
@@ -102,11 +112,30 @@ def frame_count(dataset: Dataset) -> int:
 
 def frame_value(dataset: Dataset, frame: int, group: str, keyword: str) -> Any:
     """An attribute from the frame's functional group, else the shared one, else the file itself."""
-    for groups in _groups(dataset, frame):
-        for item in nested(groups, group):
-            if (value := item.get(keyword)) is not None:
-                return value
+    holders = _groups(dataset, frame)
+    for name in (group, *_CONVERTED) if holders else ():
+        for groups in holders:
+            for item in nested(groups, name):
+                if (value := item.get(keyword)) is not None:
+                    return value
     return dataset.get(keyword)
+
+
+def frame_attributes(dataset: Dataset, frame: int, tags: Container[int]) -> Dataset:
+    """Those with these tags, wherever the file keeps one frame's times and tracer."""
+    names = (*_CONVERTED, "FrameContentSequence", "RadiopharmaceuticalUsageSequence")
+    items = [item for groups in reversed(_groups(dataset, frame)) for name in names for item in nested(groups, name)]
+    return Dataset({tag: element for item in (dataset, *items) for tag, element in item.items() if int(tag) in tags})
+
+
+def unparsed(dataset: Dataset) -> str:
+    """Text that differs wherever two datasets do, and is quicker to get than their values."""
+    return repr(
+        [
+            (int(tag), list(map(unparsed, element.value)) if isinstance(element.value, Sequence) else element.value)
+            for tag, element in dataset.items()
+        ]
+    )
 
 
 def frame_items(dataset: Dataset, frame: int, sequence: str) -> list[Dataset]:

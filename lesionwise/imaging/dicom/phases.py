@@ -1,6 +1,7 @@
 """The slices that a mask was drawn on, where a series also holds other phases or a scout."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -18,20 +19,60 @@ _OVERLAPPING = 0.75  # of their thickness: slices closer than this may be two vo
 
 
 def choose_slices(slices: list[Header], rois: Sequence[tuple[Header, Roi]]) -> tuple[list[Header], list[Note]]:
-    """The files of one volume. Raises Unusable if the headers show several, and the masks do not say which."""
+    """The files and frames of one volume. Raises Unusable if the headers show several and the masks do not choose."""
     if not all(header.planes for header in slices):
         return slices, []  # reading them gives the cause
-    present = {header.instance_uid for header in slices}
-    drawn = present & {uid for _, roi in rois for uid in roi.slice_uids}
-    listed = present & {uid for mask, _ in rois for uid in mask.listed_slices}
-    chosen = _one_orientation(slices, drawn or listed)
-    if all(len(header.planes) == 1 for header in chosen):
-        chosen = _one_phase(chosen, drawn or listed, listed)
-    if not (dropped := len(slices) - len(chosen)):
+    drawn = {uid for _, roi in rois for uid in roi.slice_uids}
+    listed = {uid for mask, _ in rois for uid in mask.listed_slices}
+    images = slices
+    if any(len(header.planes) > 1 for header in slices):
+        images = _as_frames(slices)
+        named = {_frame_uid(*frame) for _, roi in rois for frame in roi.frames}
+        drawn, listed = _frames_of(images, drawn, named), _frames_of(images, listed, set())
+    present = {header.instance_uid for header in images}
+    drawn, listed = drawn & present, listed & present
+    chosen = _one_orientation(images, drawn or listed)
+    chosen = _one_phase(chosen, drawn or listed, listed)
+    if not (dropped := len(images) - len(chosen)):
         return slices, []
+    if images is not slices:
+        files = {header.file: header for header in slices}
+        by_file = group(chosen, lambda frame: frame.file)
+        chosen = [_with_frames(files[file], [frame.frames[0] for frame in own]) for file, own in by_file.items()]
     return chosen, [
         Note("slices_chosen", f"left out {counted(dropped, 'image')} of another phase or view in the series")
     ]
+
+
+def _frame_uid(file_uid: str, number: int) -> str:
+    return f"{file_uid}#{number}"
+
+
+def _as_frames(files: list[Header]) -> list[Header]:
+    """A header for each frame, as if it were a slice in a file of its own. Each file may be one volume."""
+    frames: list[Header] = []
+    blank = ("",) * max(len(phase) for header in files for phase in header.frame_phases or [()])
+    for header in sorted(files, key=lambda header: header.instance_number.zfill(12)):
+        for index, phase in enumerate(header.frame_phases or [blank] * len(header.planes)):
+            frame = replace(
+                _with_frames(header, [index]),
+                instance_uid=_frame_uid(header.instance_uid, index + 1),
+                phase=(*header.phase, *phase, header.instance_uid),
+                instance_number=str(len(frames)),
+            )
+            frames.append(frame)
+    return frames
+
+
+def _frames_of(frames: list[Header], file_uids: set[str], named: set[str]) -> set[str]:
+    """Of each of these files, the frames that are `named`, or else all."""
+    by_file = group((frame.instance_uid for frame in frames), lambda uid: uid.rpartition("#")[0])
+    return {uid for file in file_uids & by_file.keys() for uid in named.intersection(by_file[file]) or by_file[file]}
+
+
+def _with_frames(header: Header, frames: list[int]) -> Header:
+    frames = sorted(frames)
+    return replace(header, frames=tuple(frames), planes=tuple(header.planes[index] for index in frames))
 
 
 def _holding(volumes: list[list[Header]], uids: set[str]) -> list[list[Header]]:
@@ -47,7 +88,7 @@ def _one_orientation(slices: list[Header], referred: set[str]) -> list[Header]:
         left &= ~alike
     meant = _holding(views, referred) or views
     if len(meant) > 1:
-        meant = [view for view in meant if sum(len(header.planes) for header in view) > _SCOUT_PICTURES]
+        meant = [view for view in meant if len(view) > _SCOUT_PICTURES]
     return meant[0] if len(meant) == 1 else slices
 
 

@@ -1,20 +1,23 @@
 """A file's stored pixels, and what they stand for."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.encaps import generate_frames
 from pydicom.pixels import iter_pixels  # type: ignore[attr-defined]
-from pydicom.uid import JPEGLSTransferSyntaxes
+from pydicom.uid import JPEG2000TransferSyntaxes, JPEGLSTransferSyntaxes, JPEGTransferSyntaxes
 
 from lesionwise.errors import Unusable, cause
-from lesionwise.imaging.dicom.parsing import frame_items, frame_value, nested, text
+from lesionwise.imaging.dicom.parsing import named
+from lesionwise.imaging.dicom.units import scale_of
 from lesionwise.imaging.geometry import Box, Plane
 from lesionwise.support.arrays import Array, Bools
 
 _BELOW_AIR_HU = -1500  # scanners pad with -2000 to -3024, and many do not say so
-_UNITS = {"Bq/ml": "BQML", "{SUVbw}g/ml": "GML", "g/ml{SUVbw}": "GML"}  # from UCUM to DICOM's own terms
+_JPEG = (*JPEGTransferSyntaxes, *JPEGLSTransferSyntaxes, *JPEG2000TransferSyntaxes)
+_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 
 
 @dataclass(frozen=True)
@@ -39,17 +42,22 @@ class Slice:
         return (self.stored >= self.padding[0]) & (self.stored <= self.padding[1])
 
 
-def slices_of(dataset: Dataset, planes: list[Plane]) -> list[Slice]:
-    if "ModalityLUTSequence" in dataset:
+def slices_of(dataset: Dataset, planes: list[Plane], frames: Container[int] = ()) -> dict[int, Slice]:
+    """By their places in the file: the given `frames`, or else all."""
+    if dataset.get("ModalityLUTSequence"):
         raise Unusable("the image has a modality look-up table in place of a rescale slope")
-    slices = []
+    slices = {}
     for frame, (plane, stored) in enumerate(zip(planes, decode(dataset), strict=True)):
-        slope, intercept, units = _scale(dataset, frame)
+        if frames and frame not in frames:
+            continue
+        slope, intercept, units = scale_of(dataset, frame)
         if not np.isfinite([slope, intercept]).all():
             raise Unusable("the rescale slope or intercept is not a number")
+        if not slope and stored.min() < stored.max():
+            raise Unusable(f"{named('RescaleSlope')} or the real-world slope is zero in a slice that is not blank")
         dtype = _rescaled_type(dataset, stored, slope, intercept)
         padding = _padding(dataset, stored, slope, intercept)
-        slices.append(Slice(plane, stored, slope, intercept, dtype, padding, units))
+        slices[frame] = Slice(plane, stored, slope, intercept, dtype, padding, units)
     return slices
 
 
@@ -58,45 +66,14 @@ def slice_like(dataset: Dataset, parsed: Slice, plane: Plane, pixels: memoryview
     if pixels.nbytes != parsed.stored.nbytes:
         return None
     stored = np.frombuffer(pixels, parsed.stored.dtype.newbyteorder("<")).reshape(parsed.stored.shape)
+    if _high_bit_offset(dataset):
+        return None
     if unused := 8 * stored.itemsize - dataset.BitsStored:  # such bits may hold an overlay
         limits = np.iinfo(stored.dtype.name)
         if stored.max() > limits.max >> unused or (limits.min and stored.min() < limits.min >> unused):
             return None
     padding = _padding(dataset, stored, parsed.slope, parsed.intercept)
     return replace(parsed, plane=plane, stored=stored, padding=padding)
-
-
-def _scale(dataset: Dataset, frame: int) -> tuple[float, float, str]:
-    """The slope, intercept and units. Both a rescale and a real-world mapping start from the stored values."""
-    slope, intercept = (
-        frame_value(dataset, frame, "PixelValueTransformationSequence", keyword)
-        for keyword in ("RescaleSlope", "RescaleIntercept")
-    )
-    slope, intercept = float(1 if slope is None else slope), float(intercept or 0)
-    mappings = frame_items(dataset, frame, "RealWorldValueMappingSequence")
-    # A CT's or PET's rescale already gives its units, whereas an MR's is for display.
-    if not mappings or ((slope, intercept) != (1, 0) and dataset.get("Modality") != "MR" and _names_units(dataset)):
-        return slope, intercept, text(dataset, "Units")
-    first = mappings[0]
-    lines = {
-        (mapping.get("RealWorldValueSlope"), mapping.get("RealWorldValueIntercept") or 0)
-        for mapping in mappings
-        if _units(mapping) == _units(first)
-    }
-    if len(lines) > 1 or first.get("RealWorldValueSlope") is None:
-        raise Unusable("the image's RealWorldValueMapping is a look-up table or in pieces, not one slope")
-    slope, intercept = map(float, lines.pop())
-    return slope, intercept, _units(first) or text(dataset, "Units")
-
-
-def _names_units(dataset: Dataset) -> bool:
-    return dataset.get("Modality") == "CT" or bool(text(dataset, "Units"))
-
-
-def _units(mapping: Dataset) -> str:
-    codes = (text(item, "CodeValue") for item in nested(mapping, "MeasurementUnitsCodeSequence"))
-    code = next(codes, "")
-    return _UNITS.get(code, "" if code in ("1", "[hnsf'U]") else code)
 
 
 def _padding(dataset: Dataset, stored: Array, slope: float, intercept: float) -> tuple[float, float] | None:
@@ -120,13 +97,45 @@ def decode(dataset: Dataset) -> Iterable[Array]:
     try:
         if "PixelData" in dataset and not syntax.is_compressed:
             _drop_excess(dataset)
-        packed = dataset.BitsAllocated == 1 and not syntax.is_compressed
+        if syntax in _JPEG:
+            _check_streams_end(dataset)
         plugin = "pyjpegls" if syntax in JPEGLSTransferSyntaxes else ""  # pydicom's own choice is four times as slow
-        yield from _bit_frames(dataset) if packed else iter_pixels(dataset, decoding_plugin=plugin)
+        if dataset.BitsAllocated == 1 and not syntax.is_compressed:
+            yield from _bit_frames(dataset)
+        elif offset := _high_bit_offset(dataset):
+            yield from _realigned(dataset, offset, plugin)
+        else:
+            yield from iter_pixels(dataset, decoding_plugin=plugin)
     except (MemoryError, Unusable):
         raise
     except Exception as error:
         raise Unusable(f"pixels in {syntax.name} cannot be decoded ({cause(error)})") from error
+
+
+def _check_streams_end(dataset: Dataset) -> None:
+    """A decoder may fill in the rest of a stream that stops short."""
+    for stream in generate_frames(dataset.PixelData, number_of_frames=int(dataset.get("NumberOfFrames") or 1)):
+        if stream.find(_END_OF_IMAGE, max(stream.find(_START_OF_SCAN, 0, 1024), 0)) < 0:
+            raise Unusable("a JPEG stream is truncated: it has no end marker")
+
+
+def _high_bit_offset(dataset: Dataset) -> int:
+    """How far HighBit is above BitsStored - 1, the only value that PS3.5 8.1.1 still allows."""
+    high_bit = dataset.get("HighBit")
+    return 0 if high_bit is None else int(high_bit + 1 - dataset.BitsStored)
+
+
+def _realigned(dataset: Dataset, offset: int, plugin: str) -> Iterable[Array]:
+    """Old files may keep values in the upper bits, but HighBit is as often a mistake. The pixels must bear it out."""
+    contradicted = Unusable(f"{named('HighBit')} does not fit {named('BitsStored')} and the pixels")
+    if dataset.HighBit >= dataset.BitsAllocated:
+        raise contradicted
+    for cells in iter_pixels(dataset, decoding_plugin=plugin, bits_stored=dataset.BitsStored + max(offset, 0)):
+        if offset > 0 and (cells & (2**offset - 1)).any():
+            raise contradicted
+        if offset < 0 and not np.isin(cells >> (dataset.HighBit + (cells.dtype.kind == "u")), (0, -1)).all():
+            raise contradicted
+        yield cells >> max(offset, 0)
 
 
 def _bit_frames(dataset: Dataset) -> Iterable[Array]:

@@ -13,8 +13,9 @@ from lesionwise.imaging.dicom.headers import Header
 from lesionwise.imaging.dicom.parsing import as_text, frame_value, parse, planes_of, text
 from lesionwise.imaging.dicom.pixels import Slice, slice_like, slices_of
 from lesionwise.imaging.dicom.stack import Stack
-from lesionwise.imaging.dicom.suv import in_suv
-from lesionwise.imaging.geometry import Box, Grid, Image, Mask, check_voxel_count, sort_planes
+from lesionwise.imaging.dicom.suv import in_suv, pet_frame
+from lesionwise.imaging.dicom.units import is_hounsfield
+from lesionwise.imaging.geometry import Box, Grid, Image, Mask, check_voxel_count, check_voxel_size, sort_planes
 from lesionwise.imaging.notes import Note
 from lesionwise.support.arrays import Array, Bools
 
@@ -40,8 +41,9 @@ class Acquisition:
 
 
 def kind_of(modality: str, units: str) -> str:
-    """Only scans of one kind can go into a model: not a CT and a PET, nor PET in two units."""
-    return f"PT in {units}" if modality == "PT" and units else modality
+    """Only scans of one kind can go into a model: not a CT and a PET, nor either of them in two units."""
+    has_units = (modality == "PT" and units) or (modality == "CT" and not is_hounsfield(units))
+    return f"{modality} in {units}" if has_units else modality
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,37 @@ class _Sliced(Image):
 
 def read_series(files: Iterable[bytes], headers: Sequence[Header] = (), *, suv: bool) -> Series:
     """With the files' `headers`, few need to be parsed. With `suv`, a PET is converted to SUV by body weight."""
+    dataset, slices, pet_frames = _read_slices(files, headers, suv=suv)
+    groups = sort_planes([s.plane for s in slices])
+    dtype = np.result_type(*{s.dtype for s in slices})
+    for first, *repeats in groups:
+        if not all(np.array_equal(slices[first].values(dtype), slices[other].values(dtype)) for other in repeats):
+            raise Unusable(f"slice positions repeat with different pixels: {SEVERAL_ACQUISITIONS}")
+    distinct = [slices[group[0]] for group in groups]
+    stack = Stack.of([s.plane for s in distinct])
+    check_voxel_size(stack.grid)
+    notes = list(stack.notes)
+    if dropped := len(slices) - len(distinct):
+        notes.append(Note("duplicate_slices", f"{dropped} duplicate slices dropped"))
+    if pet_frames:
+        if any(s.intercept for s in distinct):
+            notes.append(Note("intercept", "the PET's intercept is not zero, and was applied"))
+        distinct = in_suv([pet_frames[group[0]] for group in groups], distinct, stack.grid)
+        dtype = distinct[0].dtype
+    is_regular = stack.is_even and not stack.shifts.any()
+    image = _Sliced(distinct, dtype, stack) if is_regular else stack.resample(s.values(dtype) for s in distinct)
+    x, _, z = (round(step, 4) for step in stack.grid.spacing.tolist())
+    described = distinct[-1] if pet_frames else slices[-1]
+    acquisition = replace(_acquisition(dataset, described), pixel_spacing=x, slice_spacing=z)
+    return Series(image, acquisition, notes, stack, distinct, is_suv=bool(pet_frames))
+
+
+def _read_slices(
+    files: Iterable[bytes], headers: Sequence[Header], *, suv: bool
+) -> tuple[Dataset, list[Slice], list[Dataset]]:
+    """One of the files, every slice, and each slice's attributes if it is to be converted to SUV."""
     slices: list[Slice] = []
+    pet_frames: list[Dataset] = []
     parsed: dict[str, tuple[Dataset, Slice]] = {}  # one for each coding of pixels
     for content, header in zip_longest(files, headers):
         raw = header.pixels if header and header.pixels and header.pixels.fits(content) else None
@@ -115,35 +147,21 @@ def read_series(files: Iterable[bytes], headers: Sequence[Header] = (), *, suv: 
                 slices.append(alike)
                 continue
         dataset = parse(content)
-        planes = planes_of(dataset)
-        check_voxel_count((*planes[0].size, len(slices) + len(planes)))
-        is_suv = suv and text(dataset, "Modality") == "PT"
-        for frame, stored in enumerate(slices_of(dataset, planes)):
-            slices.append(in_suv(dataset, frame, stored) if is_suv else stored)
-        if raw and not is_suv:  # each slice of a PET may have a time of its own
+        planes, frames = planes_of(dataset), header.frames if header else ()
+        check_voxel_count((*planes[0].size, len(slices) + len(frames or planes)))
+        by_frame = slices_of(dataset, planes, frames)
+        slices += by_frame.values()
+        if suv and text(dataset, "Modality") == "PT":  # each slice may have a time of its own
+            pet_frames += [pet_frame(dataset, frame) for frame in by_frame]
+        elif raw:
             parsed[raw.coding] = dataset, slices[-1]
-    groups = [[slices[index] for index in group] for group in sort_planes([s.plane for s in slices])]
-    dtype = np.result_type(*{s.dtype for s in slices})
-    for first, *repeats in groups:
-        if not all(np.array_equal(first.values(dtype), other.values(dtype)) for other in repeats):
-            raise Unusable(f"slice positions repeat with different pixels: {SEVERAL_ACQUISITIONS}")
-    distinct = [group[0] for group in groups]
-    stack = Stack.of([s.plane for s in distinct])
-    is_regular = stack.is_even and not stack.shifts.any()
-    image = _Sliced(distinct, dtype, stack) if is_regular else stack.resample(s.values(dtype) for s in distinct)
-    notes = list(stack.notes)
-    if dropped := len(slices) - len(distinct):
-        notes.append(Note("duplicate_slices", f"{dropped} duplicate slices dropped"))
-    x, _, z = (round(step, 4) for step in stack.grid.spacing.tolist())
-    acquisition = replace(_acquisition(dataset, slices[-1]), pixel_spacing=x, slice_spacing=z)
-    return Series(image, acquisition, notes, stack, distinct, is_suv)
+    return dataset, slices, pet_frames
 
 
 def acquisition_in(content: bytes, *, suv: bool) -> Acquisition:
-    """What one of a series' files says of it. Raises Unusable for a PET that cannot be converted."""
-    dataset = parse(content)
-    stored = next(iter(slices_of(dataset, planes_of(dataset))))
-    return _acquisition(dataset, in_suv(dataset, 0, stored) if suv and text(dataset, "Modality") == "PT" else stored)
+    """What one of a series' files says of it. Raises Unusable for a PET whose header cannot give SUV."""
+    dataset, slices, pet_frames = _read_slices([content], (), suv=suv)
+    return _acquisition(dataset, (in_suv(pet_frames[-1:], slices[-1:]) if pet_frames else slices)[-1])
 
 
 def _acquisition(dataset: Dataset, one: Slice) -> Acquisition:

@@ -31,11 +31,11 @@ SHARED = (
     *("FrameOfReferenceUID", "SeriesDescription", "StructureSetLabel", "Manufacturer", "ManufacturerModelName"),
     *("ConvolutionKernel", "ImageOrientationPatient", "PixelSpacing", "SliceThickness", "Rows", "Columns"),
     *("SamplesPerPixel", "PhotometricInterpretation", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
-    *("Units", "PixelPaddingValue", "PixelPaddingRangeLimit"),
+    *("Units", "RescaleType", "CorrectedImage", "AttenuationCorrected", "PixelPaddingValue", "PixelPaddingRangeLimit"),
 )
 UNUSUAL = (
     *("NumberOfFrames", "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence", "ModalityLUTSequence"),
-    *("RealWorldValueMappingSequence", "FloatPixelData", "DoubleFloatPixelData"),
+    *("RealWorldValueMappingSequence", "CTImageFrameTypeSequence", "FloatPixelData", "DoubleFloatPixelData"),
     *("StructureSetROISequence", "ROIContourSequence", "SegmentSequence"),
 )
 

@@ -14,6 +14,8 @@ from lesionwise.support.arrays import Array, Bools
 _ROUNDING = 1e-3
 _SCATTERED_LABELS = 4  # fewer could be specks left by a brush
 _SOFT_PEAK = 100  # a smoothed outline peaks at 100, 255 or the like
+_COATED = 0.2  # of a surface; more than a neighbouring lesion touches
+_FEW_VOXELS = 27  # any neighbour touches much of so small a lesion
 _ONE_LABEL = "save it with 0 for the background and one whole number for each lesion"
 
 
@@ -37,7 +39,7 @@ class Segment:
 
 def find_segments(volume: Volume, scan: Volume, choice: LabelChoice = EVERY_LABEL) -> list[Segment]:
     """Raises Unusable if the mask is not a label map, is empty, or lacks the label chosen."""
-    names, count = _slicer_names(volume), volume.layers.shape[3]
+    names, count = slicer_names(volume), volume.layers.shape[3]
     if count > 1 and not names and choice.layer is None:
         raise Unusable(f"the mask has {count} values a voxel, and no list of segments; {_ONE_LABEL}")
     if (choice.layer or 0) >= count:
@@ -60,7 +62,7 @@ def find_segments(volume: Volume, scan: Volume, choice: LabelChoice = EVERY_LABE
     return [segment for segment in segments if segment.label == choice.label]
 
 
-def _slicer_names(volume: Volume) -> dict[tuple[int, int], str]:
+def slicer_names(volume: Volume) -> dict[tuple[int, int], str]:
     """By layer and label. Before Slicer 4.11 each segment had a layer of its own, and the label 1."""
     metadata, names = volume.metadata, {}
     for key, name in metadata.items():
@@ -136,6 +138,12 @@ def _check_are_outlines(labels: Array, masks: dict[int, Mask], scan: Volume, cho
     thin = [label for label, voxels in touching.items() if label != peak and _is_thin(voxels, flat)]
     if peak >= _SOFT_PEAK and len(thin) >= len(masks) / 2 and taken(thin):
         raise Unusable(f"the mask has a soft edge of values below {peak}; threshold it, and {_ONE_LABEL}")
+    for label in sorted(touching.keys() - {min(masks)}):
+        if (chosen is None or chosen < label) and _has_a_rim(labels, label, masks[label], flat):
+            raise Unusable(
+                f"the mask's label {label} has a thin rim of lower labels, as linear resampling leaves; "
+                "resample it by nearest neighbour"
+            )
 
 
 def _touches_another(labels: Array, label: int, mask: Mask) -> bool:
@@ -144,6 +152,19 @@ def _touches_another(labels: Array, label: int, mask: Mask) -> bool:
     others = (around != 0) & ~inside
     planes = [(np.moveaxis(inside, axis, 0), np.moveaxis(others, axis, 0)) for axis in range(3)]
     return any((mine[1:] & theirs[:-1]).any() or (mine[:-1] & theirs[1:]).any() for mine, theirs in planes)
+
+
+def _has_a_rim(labels: Array, label: int, mask: Mask, flat_axes: Bools) -> bool:
+    """Whether much of its surface is coated with lower labels, none of which is a solid structure there."""
+    from scipy import ndimage
+
+    around = labels[tuple(map(slice, np.maximum(mask.start - 4, 0), mask.stop + 4))]
+    inside, lower = around == label, (around > 0) & (around < label)
+    surface = ndimage.binary_dilation(inside) & ~inside
+    if lower[surface].mean() < _COATED or not (around == 0).any() or mask.count < _FEW_VOXELS:
+        return False
+    cores = ndimage.minimum_filter(lower, np.where(flat_axes, 1, 3), mode="constant")
+    return not (ndimage.maximum_filter(cores, 3) & surface).any()
 
 
 def _is_scattered(voxels: Bools) -> bool:
