@@ -84,9 +84,9 @@ def total_volume():
     return hnscc()[0].groupby("patient_id")[VOLUME].sum()
 
 
-def simulated(effect, rng, yes_or_no):
-    """Outcomes for HNSCC's patients, from each one's log hazard or log odds."""
-    ids = hnscc()[1].index
+def simulated(effect, rng, yes_or_no, ids=None):
+    """Outcomes from each patient's log hazard or log odds. The patients are HNSCC's, unless there are `ids`."""
+    ids = hnscc()[1].index if ids is None else ids
     if yes_or_no:
         return pd.DataFrame({"outcome": rng.random(len(ids)) < expit(effect - 1)}, ids)
     death, end = rng.exponential(size=len(ids)) * np.exp(-effect), rng.random(len(ids))
@@ -148,6 +148,32 @@ def missing_features(rng, yes_or_no):
     return Study(lesions, outcomes)
 
 
+def two_sizes(rng, yes_or_no):
+    """Together they rank better than either alone."""
+    counts = hnscc()[0].groupby("patient_id").size()
+    effect = DOUBLING * (normal_score(total_volume()) - normal_score(counts))
+    return Study(hnscc()[0], simulated(effect, rng, yes_or_no))
+
+
+def size_in_one_centre(rng, yes_or_no):
+    lesions, real = two_centres()
+    volumes = lesions.groupby("patient_id")[VOLUME].sum()[real.index]
+    effect = DOUBLING * normal_score(volumes) * (real["site"] == rng.choice(["HNSCC", "H&N1"])).to_numpy()
+    return Study(lesions, simulated(effect, rng, yes_or_no, real.index).assign(site=real["site"]))
+
+
+def three_scanner_factors(rng, yes_or_no):
+    """Each follows another texture feature, and one is unknown for a third of the patients."""
+    lesions, ids, effect = hnscc()[0].copy(), hnscc()[1].index, 0
+    for factor in ("manufacturer", "scanner", "kernel"):
+        is_second = texture(rng, 0.7) > 0
+        levels = pd.Series(np.where(is_second, "B", "A"), ids).mask(
+            (factor == "kernel") & (rng.random(len(ids)) < 1 / 3)
+        )
+        lesions[factor], effect = lesions["patient_id"].map(levels), effect + DOUBLING * (is_second - 0.5)
+    return Study(lesions, simulated(effect, rng, yes_or_no))
+
+
 def true_gain(rng, yes_or_no, effect):
     log_ratios = 0.35 * normal_score(total_volume()) + effect * texture(rng)
     return Study(hnscc()[0], simulated(log_ratios, rng, yes_or_no), ("beats_volume",))
@@ -162,6 +188,9 @@ NULLS = {
     "covariate 40% missing": partial(skewed_covariate, missing=0.4),
     "diameter": diameter,
     "missing features": missing_features,
+    "two sizes": two_sizes,
+    "size in one centre": size_in_one_centre,
+    "three scanner factors": three_scanner_factors,
 }
 SIGNALS = {f"texture {effect}": partial(true_gain, effect=effect) for effect in (0.6, 0.87)}
 

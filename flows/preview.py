@@ -102,6 +102,8 @@ def _problems(study: Study, cohorts: dict[str, Cohort]) -> Iterator[str]:
         cohort, is_compared = cohorts[name].for_endpoint(endpoint), aggregation and name in aggregation.validation
         combat = aggregation.combat if aggregation and is_compared else None
         is_foreseen = combat and (combat == "site" or training.batches(combat).any())  # TCIA's listing does not say
+        if training.clinical.site.notna().any() and cohort.clinical.site.isna().all():
+            yield f"{trained_in!r} has a `site` and {name!r} has none. Give it one, unless it is a single hospital."
         if warning := cohort.outlines_unlike(training):
             yield warning
         if reason := cohort.unfit_to_validate(training, combat if is_foreseen else None):

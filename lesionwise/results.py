@@ -14,6 +14,7 @@ from lesionwise.analyses.diagnostics import CohortChecks
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.lesions import MASK_VOLUME, ExtractionLog, with_own
 from lesionwise.errors import Exclusion
+from lesionwise.evaluation.scanners import knows_hospitals
 from lesionwise.review.doubts import outline_warnings
 from lesionwise.study import Study
 from lesionwise.study.clinical import OutcomeKind
@@ -110,8 +111,8 @@ class Results:
         return [
             f"Hospitals were not allowed for in {name!r}, since neither sites nor scanners are known. If its patients "
             "come from several, a Yes may reflect only that."
-            for name in sorted(self.study.training_cohorts)
-            if name in self.checks and self.checks[name].scanners.empty
+            for name, cohort in self.cohorts.items()
+            if name in self.study.modelled_cohorts and len(cohort) and not knows_hospitals(cohort)
         ]
 
     def left_out(self, name: str) -> list[Exclusion]:

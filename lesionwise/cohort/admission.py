@@ -309,6 +309,11 @@ def _with_outcomes(lesions: LesionTable, clinical: Clinical) -> LesionTable:
     lesions = lesions.without(Exclusion(patient, "", "clinical", unlisted) for patient in absent)
     if not clinical.endpoints:
         return lesions
+    if clinical.site.notna().any():  # or they would be compared with each other, whichever hospitals they came from
+        unplaced = clinical.ids[clinical.site.isna() & clinical.has_any_outcome].intersection(lesions.patient_ids)
+        lesions = lesions.without(
+            Exclusion(patient, "", "clinical", "the clinical table has no site") for patient in unplaced
+        )
     gaps = []
     for name, endpoint in clinical.endpoints.items():
         which = f" for {name!r}" if len(clinical.endpoints) > 1 else ""

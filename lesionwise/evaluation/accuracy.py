@@ -160,8 +160,11 @@ def agreement(predictions: Predictions) -> dict[str, float]:
     scores = {}
     if predictions.horizons:
         years, day = predictions.main_horizon
-        observed = event_curve(predictions.outcomes)["chance"].asof(day)
-        scores["observed_over_expected"] = observed / max(predictions.chance_by(day).mean(), 1e-12)
+        outcomes, expected = predictions.outcomes, predictions.chance_by(day)
+        # Site by site, since one curve for all is biased where their follow-up differs.
+        followed = [own for own in outcomes.by_site() if _is_followed_to(outcomes[own], day)]
+        observed = sum(len(own) * event_curve(outcomes[own])["chance"].asof(day) for own in followed)
+        scores["observed_over_expected"] = observed / max(sum(expected[own].sum() for own in followed), 1e-12)
         scores["observed_by_year"] = years or np.nan
     with suppress(FitError):  # everyone has the same chances
         terms = pd.DataFrame({"slope": predictions.log_ratios})
@@ -170,6 +173,11 @@ def agreement(predictions: Predictions) -> dict[str, float]:
         for end, column in (("", "ratio"), ("_low", "ci_low"), ("_high", "ci_high")):
             scores[f"calibration_slope{end}"] = np.log(effect[column]) / spread
     return scores
+
+
+def _is_followed_to(outcomes: Outcomes, day: float) -> bool:
+    last = outcomes.time.argmax()
+    return bool(outcomes.is_yes_or_no or outcomes.time[last] >= day or outcomes.event[last])
 
 
 def _within_sites(predictions: Predictions, day: float, index: Callable[[Array, Array, Floats], float]) -> float:

@@ -1,5 +1,6 @@
 """Does radiomics add to size, or to size and the covariates? The terms that the global test allows for."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.stats import rankdata
 from lesionwise.errors import FitError
 from lesionwise.evaluation.baselines import baseline, measured
 from lesionwise.evaluation.data import ModelData
+from lesionwise.evaluation.scanners import TOGETHER
 from lesionwise.features.names import SIZES
 from lesionwise.models.specs import ModelSpec, with_gaps
 from lesionwise.models.steps import fit_in_turn, medians
@@ -19,6 +21,7 @@ from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Bools, Floats
 
 POWER = 0.8
+_OWN_SLOPES = 50  # patients
 
 
 @dataclass(frozen=True)
@@ -41,25 +44,26 @@ class AddedValue:
 def global_test(spec: ModelSpec, data: ModelData, members: Bools, *, covariates: bool = False) -> AddedValue:
     """On all the features as `spec` pools them. Raises FitError if there are too few patients or no features.
 
-    A patient who lacks a covariate is left out. No filled-in value or indicator stops features standing in for it.
+    A patient who lacks a confounder is left out. No filled-in value or indicator stops features standing in for it.
     """
-    members = members & spec.covers(data.patients)
+    members = members & spec.covers(data.patients) & _are_measured(data.patients, members)
     for column in data.patients.covariates.values() if covariates else ():
         members &= pd.notna(column)
     patients, outcomes = data.patients[members], data.outcomes[members]
     if outcomes.shortfall:
         raise FitError(("those with every covariate are " if covariates else "") + outcomes.shortfall)
     features, terms = _features(spec, patients), _size_terms(patients)
+    slopes = _by_site(
+        np.column_stack([columns.reshape(len(patients), -1)[:, 0] for columns in terms.values()]), outcomes
+    )
     if covariates:
         terms["the covariates"] = _covariate_terms(patients)
-    adjusted_for = np.column_stack(list(terms.values()))
+    adjusted_for = np.column_stack([*terms.values(), slopes])
     p_values = {"": added_value_p(features, adjusted_for, outcomes, spec.seed)}
-    for factor, levels in data.scanners_among(members).items():
-        amounts = data.scanners[factor][members]
-        more = [_filled(amounts)] if amounts.dtype == float else []
+    for factor, more, within, known in _scanner_tests(data, members):
         try:
-            within = outcomes.within(levels[members])
-            p_values[factor] = added_value_p(features, np.column_stack([adjusted_for, *more]), within, spec.seed)
+            every_term = np.column_stack([adjusted_for, more])
+            p_values[factor] = added_value_p(features[known], every_term[known], within[known], spec.seed)
         except FitError:  # the factor cannot be told from the features
             p_values[factor] = 1.0
     names = [*terms, *(["site"] if len(outcomes.by_site()) > 1 else [])]
@@ -67,6 +71,33 @@ def global_test(spec: ModelSpec, data: ModelData, members: Bools, *, covariates:
     squared = signal_needed(features, adjusted_for, outcomes, POWER, spec.seed) ** 2
     ratio = float(np.exp(np.sqrt(squared / (events - squared / 2)))) if events > 0.6 * squared else None
     return AddedValue(max(p_values.values()), len(outcomes), outcomes.events, features.shape[1], names, p_values, ratio)
+
+
+def _are_measured(patients: Patients, members: Bools) -> Bools:
+    """Who has each measure of size or uptake that most of these patients have."""
+    has_all = np.ones(len(patients), bool)
+    for name in patients.lesions.measures.keys() & {"diameter", "suv_max", "tlg"}:
+        has_any = np.logical_or.reduceat(~np.isnan(patients.measure(name)), patients.starts)
+        has_all &= has_any | (has_any[members].mean() < 0.5)
+    return has_all
+
+
+def _by_site(sizes: Floats, outcomes: Outcomes) -> Floats:
+    """Size may matter more in one hospital than another. Each site that is large enough gets slopes of its own."""
+    large = [own for own in outcomes.by_site() if len(own) >= _OWN_SLOPES and not outcomes[own].shortfall]
+    inside = [np.isin(np.arange(len(sizes)), own)[:, np.newaxis] for own in large if len(own) < len(sizes)]
+    return np.column_stack([sizes[:, :0], *(sizes * flags for flags in inside)])
+
+
+def _scanner_tests(data: ModelData, members: Bools) -> Iterator[tuple[str, Floats, Outcomes, Bools]]:
+    """For each scanner factor, and then all together: more terms, the strata, and who is in the test."""
+    outcomes, factors = data.outcomes[members], data.scanners_among(members)
+    for factor, levels in factors.items():
+        amounts = data.scanners[factor][members]
+        more = amounts if amounts.dtype == float else np.zeros(len(amounts))
+        yield factor, more, outcomes.within(levels[members]), pd.notna(amounts)
+    if len(factors) > 1:
+        yield TOGETHER, data.scanner_terms(members), outcomes, np.ones(len(outcomes), bool)
 
 
 def events_for(ratio: float, power: float, spec: ModelSpec, patients: Patients) -> int:

@@ -11,7 +11,7 @@ from lesionwise.support.arrays import Floats
 VOLUME, PRIMARY_VOLUME, COUNT = "total_volume", "primary_volume", "lesion_count"
 _MEASURED = {"longest_diameter": "diameter", "total_tlg": "tlg", "suv_max": "suv_max"}  # each with what it needs
 SIZE_BASELINES = (VOLUME, PRIMARY_VOLUME, COUNT, *_MEASURED)
-SIZE_ALONE = "size_alone"
+SIZE_ALONE, EVERY_SIZE = SIZE_MODELS = "size_alone", "every_size"
 CLINICAL, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS = "clinical", "clinical_plus_volume", "clinical_plus_radiomics"
 
 
@@ -30,9 +30,11 @@ def size_baselines(patients: Patients) -> list[ModelSpec]:
     return [baseline(name) for name in names]
 
 
-def size_alone(model: ModelSpec) -> ModelSpec:
-    """The same model without its features."""
-    return ModelSpec(SIZE_ALONE, CLINICAL, RANK_RIDGE, size_terms=model.size_terms or ("log_total_volume",))
+def size_models(model: ModelSpec) -> list[ModelSpec]:
+    """Several sizes together can beat each alone. So: the model less its features, and a model of every size."""
+    own = ModelSpec(SIZE_ALONE, CLINICAL, RANK_RIDGE, size_terms=model.size_terms or ("log_total_volume",))
+    specs = [own, ModelSpec(EVERY_SIZE, EVERY_SIZE, RANK_RIDGE)]
+    return [replace(spec, min_lesions=model.min_lesions, is_hidden=True) for spec in specs]
 
 
 def measured(size: ModelSpec, patients: Patients) -> Floats:

@@ -88,10 +88,20 @@ class ModelData:
         return np.asarray(~np.isnan(self.shuffled[self.patients.starts]).all(axis=1))
 
     def scanners_among(self, members: Bools) -> dict[str, Array]:
-        """The levels of each factor that divides these patients further than their sites do."""
+        """The levels of each factor that divides these patients further than their sites do. NaN where unknown."""
         levels = {factor: as_levels(np.where(members, column, np.nan)) for factor, column in self.scanners.items()}
-        sites = len(self.outcomes[members].by_site())
-        return {name: own for name, own in levels.items() if len(self.outcomes.within(own)[members].by_site()) > sites}
+        return {
+            name: own
+            for name, own in levels.items()
+            if (pd.Series(own[members]).groupby(self.outcomes.strata[members]).nunique() > 1).any()
+        }
+
+    def scanner_terms(self, members: Bools) -> Floats:
+        """For these patients, an indicator for each level of those factors, and the millimetres themselves."""
+        levels = {name: own[members] for name, own in self.scanners_among(members).items()}
+        amounts = pd.DataFrame({name: self.scanners[name][members] for name in levels}).select_dtypes(float)
+        indicators = pd.get_dummies(pd.DataFrame(levels, dtype=object), dummy_na=True)
+        return np.column_stack([indicators, amounts.fillna(amounts.median())]).astype(float)
 
     def subgroup(self, min_lesions: int) -> Bools:
         """With ComBat, only patients from a batch large enough here for every training fold to hold some."""

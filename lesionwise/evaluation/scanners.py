@@ -10,6 +10,7 @@ from lesionwise.stats.ranks import spearman, varies
 from lesionwise.support.arrays import Array, Floats
 
 FACTORS = ("manufacturer", "scanner", "kernel", "slice_thickness", "pixel_spacing")
+TOGETHER = "scanner_settings"  # all the factors at once
 FALSE_DISCOVERY_RATE = 0.05
 _SMALLEST_GROUP = 5
 _MOST_STEPS = 5  # into which a factor in millimetres is cut
@@ -71,3 +72,9 @@ def _association(levels: pd.Series, values: Floats) -> tuple[Floats, Floats]:
         return share, scipy.stats.beta.sf(share, 0.5, (count - 2) / 2)
     test = scipy.stats.kruskal(*(values[(levels == level).to_numpy()] for level in levels.unique()), axis=0)
     return np.asarray(test.statistic / (count - 1)), np.asarray(test.pvalue)
+
+
+def knows_hospitals(cohort: Cohort) -> bool:
+    """One maker for everyone says nothing of where they were scanned."""
+    factors, _ = factors_and_features(cohort)
+    return bool(cohort.clinical.site.notna().any() or "scanner" in factors or (factors.nunique() > 1).any())

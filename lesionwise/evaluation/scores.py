@@ -1,6 +1,6 @@
 """The one way that models are evaluated: C-indices on unseen patients, and paired differences between them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
@@ -13,10 +13,10 @@ from scipy import stats
 from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import FitError
 from lesionwise.evaluation.accuracy import Predictions, accuracy, calibration, decision_curve, roc
-from lesionwise.evaluation.baselines import SIZE_ALONE, measured
+from lesionwise.evaluation.baselines import measured
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import Fold, FoldJob, FoldScores, Split, score_fold
-from lesionwise.evaluation.scanners import as_levels
+from lesionwise.evaluation.scanners import TOGETHER, as_levels
 from lesionwise.models.specs import ModelSpec
 from lesionwise.stats.concordance import count_pairs
 from lesionwise.stats.intervals import Estimate
@@ -83,20 +83,23 @@ class Evaluation:
     @property
     def models(self) -> list[str]:
         """Those that have a row in the tables."""
-        return [name for name, spec in self.specs.items() if name == spec.name != SIZE_ALONE]
+        return [name for name, spec in self.specs.items() if name == spec.name and not spec.is_hidden]
 
-    def within_factors(self, among: Bools) -> dict[str, "Evaluation"]:
-        """By confounder: the same risks, with patients compared only within its levels."""
-        factors = self.data.scanners_among(among)
+    def within_factors(self, name: str, among: Bools) -> Iterator[tuple[str, "Evaluation", Bools]]:
+        """For each confounder: the same risks with patients compared only within its levels, and those who have one."""
+        patients, factors = self.data.patients, self.data.scanners_among(among)
+        if len(factors) > 1:  # their combinations would be too many, so the levels are of the risk that they explain
+            risks, terms = np.ma.masked_invalid(self.risks(name)).mean(axis=0), self.data.scanner_terms(among)
+            explained = np.full(len(patients), np.nan)
+            explained[among] = terms @ np.linalg.lstsq(terms, risks[among].filled(risks.mean()))[0]
+            factors[TOGETHER] = as_levels(100 * explained / (risks.std() or 1))
         # A model can learn who had their features filled in, and that may follow the outcome.
-        patients = self.data.patients
         gaps = np.isnan(patients.lesions.values[patients.rows[patients.starts]]).sum(axis=1)
         if np.ptp(gaps[among]):
             factors[GAPS] = as_levels(np.where(among, gaps, np.nan))
-        return {
-            factor: replace(self, data=replace(self.data, outcomes=self.data.outcomes.within(levels)), _estimates={})
-            for factor, levels in factors.items()
-        }
+        for factor, levels in factors.items():
+            data = replace(self.data, outcomes=self.data.outcomes.within(levels))
+            yield factor, replace(self, data=data, _estimates={}), among & pd.notna(levels)
 
     def risks(self, name: str) -> Floats:
         """Fold x patient. NaN for a patient whom that fold did not score."""
@@ -170,7 +173,8 @@ class Evaluation:
             return
         spec = self.specs[self.specs[name].same_as or name]
         # Where the features carry nothing, the main model falls back to size, and so learns little noise.
-        is_steady = spec.is_main and spec.size_terms and not spec.selection and self.specs[rival].family == "baseline"
+        is_size = self.specs[rival].family == "baseline" or self.specs[rival].is_hidden
+        is_steady = spec.is_main and spec.size_terms and not spec.selection and is_size
         try:
             both = among & self.scored(rival)
             if not self.data.outcomes[both].shortfall:

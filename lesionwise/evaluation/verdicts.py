@@ -32,22 +32,33 @@ class Contest:
     score: Score  # in which the difference goes by the rival's name
     missing_rivals: tuple[str, ...] = ()  # baselines of the training cohort that might have done better here
     has_endpoint: bool = True
-    within: dict[str, "Contest"] = field(default_factory=dict)  # by confounder, for one that is otherwise won
+    conditions: dict[str, "Contest"] = field(default_factory=dict)  # what a win must survive, by confounder or rival
 
     @classmethod
-    def of(cls, evaluation: Evaluation, among: Bools, where: str, model: str, rivals: Sequence[str]) -> "Contest":
-        """Against the strongest of the rivals, which is the one that leaves the model the least gain."""
+    def of(
+        cls,
+        evaluation: Evaluation,
+        among: Bools,
+        where: str,
+        model: str,
+        rivals: Sequence[str],
+        also: Sequence[str] = (),
+    ) -> "Contest":
+        """Against the strongest of the rivals, which leaves the model the least gain. A win must `also` beat those."""
 
-        def against_strongest(judged: Evaluation) -> Contest:
-            score = judged.score(model, among, {rival: rival for rival in rivals})
-            gains = {rival: difference.gain.value for rival, difference in score.differences.items()}
-            return cls(where, model, min(gains, key=gains.__getitem__, default=rivals[0]), score)
+        def against(judged: Evaluation, members: Bools, names: Sequence[str]) -> Contest:
+            score = judged.score(model, members, {name: name for name in names})
+            gains = {name: difference.gain.value for name, difference in score.differences.items()}
+            return cls(where, model, min(gains, key=gains.__getitem__, default=names[0]), score)
 
-        contest = against_strongest(evaluation)
+        contest = against(evaluation, among, rivals)
         if not contest.wins_alone(LEVEL):
             return contest
-        by_factor = evaluation.within_factors(among)
-        return replace(contest, within={factor: against_strongest(judged) for factor, judged in by_factor.items()})
+        conditions = {name: against(evaluation, among, [name]) for name in also}
+        conditions = {name: own for name, own in conditions.items() if own.is_decided}
+        for factor, judged, members in evaluation.within_factors(model, among):
+            conditions[factor] = against(judged, members, rivals)
+        return replace(contest, conditions=conditions)
 
     @property
     def difference(self) -> Difference:
@@ -77,8 +88,8 @@ class Contest:
         return self.has_gain(level) and self.beats_chance(level)
 
     def undone_by(self, level: float) -> str:
-        """The confounder within whose levels the win is not shown, if there is one."""
-        return next((factor for factor, contest in self.within.items() if not contest.wins_alone(level)), "")
+        """The confounder or further rival that the win does not survive, if there is one."""
+        return next((factor for factor, contest in self.conditions.items() if not contest.wins_alone(level)), "")
 
     def is_won(self, level: float) -> bool:
         return self.wins_alone(level) and not self.missing_rivals and not self.undone_by(level)
@@ -156,7 +167,7 @@ class Verdict:
 
     @property
     def undone_by(self) -> str:
-        """The scanner factor that stands between this and a yes, if one does."""
+        """The confounder that stands between this and a yes, if one does."""
         if self.test:
             return self.test.weakest_within if self.test.p_values[""] < self.level <= self.test.p_value else ""
         return next(filter(None, (contest.undone_by(self.level) for contest in self.contests)), "")

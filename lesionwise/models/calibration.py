@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from lesionwise.stats.cox import baseline_hazard
 from lesionwise.stats.outcomes import MIN_PATIENTS, Outcomes
@@ -52,6 +52,20 @@ class Baseline(Stored):
         last = float(outcomes.time.max())
         return Baseline(follow_up_days=last, baseline_days=days.tolist(), baseline_cumulative_hazard=hazard.tolist())
 
+    def moved_toward(self, log_ratio: Floats, outcomes: Outcomes) -> "Baseline":
+        """By their observed over expected events, with a few added to each so that a small site moves it little."""
+        seen = outcomes.events + _FEWEST_EVENTS
+        if self.intercept is not None:
+            expected, total = (
+                expit(self.intercept + log_ratio).sum() + _FEWEST_EVENTS,
+                len(outcomes) + 2 * _FEWEST_EVENTS,
+            )
+            return Baseline(intercept=self.intercept + logit(seen / total) - logit(expected / total))
+        hazards = np.append(0, self.baseline_cumulative_hazard)
+        expected = hazards[np.searchsorted(self.baseline_days, outcomes.time, "right")] @ np.exp(log_ratio)
+        scaled = hazards[1:] * seen / (expected + _FEWEST_EVENTS)
+        return self.model_copy(update={"baseline_cumulative_hazard": scaled.tolist()})
+
 
 class Calibration(Baseline):
     """Its own baseline is that of all the training patients together."""
@@ -64,21 +78,23 @@ class Calibration(Baseline):
     training_patients: int
     training_events: int
     site_thresholds: dict[str, float] = Field(default_factory=dict)  # by each site's name in lower case
-    site_baselines: dict[str, Baseline] = Field(default_factory=dict)  # for those large enough
+    site_baselines: dict[str, Baseline] = Field(default_factory=dict)
 
     @staticmethod
     def of(risk: Floats, outcomes: Outcomes, slope: float, bounds: tuple[float, float] | None) -> "Calibration":
         """From the training patients."""
         log_ratio, centred = _log_ratio(risk, slope, bounds), risk.copy()
         names, thresholds, baselines = outcomes.site_of_each, {}, {}
+        shared = Baseline.among(log_ratio, outcomes)
         for members in outcomes.by_site():
             centred[members] -= risk[members].mean()
             if name := fold(names[members[0]]):
                 thresholds[name] = float(np.median(risk[members]))
-                if len(members) >= MIN_PATIENTS and outcomes[members].information >= _FEWEST_EVENTS:
-                    baselines[name] = Baseline.among(log_ratio[members], outcomes[members])
+                has_enough = len(members) >= MIN_PATIENTS and outcomes[members].information >= _FEWEST_EVENTS
+                fit = Baseline.among if has_enough else shared.moved_toward
+                baselines[name] = fit(log_ratio[members], outcomes[members])
         return Calibration(
-            **dict(Baseline.among(log_ratio, outcomes)),
+            **dict(shared),
             predicts=outcomes.kind,
             calibration_slope=slope,
             calibrated_risks=bounds,

@@ -51,6 +51,7 @@ class ModelSpec:
     min_lesions: int = 1
     seed: int = 0
     is_main: bool = False
+    is_hidden: bool = False  # a rival that has no row in the tables
 
     @property
     def method(self) -> Method:
@@ -60,6 +61,8 @@ class ModelSpec:
     def family(self) -> Family:
         if self.covariates:
             return "clinical"
+        if self.score_of:
+            return self.score_of.family
         return "chosen in training" if self.candidates else self.method.family
 
     @property

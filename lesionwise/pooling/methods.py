@@ -97,6 +97,16 @@ def _just(patients: Patients, name: str, values: Floats | Ints) -> Rows:
     return Rows.empty(patients).plus({name: values}, forced=True)
 
 
+def _every_size(patients: Patients) -> Rows:
+    sizes = {"volume": patients.total_volumes, "count": patients.counts}
+    if "primary" in patients.lesions.labels:
+        sizes["primary"] = patients.labelled("primary").largest(1).summed_volumes
+    for name in patients.lesions.measures.keys() & {"diameter", "suv_max", "tlg"}:
+        sizes[name] = (np.add if name == "tlg" else np.fmax).reduceat(patients.measure(name), patients.starts)
+    logs = {name: np.log(np.where(size > 0, size, np.nan)) for name, size in sorted(sizes.items())}
+    return Rows.empty(patients).plus(logs, forced=True)
+
+
 METHODS = {
     "largest": Method("one lesion", "largest lesion", lambda p, n: _lesion_at(p, 0)),
     "largest_plus_count": Method(
@@ -166,6 +176,7 @@ METHODS = {
         lambda p, n: _just(p, "suv_max", np.fmax.reduceat(p.measure("suv_max"), p.starts)),
     ),
     "lesion_count": Method("baseline", "lesion count", lambda p, n: _just(p, "lesion_count", p.counts)),
+    "every_size": Method("clinical", "every measure of size together", lambda p, n: _every_size(p)),
     "stage": Method("clinical", "stage", lambda p, n: Rows.empty(p).plus(p.stages, forced=True)),
     "clinical": Method("clinical", "covariates", lambda p, n: Rows.empty(p)),
 }

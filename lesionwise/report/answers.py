@@ -9,7 +9,8 @@ from lesionwise.analyses.comparison.design import MAIN
 from lesionwise.analyses.signature.validation import SIGNATURE
 from lesionwise.errors import counted
 from lesionwise.evaluation.accuracy import agreement
-from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS
+from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, SIZE_BASELINES, SIZE_MODELS
+from lesionwise.evaluation.scanners import TOGETHER
 from lesionwise.evaluation.scores import GAPS
 from lesionwise.evaluation.verdicts import USEFUL_GAIN, Contest, Question, Verdict
 from lesionwise.report.listings import capital
@@ -174,7 +175,7 @@ def _global_test(verdict: Verdict, analysis: Analysis) -> Iterator[str]:
         f"{endpoint_name(analysis)} beyond {allowed_for} ({_p(verdict)}; "
         f"{counted(test.n_patients, 'patient')}, {counted(test.n_events, events_name(analysis))})."
     )
-    factors = [factor_name(factor) for factor in test.p_values if factor]
+    factors = [factor_name(factor) for factor in test.p_values if factor not in ("", TOGETHER)]
     if factor := verdict.undone_by:
         yield (
             f"They seem to ({p_equals(test.p_values[''])}), but not among patients with the same "
@@ -199,6 +200,8 @@ def _meaning(verdict: Verdict) -> str:
         return ""
     if lost := [contest.where for contest in decided if contest.is_lost]:
         return "It does worse." if len(decided) == 1 else f"It does worse in {listed(lost)}."
+    if verdict.undone_by in (*SIZE_MODELS, *SIZE_BASELINES):
+        return f"It is not shown to beat {model_name(verdict.undone_by)}, so the gain may come from size."
     if verdict.undone_by == GAPS:
         return "The gain is not shown among patients who lack as many features, so it may come from the gaps."
     if factor := verdict.undone_by:

@@ -211,3 +211,44 @@ def test_a_gain_from_who_lacks_features_is_not_shown(shared):
     verdict = next(verdict for verdict in judged if verdict.contests[0].wins_alone(0.05))
     assert verdict.answer == "Not shown"
     assert verdict.undone_by == "missing_features"
+
+
+def test_a_signature_with_a_true_effect_adds_to_volume(tmp_path):
+    effects = {"texture_effect": 1, "volume_effect": 0.5}
+    cohorts = {name: cohort(tmp_path, name, *tables(250, name, seed=ord(name), **effects)) for name in "ab"}
+    results = analyse(tmp_path, cohorts=cohorts, signature={"train": "a", "validate": "b", "features": NAMES[:1]})
+    assert verdicts(results)["adds_to_size"].answer == "Yes"
+    assert set(results.tables["signature"]["model"]) == {"signature", "volume", "signature_plus_volume"}
+
+
+def test_two_sizes_together_are_not_radiomics(tmp_path):
+    lesions, outcomes = tables(600)
+    volumes = lesions.groupby("patient_id")["original_shape_VoxelVolume"]
+    outcomes["time"] *= (volumes.size() ** 1.5 / (volumes.sum() / 5000)).to_numpy()
+    verdict = verdicts(study(tmp_path, lesions, outcomes))["beats_volume"]
+    assert verdict.contests[0].wins_alone(0.05)
+    assert verdict.undone_by == "size_alone"
+
+
+def test_a_patient_with_no_site_is_left_out_and_a_validation_cohort_with_none_is_told_of(tmp_path):
+    lesions, outcomes = hospitals()
+    outcomes.loc[:9, "hospital"] = None
+    other = hospitals(seed=1)
+    cohorts = {
+        "c": cohort(tmp_path, "c", lesions, outcomes, site="hospital"),
+        "v": cohort(tmp_path, "v", other[0].assign(manufacturer="GE"), other[1]),
+    }
+    results = analyse(tmp_path, cohorts=cohorts, aggregation=QUICK | {"validate": "v"})
+    assert results.exclusions["reason"].tolist() == ["the clinical table has no site"] * 10
+    assert any("Hospitals were not allowed for in 'v'" in warning for warning in results.warnings)
+
+
+def test_calibration_holds_where_one_site_has_short_follow_up_or_no_events():
+    model = lesionwise.fit(*hospitals(3000, texture_effect=0.5), site="hospital")
+    lesions, outcomes = hospitals(3000, seed=1, texture_effect=0.5)
+    is_cut = (outcomes["hospital"] == "York") & (outcomes["time"] > 60)
+    short = outcomes.assign(time=outcomes["time"].mask(is_cut, 60), event=outcomes["event"] & ~is_cut)
+    assert lesionwise.validate(model, lesions, short).loc[0, "observed_over_expected"] == pytest.approx(1, abs=0.05)
+    spared = outcomes.assign(event=outcomes["event"] & (outcomes["hospital"] != "Hull"))
+    scores, _ = lesionwise.predict(lesionwise.fit(lesions, spared, site="hospital"), lesions[:20], site="Hull")
+    assert scores["survival_1y"].min() > 0.98

@@ -96,7 +96,7 @@ def test_a_yes_must_survive_each_scanner_factor():
     verdict = by_test(0.001, kernel=0.01, slice_thickness=0.4)
     assert verdict.answer == "Not shown"
     assert verdict.undone_by == "slice_thickness"
-    ranked = Verdict.by_contests("holds_elsewhere", [replace(WON, within={"kernel": UNSURE})])
+    ranked = Verdict.by_contests("holds_elsewhere", [replace(WON, conditions={"kernel": UNSURE})])
     assert ranked.answer == "Not shown"
     assert ranked.undone_by == "kernel"
 

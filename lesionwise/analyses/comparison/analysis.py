@@ -22,7 +22,7 @@ from lesionwise.analyses.diagnostics import feature_shift
 from lesionwise.cohort.admission import Cohort, common_features
 from lesionwise.errors import Exclusion
 from lesionwise.evaluation.accuracy import Predictions
-from lesionwise.evaluation.baselines import CLINICAL, CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME, size_alone
+from lesionwise.evaluation.baselines import CLINICAL, CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME
 from lesionwise.evaluation.data import SMALLEST_BATCH, ModelData
 from lesionwise.evaluation.folds import cross_validation, fit_once, leave_sites_out
 from lesionwise.evaluation.scores import evaluate
@@ -125,8 +125,7 @@ def _score_others(data: ModelData, subgroups: list[Subgroup], executor: Executor
         if data.outcomes[others].shortfall:
             others = np.zeros_like(others)
         split = fit_once(data, members & data.training, others)
-        specs = subgroup.specs + [size_alone(spec) for spec in subgroup.specs if spec.name == subgroup.main]
-        evaluations[subgroup.min_lesions] = evaluate(specs, split, data, executor, _in_detail(subgroup))
+        evaluations[subgroup.min_lesions] = evaluate(subgroup.specs, split, data, executor, _in_detail(subgroup))
     return evaluations
 
 

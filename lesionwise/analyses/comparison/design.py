@@ -7,8 +7,10 @@ from lesionwise.evaluation.baselines import (
     CLINICAL_PLUS_RADIOMICS,
     CLINICAL_PLUS_VOLUME,
     COUNT,
+    EVERY_SIZE,
     clinical_models,
     size_baselines,
+    size_models,
 )
 from lesionwise.evaluation.data import ModelData
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec, PaperSelection
@@ -22,7 +24,7 @@ BEST, MAIN = "best_by_cv", "main"
 @dataclass(frozen=True)
 class Subgroup:
     min_lesions: int
-    specs: list[ModelSpec]  # the rows of the results
+    specs: list[ModelSpec]
     left_out: dict[str, str]  # the reason for each method that has no row
     main: str = ""  # the method that the verdicts rest on, in the widest subgroup
 
@@ -32,7 +34,7 @@ def tested_methods() -> list[str]:
 
 
 def always_run() -> list[str]:
-    baselines = [name for name, method in METHODS.items() if not method.is_radiomic]
+    baselines = [name for name, method in METHODS.items() if not method.is_radiomic and name != EVERY_SIZE]
     return [*baselines, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS]
 
 
@@ -134,6 +136,7 @@ class Design:
             default = replace(self.spec(DEFAULT_METHOD, min_lesions), pooling=DEFAULT_METHOD)
             specs += clinical_models(main or default)
         is_judged = self.judges_main and main is not None and min_lesions == self.min_lesions[0]
+        specs += size_models(main) if main and is_judged else []
         left_out = {name: reason for name, reason in reasons.items() if reason}
         return Subgroup(min_lesions, specs, left_out, self.main if is_judged else "")
 

@@ -13,6 +13,7 @@ from lesionwise.evaluation.baselines import (
     PRIMARY_VOLUME,
     SIZE_ALONE,
     SIZE_BASELINES,
+    SIZE_MODELS,
     VOLUME,
 )
 from lesionwise.evaluation.scores import shuffled
@@ -93,7 +94,7 @@ class Questions:
             return not_tested(question, str(error))
 
     def _against_size(self, sample: Sample) -> Contest:
-        contest = self._contest(sample, self.main, *SIZE_BASELINES)
+        contest = Contest.of(sample.evaluation, sample.members, sample.where, self.main, SIZE_BASELINES, SIZE_MODELS)
         # With one lesion each, total volume stands for the primary's; and an even count ranks nobody.
         counts = sample.evaluation.data.patients.counts[sample.members]
         needless = {COUNT, PRIMARY_VOLUME} if counts.max(initial=1) == 1 else {COUNT}

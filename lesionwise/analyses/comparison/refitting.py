@@ -29,7 +29,7 @@ def refit_on_everyone(data: ModelData, subgroups: list[Subgroup], executor: Exec
     jobs = []
     for subgroup in subgroups:
         members = data.training & data.subgroup(subgroup.min_lesions)
-        if specs := [spec for spec in subgroup.specs if spec.family != "baseline"]:
+        if specs := [spec for spec in subgroup.specs if spec.family != "baseline" and not spec.is_hidden]:
             jobs += [FoldJob(specs, fold) for fold in fit_once(data, members, members).folds]
     refitted = Refitted({}, [])
     for job, frozen in zip(jobs, executor.map_shared(freeze_all, data, jobs), strict=True):

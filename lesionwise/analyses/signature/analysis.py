@@ -1,6 +1,6 @@
 """The signature study from end to end: stability, selection, training, validation, clusters and genes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from lesionwise.analyses.signature.validation import (
     SIGNATURE,
     concordance_table,
     judge_signature,
+    other_sizes,
     screen_features,
     with_rivals,
 )
@@ -131,19 +132,21 @@ def _across_sites(
     if len(data.outcomes[data.training].by_site()) < 2:
         return not_tested("holds_across_sites", why_no_sites(training))
     split, sites = leave_sites_out(data, data.training)
-    rivals, scores = [baseline(VOLUME, "volume")], []
+    sizes, scores = other_sizes(data), []
     for fold in split.folds:
         others = training.only(data.patients.ids[fold.train].tolist())
         features = pooled_features(others, settings.method, seed)[data.patients.features.names]
         rankings, _ = rank_stability(cohorts | {settings.train: others}, settings)
         spec = _spec(choose_features(features, others.outcomes(features.index), rankings, settings), settings, seed)
         scores.append(score_fold(data, FoldJob([spec], fold))[SIGNATURE])
-    specs = {own.name: own for own in (ModelSpec(SIGNATURE, settings.method, ""), *rivals)}
-    evaluation = Evaluation(data, split, specs, {SIGNATURE: scores, "volume": []})
+    rivals = evaluate([baseline(VOLUME, "volume"), *sizes], split, data)
+    specs = {SIGNATURE: ModelSpec(SIGNATURE, settings.method, "")} | rivals.specs
+    evaluation = replace(rivals, specs=specs, results={SIGNATURE: scores} | rivals.results)
+    contests = []
     for site, members in sites.items():
         table = labelled(concordance_table(evaluation, members), cohort=training.name, site=site)
         result.add_rows("signature_sites", table)
-    contests = [Contest.of(evaluation, members, site, SIGNATURE, ["volume"]) for site, members in sites.items()]
+        contests.append(Contest.of(evaluation, members, site, SIGNATURE, ["volume"], [size.name for size in sizes]))
     return Verdict.by_contests("holds_across_sites", contests)
 
 

@@ -1,11 +1,13 @@
 """The frozen signature beside volume and stage, in each cohort."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from lesionwise.cohort.admission import Cohort
-from lesionwise.evaluation.baselines import VOLUME, baseline, joined
+from lesionwise.evaluation.baselines import VOLUME, baseline, joined, size_baselines, size_models
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.scores import Evaluation, shuffled
 from lesionwise.evaluation.verdicts import NO_CONTROL, QUESTIONS, Contest, Question, Verdict, not_tested, unscored
@@ -33,13 +35,19 @@ def with_rivals(signature: ModelSpec, data: ModelData) -> list[ModelSpec]:
     rivals = [baseline(VOLUME, "volume")]
     if data.patients.stages:
         rivals.append(baseline("stage"))
-    return [signature, *(spec for rival in rivals for spec in (rival, joined(signature, rival)))]
+    return [signature, *(spec for rival in rivals for spec in (rival, joined(signature, rival))), *other_sizes(data)]
+
+
+def other_sizes(data: ModelData) -> list[ModelSpec]:
+    """A signature with a shape feature can beat volume by measuring size otherwise. A yes must beat these too."""
+    singly = [replace(spec, is_hidden=True) for spec in size_baselines(data.patients) if spec.name != VOLUME]
+    return [*singly, size_models(baseline(VOLUME))[-1]]
 
 
 def concordance_table(evaluation: Evaluation, among: Bools) -> pd.DataFrame:
     """Every model, among the patients whom the signature scores."""
     has_control = evaluation.data.has_control[among].any()
-    names = list(evaluation.results) if has_control else evaluation.models
+    names = evaluation.models + [shuffled(SIGNATURE)] * bool(has_control and shuffled(SIGNATURE) in evaluation.results)
     return pd.DataFrame([{"model": name} | evaluation.score(name, among, _RIVALS.get(name)).row() for name in names])
 
 
@@ -53,7 +61,8 @@ def judge_signature(evaluation: Evaluation, validation: list[tuple[Cohort, str]]
         contests = []
         for cohort, reason in validation:
             members = (evaluation.data.cohorts == cohort.name) & evaluation.scored(SIGNATURE)
-            contest = Contest.of(evaluation, members, cohort.name, model, [rival])
+            also = [name for name, spec in evaluation.specs.items() if spec.is_hidden and rival == "volume"]
+            contest = Contest.of(evaluation, members, cohort.name, model, [rival], also)
             contests.append(unscored(cohort, model, rival, reason) if reason else contest)
         return Verdict.by_contests(question, contests)
 
