@@ -50,7 +50,9 @@ def command(*arguments, out, each_tick=lambda workers: None):
     process = psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error, OSError, IndexError):
-            workers = [child for child in process.children() if "spawn_main" in " ".join(child.cmdline())]
+            workers = [
+                own for child in process.children() if "forkserver" in str(child.cmdline()) for own in child.children()
+            ]
             for role, member in [("command", process), *(("worker", worker) for worker in workers)]:
                 peak = Path(f"/proc/{member.pid}/status").read_text().split("VmHWM:")[1].split()[0]
                 peaks[role] = max(peaks[role], int(peak) * 1024 / 1e9)

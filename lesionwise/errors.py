@@ -18,6 +18,10 @@ class Unusable(ValueError):
     """One scan or lesion cannot be used. It becomes an exclusion and the cohort carries on."""
 
 
+class DamagedScan(Unusable):
+    """Found while one lesion is looked at, but it is the whole scan that cannot be used."""
+
+
 class Transient(RuntimeError):
     """A failure that may pass. It becomes an exclusion that is never cached."""
 

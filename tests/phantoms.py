@@ -30,7 +30,8 @@ def ct(patient="P1", series="CT", grid=GRID, seed=0, **attributes):
 
 def structures(slices, rois=None, series="RS", grid=GRID, **attributes):
     rois = rois.items() if isinstance(rois, dict) else rois or [("GTV", box(grid=grid))]
-    return dicom.rtstruct(slices, [(name, dicom.outline(mask, grid)) for name, mask in rois], series, **attributes)
+    contours = [(name, dicom.outline(mask, grid)) for name, mask in rois]
+    return dicom.rtstruct(slices, contours, series, names_each_slice=False, **attributes)
 
 
 def write_patient(folder, patient, rois=None, seed=0):

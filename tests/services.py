@@ -2,12 +2,16 @@
 
 import itertools
 import os
+import select
 import shutil
 import signal
 import socket
+import socketserver
 import subprocess
 import sys
+import threading
 import time
+from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -149,3 +153,31 @@ def dask_cluster(folder, env=None):
     ):
         eventually(lambda: (folder / "workers.log").read_text().count("Registered to") == 2)
         yield address
+
+
+@contextmanager
+def counting(endpoint):
+    """A proxy for a loopback server, with the count of its `requests` and of the `bytes` that it sends back."""
+    traffic, port = Counter(), int(endpoint.rpartition(":")[2])
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", port)) as server, suppress(ConnectionError):
+                while True:
+                    source = select.select([self.request, server], [], [])[0][0]
+                    if not (piece := source.recv(2**20)):
+                        return
+                    with lock:
+                        traffic.update(
+                            {"bytes": len(piece)} if source is server else {"requests": piece.count(b" HTTP/1.1\r\n")}
+                        )
+                    (self.request if source is server else server).sendall(piece)
+
+    lock = threading.Lock()
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay, bind_and_activate=False) as proxy:
+        proxy.daemon_threads, proxy.request_queue_size = True, 128
+        proxy.server_bind()
+        proxy.server_activate()
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{proxy.server_address[1]}", traffic
+        proxy.shutdown()

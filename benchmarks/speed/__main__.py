@@ -1,6 +1,6 @@
-"""python -m benchmarks.speed [lesions] [cohort] [start] [demo] [interfaces] [memory] [tables] [--peer-python PATH]
+"""python -m benchmarks.speed [PART ...] [--peer-python PATH]
 
-pictologics needs Python 3.12. Unless this Python has it, name one that has it and SimpleITK.
+The peers need Python 3.12. Name one that has pictologics, mirp, rt-utils, SimpleITK and PyRadiomics.
 """
 
 import argparse
@@ -9,13 +9,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import interfaces, lesions, whole_command, wide_tables
+from benchmarks.speed import interfaces, lesions, reading, whole_command, wide_tables
 
 PARTS = {
     "lesions": lambda folder, options: lesions.main(),
     "cohort": lambda folder, options: whole_command.cohort(
         folder, options.peer_python, options.patients, options.rounds
     ),
+    "peers": lambda folder, options: whole_command.peers(folder, options.peer_python),
+    "decoding": lambda folder, options: reading.decoding(folder, options.rounds),
+    "s3": lambda folder, options: reading.from_s3(folder),
     "start": lambda folder, options: whole_command.start(folder, options.rounds),
     "demo": lambda folder, options: whole_command.demo(folder),
     "interfaces": lambda folder, options: interfaces.main(folder),
@@ -26,7 +29,7 @@ PARTS = {
 parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("parts", nargs="*", help="all of them by default")
 parser.add_argument("--peer-python", default=sys.executable)
-parser.add_argument("--patients", type=int, default=100, help="in the largest cohort; each takes 105 MB of disk")
+parser.add_argument("--patients", type=int, default=150, help="in the largest cohort; each takes 105 MB of disk")
 parser.add_argument("--rounds", type=int, default=3, help="of `cohort` and `start`, whose medians are shown")
 options = parser.parse_args()
 if unknown := set(options.parts) - PARTS.keys():

@@ -27,18 +27,27 @@ def cpu_seconds(work, repeats=1):
     return min(times)
 
 
+# It adopts orphans (prctl 36), or workers that a fork server started would not be counted.
+_LAUNCHER = """
+import contextlib, ctypes, os, resource, sys, time
+ctypes.CDLL(None).prctl(36, 1)
+started = time.monotonic()
+status = os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:])
+wall = time.monotonic() - started
+with contextlib.suppress(ChildProcessError):
+    while True:
+        os.wait()
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print("", wall, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e9)
+sys.exit(bool(status))
+"""
+
+
 def program(*line):
     """By way of a small Python, since a child starts with its parent's peak memory."""
-    launcher = (
-        "import os, sys; _, status, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0);"
-        "print('', used.ru_utime + used.ru_stime, used.ru_maxrss); sys.exit(bool(status))"
-    )
-    started = time.monotonic()
-    done = subprocess.run([sys.executable, "-Sc", launcher, *map(os.fspath, line)], capture_output=True, text=True)
-    wall = time.monotonic() - started
+    done = subprocess.run([sys.executable, "-Sc", _LAUNCHER, *map(os.fspath, line)], capture_output=True, text=True)
     assert done.returncode == 0, (line, done.stderr)
-    cpu, kibibytes = done.stdout.split()[-2:]
-    return Cost(wall, float(cpu), int(kibibytes) * 1024 / 1e9)
+    return Cost(*map(float, done.stdout.split()[-3:]))
 
 
 def afresh(folder, *arguments):

@@ -37,6 +37,7 @@ def cohort(folder, peer_python, patients, rounds):
         written = scans.write_patient(inputs[min(count for count in inputs if count > number)], number)
         jobs.append({"series": str(written / "image"), "lesions": _for_peer(folder, number % scans.LAYOUTS)})
     os.sync()
+    os.environ["NUMBA_THREADING_LAYER"] = "workqueue"  # for pictologics, whose processes are forked
 
     def ours(count):
         return afresh(folder, "extract", inputs[count], "--rois", ".*", *(["--workers", "2"] if count > 1 else []))
@@ -69,6 +70,15 @@ def cohort(folder, peer_python, patients, rounds):
         print(f"{patients} patients: {ratio:.2f} of the wall time of SimpleITK and pictologics")
     else:
         print("pictologics is not installed; see --peer-python")
+
+
+def peers(folder, peer_python):
+    """The whole job from DICOM and RTSTRUCT, for one patient with four lesions, start-up included."""
+    patient, geady = scans.write_patient(folder, 0), Path(features.__file__).parent / "presets" / "geady.yaml"
+    row("tool", "wall, s", "CPU, s")
+    row("lesionwise", *min(afresh(folder, "extract", patient, "--rois", ".*") for _ in range(2))[:2])
+    row("rt-utils and PyRadiomics", *program(peer_python, HERE / "rtutils_script.py", patient, geady)[:2])
+    row("MIRP", *program(peer_python, HERE / "mirp_script.py", patient)[:2])
 
 
 def _into_memory(folder):

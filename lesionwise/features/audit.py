@@ -18,14 +18,14 @@ RELATIVE_TOLERANCE = 1e-6
 ABSOLUTE_FLOOR = 1e-9
 _MOST_LEVELS = 400
 _LARGEST_BOX = np.array([12, 32, 32])  # bounds PyRadiomics' time to a second or two
-_MARGIN = 48  # voxels; past where the kernels cut their spline short, so that the cut is checked too
+_MARGIN = np.array([24, 48, 48])  # in a slice, past where the kernels cut their spline short, so the cut is checked too
 
 
 def audit_lesion(patient_id: str, lesion: Lesion, image: Image, parameters: Parameters) -> list[Audit]:
     """Empty if PyRadiomics has no answer to check against."""
-    image, mask = _surroundings(image, _part_of(lesion.mask))
-    cropper = Cropper(image, parameters)
     try:
+        image, mask = _surroundings(image, _part_of(lesion.mask))
+        cropper = Cropper(image, parameters)
         slow = cropper.crop(mask, itk_only=True)
         parameters = _with_few_levels(parameters, slow.voxels)
         expected = reference.extract(slow.voxels, slow.mask, slow.spacing, parameters)

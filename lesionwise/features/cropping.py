@@ -10,7 +10,7 @@ import numpy as np
 import pywt
 import SimpleITK as sitk
 
-from lesionwise.errors import Unusable
+from lesionwise.errors import DamagedScan, Unusable
 from lesionwise.features import reference
 from lesionwise.features.kernels import laplacian
 from lesionwise.features.parameters import Parameters
@@ -54,6 +54,8 @@ class Cropper:
         for mask in masks:
             try:
                 crops.append(self._crop(mask, itk_only))
+            except DamagedScan:
+                raise
             except Unusable as error:
                 crops.append(error.with_traceback(None))  # which would keep the scan in memory
         if not self._filters_the_scan:

@@ -77,26 +77,29 @@ def read_patient(
             record.exclusions.append(item)
             continue
         try:
-            exam = suited(item, extraction)
+            _add_exam(record, views, suited(item, extraction), extraction, audit)
         except Unusable as error:
             refusal = Exclusion(patient.patient_id, "", "image", str(error))
             return PatientRecord(patient.patient_id, exclusions=[refusal]), {}
-        settings = extraction.settings(exam.outlined_on, exam.outlined.acquisition.modality)
-        cut, failures = _cut(exam, settings, extraction.engine)
-        for place, (lesion, others) in enumerate(zip(exam.lesions, overlapping(exam.lesions), strict=True)):
-            if place in cut:
-                views[len(record.lesions)] = cut[place]
-            overlaps = [] if extraction.rules.replicates else [exam.lesions[other] for other in others]
-            record.lesions.append(
-                describe(patient.patient_id, exam, lesion, overlaps, cut.get(place, {}), failures.get(place, ""))
-            )
-        usable = [exam.lesions[place] for place in cut]
-        if audit and usable and not record.audits:
-            lesion = usable[seed_from(extraction.seed, patient.patient_id) % len(usable)]
-            for name, mask in exam.masks(lesion).items():
-                on_scan = replace(lesion, mask=mask)
-                record.audits.extend(audit_lesion(patient.patient_id, on_scan, exam.scans[name].image, settings[name]))
     return record, views
+
+
+def _add_exam(record: PatientRecord, views: dict[int, Views], exam: Exam, extraction: Extraction, audit: bool) -> None:
+    settings = extraction.settings(exam.outlined_on, exam.outlined.acquisition.modality)
+    cut, failures = _cut(exam, settings, extraction.engine)
+    for place, (lesion, others) in enumerate(zip(exam.lesions, overlapping(exam.lesions), strict=True)):
+        if place in cut:
+            views[len(record.lesions)] = cut[place]
+        overlaps = [] if extraction.rules.replicates else [exam.lesions[other] for other in others]
+        record.lesions.append(
+            describe(record.patient_id, exam, lesion, overlaps, cut.get(place, {}), failures.get(place, ""))
+        )
+    usable = [exam.lesions[place] for place in cut]
+    if audit and usable and not record.audits:
+        lesion = usable[seed_from(extraction.seed, record.patient_id) % len(usable)]
+        for name, mask in exam.masks(lesion).items():
+            on_scan = replace(lesion, mask=mask)
+            record.audits.extend(audit_lesion(record.patient_id, on_scan, exam.scans[name].image, settings[name]))
 
 
 def _cut(exam: Exam, settings: dict[str, Parameters], engine: Engine) -> tuple[dict[int, Views], dict[int, str]]:

@@ -65,6 +65,11 @@ class File:
         return self.url if self.member is None else f"{self.url}/{self.member_name}"
 
     @property
+    def is_remote(self) -> bool:
+        """Whether each read of it is a request."""
+        return is_url(self.url) and self.member is None and self.content is None and 0 < self.size <= limits.FILE_BYTES
+
+    @property
     def parts(self) -> tuple[str, ...]:
         return path_parts(self.name)
 
@@ -165,8 +170,12 @@ class Opener(ExitStack):
     def read(self, file: File, most: int | None = None) -> bytes:
         """The whole file, or its first `most` bytes."""
         try:
-            with self.open(file) as stream:
-                content = stream.read(most or -1)
+            if file.is_remote:  # opening it would take another request, and read ahead
+                fs, path = filesystem(file.url)
+                content: bytes = fs.cat_file(path, start=0, end=most or file.size + 1)
+            else:
+                with self.open(file) as stream:
+                    content = stream.read(most or -1)
         except (FileNotFoundError, PermissionError, IndexError) as error:
             raise OutOfReach(f"a file cannot be opened: {type(error).__name__}") from None
         except (Unusable, MemoryError):
@@ -180,7 +189,7 @@ class Opener(ExitStack):
     def read_each(self, files: list[File], most: int | None = None) -> Iterator[bytes]:
         """In order. A series is hundreds of files, and in object storage each would wait its turn on the network."""
         read = partial(self.read, most=most)
-        if not all(is_url(file.url) and file.member is None for file in files):
+        if not all(file.is_remote for file in files):
             yield from map(read, files)
             return
         with ThreadPoolExecutor(AT_ONCE) as pool:

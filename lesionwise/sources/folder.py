@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from statistics import mode
 from typing import Self
 
@@ -12,7 +13,7 @@ from lesionwise.imaging.dicom.matching import ONE_SCAN_TWICE, Companion, choose_
 from lesionwise.imaging.dicom.pairing import MISSING_SLICES, Outline, has_rival, roi_names, wanted_name
 from lesionwise.imaging.dicom.parsing import as_unusable, parse
 from lesionwise.imaging.dicom.phases import choose_slices
-from lesionwise.imaging.dicom.series import Acquisition, Series, acquisition_in, read_series
+from lesionwise.imaging.dicom.series import Acquisition, Series, acquisition_in, needed_at_once, read_series
 from lesionwise.imaging.exam import Exam, Lesion, Scan, assemble, check_lesion_count
 from lesionwise.imaging.files import Opener, with_content
 from lesionwise.imaging.geometry import EmptyRoi
@@ -165,7 +166,9 @@ def read_scan(slices: list[Header], outlines: list[Outline], *, suv: bool) -> tu
     """One series, or of several phases the one that these outlines were drawn on."""
     with Opener() as opener, as_unusable():
         slices, notes = choose_slices(slices, [(outline.mask, outline.roi) for outline in outlines])
-        series = read_series(opener.read_each([header.file for header in slices]), slices, suv=suv)
+        needed = needed_at_once(slices)
+        contents = opener.read_each([header.file for header in compress(slices, needed)])
+        series = read_series((next(contents) if now else None for now in needed), slices, suv=suv)
     notes = [*notes, *series.notes]
     first = slices[0]
     return Scan(

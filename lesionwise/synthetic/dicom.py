@@ -82,6 +82,8 @@ def rtstruct(
     slices: Sequence[Dataset],
     rois: Sequence[tuple[str, Sequence[Floats]]],
     series: str = "synthetic RTSTRUCT",
+    *,
+    names_each_slice: bool = True,
     **attributes: Any,
 ) -> Dataset:
     image = slices[0]
@@ -90,6 +92,16 @@ def rtstruct(
         RTReferencedSeriesSequence=[item(SeriesInstanceUID=image.SeriesInstanceUID, ContourImageSequence=sources)]
     )
     frame = image.FrameOfReferenceUID
+
+    def on_slice(points: Floats) -> dict[str, list[Dataset]]:
+        """The slice that a contour lies on, if there is just one."""
+        if not names_each_slice:
+            return {}
+        normal = np.cross(*np.reshape(np.array(image.ImageOrientationPatient, float), (2, 3)))
+        depths = np.array([s.ImagePositionPatient for s in slices], float) @ normal
+        under = np.flatnonzero((np.abs(depths - (points @ normal)[:, np.newaxis]) < 0.01).all(axis=0))
+        return {"ContourImageSequence": [sources[under[0]]]} if len(under) == 1 else {}
+
     return _instance(
         image.PatientID,
         uid.RTStructureSetStorage,
@@ -110,11 +122,16 @@ def rtstruct(
                         ContourGeometricType="CLOSED_PLANAR",
                         NumberOfContourPoints=len(points),
                         ContourData=_decimals(points),
+                        **on_slice(np.asarray(points)),
                     )
                     for points in contours
                 ],
             )
             for number, (_, contours) in enumerate(rois, 1)
+        ],
+        RTROIObservationsSequence=[
+            item(ObservationNumber=number, ReferencedROINumber=number, RTROIInterpretedType="", ROIInterpreter="")
+            for number in range(1, len(rois) + 1)
         ],
         **attributes,
     )

@@ -196,7 +196,14 @@ def test_a_site_held_out_from_a_sarcoma_shaped_study(tmp_path):
     held_out = results.tables["holdout"].set_index("method")
     assert (held_out.loc["vwa", "n_patients"], results.tables["aggregation"]["n_patients"].max()) == (80, 160)
     assert held_out.loc["vwa", "beats_volume"]
-    assert [verdict.answer for verdict in verdicts(results).values()] == ["Yes", "Yes", "Yes", "Not tested", "Yes"]
+    assert [verdict.answer for verdict in verdicts(results).values()] == [
+        "Yes",
+        "Yes",
+        "Yes",
+        "Not tested",
+        "Yes",
+        "Not tested",
+    ]
     assert b"Held-out set" in report_files(results)["report.html"]
 
     elsewhere = outcomes["centre"] == "C"

@@ -95,7 +95,8 @@ def test_a_deployment_takes_a_collection_to_a_report_in_the_bucket(nbia, tmp_pat
         fs.get("lab/out/", str(tmp_path / "out"), recursive=True)
         published = Run(tmp_path / "out")
         scored = published.table("aggregation").dropna(subset="c_index")["method"]
-        assert (published.work, set(scored)) == ((24, 0), {"weighted_mean", "largest", "total_volume"})
+        assert published.work == (24, 0)
+        assert set(scored) == {"weighted_mean", "largest", "total_volume", "longest_diameter"}
         artifacts, tasks, logs = (ask(api, f"{what}/filter") for what in ("artifacts", "task_runs", "logs"))
         assert {"aggregation", "exclusions", "main-figure", "report"} <= {artifact["key"] for artifact in artifacts}
         assert {"c: P07", "Extract lesions"} <= {task["name"] for task in tasks}

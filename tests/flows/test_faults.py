@@ -27,9 +27,7 @@ MARKS = {
     "P1": sabotage.HANGS,
     "P2": sabotage.KILLS_ONCE,
     "P3": sabotage.WAITS,
-    "P4": 0,
-    "P5": 0,
-}
+} | {f"Q{number}": 0 for number in range(16)}  # so that two are no more than a tenth
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +69,7 @@ def test_a_killed_worker_costs_nothing_and_a_lesion_that_crashes_or_hangs_leaves
     )
 
     again = run_here(study, tmp_path / "out")
-    assert again.work == (2, 10)
+    assert again.work == (2, 38)
     assert_same(again, clean)
 
 
@@ -120,7 +118,7 @@ def test_two_runs_at_once(study, clean, tmp_path):
     with services.background(program, tmp_path / "a") as a, services.background(program, tmp_path / "b") as b:
         assert (a.wait(300), b.wait(300)) == (0, 0)
     assert_same(Run(tmp_path / "out"), clean)
-    assert [len(pd.read_parquet(path)) for path in tmp_path.glob("out/runs/*/lesions.parquet")] == [12, 12]
+    assert [len(pd.read_parquet(path)) for path in tmp_path.glob("out/runs/*/lesions.parquet")] == [40, 40]
 
 
 @mock.patch.dict(os.environ)  # Dask sets its workers' variables here
@@ -158,7 +156,7 @@ def test_a_store_that_refuses_the_results_fails_clearly_and_keeps_finished_work(
     assert not (tmp_path / "latest.json").exists()
     (tmp_path / "runs").unlink()
     resumed = run_here(study, tmp_path)
-    assert resumed.work == (0, 12)
+    assert resumed.work == (0, 40)
     assert_same(resumed, clean)
 
 

@@ -108,7 +108,7 @@ def test_the_main_model_on_real_cohorts(shared, tmp_path, training, validation, 
     results = analyse(tmp_path, cohorts=used, aggregation=aggregation)
     scores = results.tables["validation" if validation else "aggregation"].set_index("method")["c_index"]
     assert scores["weighted_mean"] == pytest.approx(prototype, abs=0.02)
-    assert verdicts(results)["adds_to_size"].answer == {"hnscc": "Yes", "lung1": "No"}[training]
+    assert verdicts(results)["adds_to_size"].answer == {"hnscc": "Yes", "lung1": "Not shown"}[training]
     if (training, validation) == ("hnscc", None):
         assert scores["primary_volume"] == pytest.approx(0.657, abs=0.005)
         assert verdicts(results)["beats_volume"].contests[0].rival == "primary_volume"

@@ -1,5 +1,6 @@
 """The quick way through ordinary slices, against pydicom's full parse of each."""
 
+import io
 from dataclasses import replace
 
 import numpy as np
@@ -118,3 +119,43 @@ def test_one_slice_is_parsed_and_an_unused_series_is_never_read_whole(tmp_path, 
     mask.write_bytes(bytes(mask.stat().st_size))
     with pytest.raises(OutOfReach, match="changed"):
         list(patients[1].read(rules, set()))
+
+
+def written(dataset):
+    stream = io.BytesIO()
+    dataset.save_as(stream, enforce_file_format=True)
+    return stream.getvalue()
+
+
+def skimmed_afresh(content):
+    pattern = list(skimming._latest)
+    skimming._latest.clear()
+    skimmed = skimming.skim(content[: skimming.HEADER_BYTES], len(content))
+    skimming._latest.extend(pattern)
+    return skimmed
+
+
+@settings(max_examples=150)
+@given(
+    syntax=st.sampled_from([uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian]),
+    keyword=st.sampled_from(["SliceLocation", "RescaleSlope", "AcquisitionNumber", "SliceThickness", "NumberOfFrames"]),
+    values=st.lists(st.sampled_from([None, "", "1", "2", "-120"]), min_size=5, max_size=5),
+    damage=st.lists(st.tuples(st.integers(128, 1100), st.integers(0, 255)), max_size=2),
+)
+def test_a_header_that_fits_its_series_pattern_reads_as_if_it_were_parsed(syntax, keyword, values, damage):
+    contents = []
+    for dataset, value in zip(ct(), values, strict=False):
+        dataset.update({} if value is None else {keyword: value})
+        dataset.file_meta.TransferSyntaxUID = syntax
+        contents.append(bytearray(written(dataset)))
+    for place, byte in damage:
+        contents[-1][place] = byte
+    for content in map(bytes, contents):
+        assert skimming.skim(content[: skimming.HEADER_BYTES], len(content)) == skimmed_afresh(content)
+
+
+def test_few_headers_of_a_real_series_are_parsed(unpack, monkeypatch):
+    parsed, parse = [], skimming._parse
+    monkeypatch.setattr(skimming, "_parse", lambda start: parsed.append(start) or parse(start))
+    quick, _ = assert_as_parsed(unpack("nsclc_LUNG1-002") / "dicom" / "image")
+    assert len(parsed) < len(quick) / 10

@@ -10,7 +10,7 @@ import pydicom
 from pydicom import Dataset
 from pydicom.datadict import tag_for_keyword
 from pydicom.tag import Tag
-from pydicom.uid import MediaStorageDirectoryStorage
+from pydicom.uid import MediaStorageDirectoryStorage, UncompressedTransferSyntaxes
 
 from lesionwise.errors import Unusable, safe_cause
 from lesionwise.imaging.dicom.other_files import is_archive, is_ordinary_name, may_have_been_dicom
@@ -54,6 +54,7 @@ class RawPixels(NamedTuple):
     offset: int
     checksum: int  # of all that comes before them
     coding: str  # the same for slices whose pixels are stored and scaled alike
+    is_compressed: bool = False
 
     def fits(self, content: bytes) -> bool:
         """Whether the file still has the header that was read."""
@@ -126,7 +127,8 @@ def _of_ordinary_slice(file: File, start: bytes) -> Header | None:
         return None
     shared, shared_digest = series
     own, offset = skimmed.own, skimmed.pixel_offset
-    coding = f"{shared_digest} {own.get('RescaleSlope')} {own.get('RescaleIntercept')}"
+    coding = f"{shared_digest} {skimmed.syntax} {own.get('RescaleSlope')} {own.get('RescaleIntercept')}"
+    is_compressed = skimmed.syntax not in UncompressedTransferSyntaxes
     return replace(
         shared,
         file=file,
@@ -135,7 +137,7 @@ def _of_ordinary_slice(file: File, start: bytes) -> Header | None:
         planes=(replace(shared.planes[0], position=skimmed.position),),
         phase=tuple([own.get(keyword, "") for keyword in PHASE_KEYWORDS]),
         instance_number=own.get("InstanceNumber", ""),
-        pixels=RawPixels(offset, zlib.crc32(start[:offset]), coding) if offset else None,
+        pixels=RawPixels(offset, zlib.crc32(start[:offset]), coding, is_compressed) if skimmed.is_whole else None,
     )
 
 
@@ -152,6 +154,8 @@ def _of_series(shared: Attributes) -> tuple[Header, str] | None:
 
 def _read(opener: Opener, file: File) -> Header:
     try:
+        if file.is_remote and (ordinary := _of_ordinary_slice(file, opener.read(file, HEADER_BYTES))):
+            return ordinary  # in one small request
         with opener.open(file) as stream:
             start = stream.read(HEADER_BYTES)
             if ordinary := _of_ordinary_slice(file, start):

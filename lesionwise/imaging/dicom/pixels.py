@@ -10,6 +10,7 @@ from pydicom.pixels import iter_pixels  # type: ignore[attr-defined]
 from pydicom.uid import JPEG2000TransferSyntaxes, JPEGLSTransferSyntaxes, JPEGTransferSyntaxes
 
 from lesionwise.errors import Unusable, cause
+from lesionwise.imaging.dicom import lossless_jpeg
 from lesionwise.imaging.dicom.parsing import named
 from lesionwise.imaging.dicom.units import scale_of
 from lesionwise.imaging.geometry import Box, Plane
@@ -99,6 +100,7 @@ def decode(dataset: Dataset) -> Iterable[Array]:
             _drop_excess(dataset)
         if syntax in _JPEG:
             _check_streams_end(dataset)
+            lossless_jpeg.register()
         plugin = "pyjpegls" if syntax in JPEGLSTransferSyntaxes else ""  # pydicom's own choice is four times as slow
         if dataset.BitsAllocated == 1 and not syntax.is_compressed:
             yield from _bit_frames(dataset)

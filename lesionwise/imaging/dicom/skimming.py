@@ -5,12 +5,17 @@ place. So what they share is converted once. Any file that is unusual or damaged
 """
 
 import io
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import data_element_generator
 from pydicom.tag import BaseTag, Tag
+from pydicom.valuerep import EXPLICIT_VR_LENGTH_16
 
 HEADER_BYTES = 2**15  # an ordinary slice's header ends within these
 
@@ -43,7 +48,8 @@ UNUSUAL = (
 _OWN, _SHARED, _UNUSUAL = ({int(Tag(keyword)): keyword for keyword in group} for group in (OWN, SHARED, UNUSUAL))
 _WANTED: list[BaseTag | int] = [*_OWN, *_SHARED, *_UNUSUAL]
 _SYNTAX, _PIXELS = int(Tag("TransferSyntaxUID")), int(Tag("PixelData"))
-_PREAMBLE = 132
+_PREAMBLE, _UNDEFINED_LENGTH = 132, 2**32 - 1
+_UNCOMPRESSED = frozenset(uid.UncompressedTransferSyntaxes)
 _IS_IMPLICIT = {
     str(syntax): syntax.is_implicit_VR
     for syntax in uid.AllTransferSyntaxes
@@ -57,33 +63,113 @@ class Skimmed(NamedTuple):
     shared: Attributes
     own: dict[str, str]  # by keyword
     position: tuple[float, ...]
-    pixel_offset: int | None  # if the pixels are not compressed, and end where the file does
+    pixel_offset: int
+    syntax: str
+    is_whole: bool  # false if its pixels are not compressed, and do not end where the file does
+
+
+class _Element(NamedTuple):
+    tag: int
+    length_bytes: int  # 2 or 4, just before the value
+    offset: int  # of its value
+    length: int
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    """The start of a file, as pydicom found it."""
+
+    content: bytes
+    elements: list[_Element]  # the last is the pixels
+    syntax: str
+    shared: Attributes
+    own: dict[str, str]
+
+    def value(self, element: _Element) -> bytes:
+        return self.content[element.offset : element.offset + element.length]
+
+    def skimmed(self, own: dict[str, str], pixel_offset: int, file_size: int) -> Skimmed:
+        x, y, z = map(float, own["ImagePositionPatient"].split("\\"))
+        is_whole = self.syntax not in _UNCOMPRESSED or pixel_offset + self.elements[-1].length == file_size
+        return Skimmed(self.shared, own, (x, y, z), pixel_offset, self.syntax, is_whole)
+
+
+@dataclass(frozen=True)
+class _Pattern:
+    """A header with gaps for the values that vary in its series. A file that fits it need not be parsed."""
+
+    model: _Parsed
+    varying: frozenset[int] = frozenset()
+
+    def beside(self, parsed: _Parsed) -> "_Pattern":
+        """The pattern of a file that did not fit, with more gaps if it is of the same series."""
+        before, tags = self.model, [element.tag for element in parsed.elements]
+        is_alike = (parsed.shared, parsed.syntax) == (before.shared, before.syntax) and len(set(tags)) == len(tags)
+        if not is_alike or tags != [element.tag for element in before.elements]:
+            return _Pattern(parsed)
+        pairs = zip(before.elements[:-1], parsed.elements, strict=False)
+        differing = {new.tag for old, new in pairs if before.value(old) != parsed.value(new)}
+        undefined = {element.tag for element in parsed.elements if element.length == _UNDEFINED_LENGTH}
+        return _Pattern(parsed, (self.varying | differing) - undefined - {_SYNTAX, *_SHARED})
+
+    def fitted_to(self, start: bytes, file_size: int) -> Skimmed | None:
+        *pieces, (last, _) = self._pieces
+        own, place = dict(self.model.own), _PREAMBLE
+        for fixed, gap in pieces:
+            if not start.startswith(fixed, place):
+                return None
+            value = place + len(fixed) + gap.length_bytes
+            place = value + int.from_bytes(start[value - gap.length_bytes : value], "little")
+            if gap.tag in _OWN:
+                own[_OWN[gap.tag]] = _as_text(start[value:place])
+        return self.model.skimmed(own, place + len(last), file_size) if start.startswith(last, place) else None
+
+    @cached_property
+    def _pieces(self) -> list[tuple[bytes, _Element]]:
+        """The bytes before each gap's length, and then those before the pixels."""
+        content, pieces, place = self.model.content, [], _PREAMBLE
+        for gap in (element for element in self.model.elements if element.tag in self.varying):
+            pieces.append((content[place : gap.offset - gap.length_bytes], gap))
+            place = gap.offset + gap.length
+        return [*pieces, (content[place : self.model.elements[-1].offset], self.model.elements[-1])]
+
+
+_latest: deque[_Pattern] = deque(maxlen=1)  # files mostly come a series at a time
 
 
 def skim(start: bytes, file_size: int) -> Skimmed | None:
     """From the start of a file. None unless that shows a single frame, and leads without fault to its pixels."""
+    if start[128:_PREAMBLE] != b"DICM":
+        return None
     try:
-        return _skim(start, file_size) if start[128:_PREAMBLE] == b"DICM" else None
+        pattern = _latest[0] if _latest else None
+        if pattern and pattern.varying and (skimmed := pattern.fitted_to(start, file_size)):
+            return skimmed
+        if not (parsed := _parse(start)):
+            return None
+        _latest.append(pattern.beside(parsed) if pattern else _Pattern(parsed))
+        return parsed.skimmed(parsed.own, parsed.elements[-1].offset, file_size)
     except Exception:  # the full parser will say what is wrong
         return None
 
 
-def _skim(start: bytes, file_size: int) -> Skimmed | None:
-    stream = io.BytesIO(start)
+def _parse(start: bytes) -> _Parsed | None:
+    stream, elements = io.BytesIO(start), []
+
+    def stops_at(end: int) -> Callable[[BaseTag, str | None, int], bool]:
+        def note(tag: BaseTag, vr: str | None, length: int) -> bool:
+            elements.append(_Element(int(tag), 2 if vr in EXPLICIT_VR_LENGTH_16 else 4, stream.tell(), length))
+            return not 0x20000 <= int(tag) < end
+
+        return note
+
     stream.seek(_PREAMBLE)
-    (meta,) = data_element_generator(stream, False, True, lambda tag, *_: tag >> 16 != 2, specific_tags=[_SYNTAX])
+    (meta,) = data_element_generator(stream, False, True, stops_at(0x30000), specific_tags=[_SYNTAX])
+    elements.pop()  # it is read again, in the file's own syntax
     syntax = _as_text(meta.value or b"")
     is_implicit = _IS_IMPLICIT[syntax]
-    ends = []
-
-    def is_end(tag: BaseTag, vr: str | None, length: int) -> bool:
-        if int(tag) < _PIXELS:
-            return False
-        ends.append((int(tag), length, stream.tell()))
-        return True
-
     shared, own = [], {}
-    for element in data_element_generator(stream, is_implicit, True, is_end, specific_tags=_WANTED):
+    for element in data_element_generator(stream, is_implicit, True, stops_at(_PIXELS), specific_tags=_WANTED):
         tag, value = int(element.tag), element.value or b""
         if tag in _UNUSUAL or not (isinstance(value, bytes) and (is_implicit or element.VR)):
             return None
@@ -91,12 +177,7 @@ def _skim(start: bytes, file_size: int) -> Skimmed | None:
             shared.append((tag, element.VR, value))
         if tag in _OWN:
             own[_OWN[tag]] = _as_text(value)
-    ((tag, length, offset),) = ends
-    x, y, z = map(float, own["ImagePositionPatient"].split("\\"))
-    if tag != _PIXELS:
-        return None
-    is_raw = syntax in uid.UncompressedTransferSyntaxes and offset + length == file_size
-    return Skimmed(tuple(shared), own, (x, y, z), offset if is_raw else None)
+    return _Parsed(start, elements, syntax, tuple(shared), own) if elements[-1].tag == _PIXELS else None
 
 
 def _as_text(value: bytes) -> str:
