@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from lesionwise.errors import InputError, RunError
+from lesionwise.support.executor import collect_garbage_seldom
 
 app = typer.Typer(
     help="From DICOM scans with tumour outlines to a survival model that can be trusted.",
@@ -254,6 +255,7 @@ def ui(port: Port = 4200) -> None:
 
 
 def main() -> None:
+    collect_garbage_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file or pipe on Windows has an encoding that lacks most letters
         sys.stdout.reconfigure(errors="backslashreplace")
     if sys.argv[1:2] != ["serve"]:  # elsewhere the terminal gets progress and a summary, and the UI gets the log

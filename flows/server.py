@@ -17,6 +17,7 @@ import httpx
 from filelock import FileLock
 
 from lesionwise.errors import InputError, RunError
+from lesionwise.support.executor import collect_garbage_seldom
 
 _START_SECONDS = 300
 _SETTLE_SECONDS = 10
@@ -164,6 +165,7 @@ def _serve(port: int) -> None:
     print(address, flush=True)
     os.dup2(2, 1)  # the parent reads no more
     os.environ.update(PREFECT_API_URL=f"{address}/api", PREFECT_SERVER_CORS_ALLOWED_ORIGINS=address)
+    collect_garbage_seldom()
     import uvicorn
     from prefect.server.api.server import create_app
 

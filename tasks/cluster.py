@@ -74,7 +74,7 @@ class Cluster(ExitStack):
         if _has_fork_server():
             # One process imports what all the workers need, and each worker is a copy of it.
             self.enter_context(dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}))
-            get_mp_context().set_forkserver_preload([guarded.__module__, *self._modules])
+            get_mp_context().set_forkserver_preload([f"{__package__}.fork_server", guarded.__module__, *self._modules])
         start = partial(
             LocalCluster,
             n_workers=self._count,

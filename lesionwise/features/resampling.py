@@ -1,5 +1,6 @@
 """Resampling one lesion's box onto the grid that PyRadiomics would lay over the whole scan."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ from lesionwise.errors import Unusable
 from lesionwise.features.kernels import spline
 from lesionwise.imaging.geometry import Grid, Image, Mask, bounding_box, to_sitk
 from lesionwise.support import limits
-from lesionwise.support.arrays import Array, Bools, Floats
+from lesionwise.support.arrays import Array, Bools, Floats, Ints
 
 
 def target_spacing(mask: Mask, spacing: Floats, settings: dict[str, Any]) -> Floats:
@@ -78,12 +79,24 @@ class Resampler:
 
     def _itk_mask(self, mask: Mask, target: Grid) -> Bools:
         """Rounding noise settles nearest-neighbour ties, so the mask must keep the whole scan's origin."""
+        if np.count_nonzero(self._image.grid.direction) == 3:
+            nearest = [self._nearest_along(axis, target) - mask.start[2 - axis] + 1 for axis in (2, 1, 0)]
+            padded = np.pad(mask.voxels, 1)
+            return padded[np.ix_(*(at.clip(0, n - 1) for at, n in zip(nearest, padded.shape, strict=True)))]
         box = tuple(map(slice, mask.start[::-1].tolist(), mask.stop[::-1].tolist()))
         canvas = self._canvas
         canvas[box] = to_sitk(mask.voxels, np.ones(3))
         inside = _resample(canvas, target, sitk.sitkNearestNeighbor, sitk.sitkUInt8)
         canvas[box] = 0
         return inside.view(bool)
+
+    def _nearest_along(self, axis: int, target: Grid) -> Ints:
+        """The scan's index that ITK takes for each of the target's, or -1. The scan's axes must be the patient's."""
+        grid, is_along = self._image.grid, np.arange(3) == axis
+        ruler = np.arange(1, grid.size[axis] + 1, dtype=np.int32).reshape(np.where(is_along, -1, 1)[::-1])
+        origin = np.where(grid.direction[:, axis] != 0, target.origin, grid.origin)
+        line = replace(target, size=tuple(np.where(is_along, target.size, 1).tolist()), origin=origin)
+        return _resample(self._placed(ruler), line, sitk.sitkNearestNeighbor, sitk.sitkInt32).ravel() - 1
 
     @cached_property
     def _geometry(self) -> Any:

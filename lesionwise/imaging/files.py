@@ -51,7 +51,7 @@ class OutOfReach(Transient):
     """This machine does not have the file that was listed: it is gone, changed, or on another disk."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class File:
     url: str
     size: int

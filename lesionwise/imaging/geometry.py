@@ -150,7 +150,7 @@ def _unit(vector: Array) -> Floats:
     return np.asarray(vector * (1 / np.sqrt(np.sum(vector**2))))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Plane:
     """Where one slice or frame lies."""
 

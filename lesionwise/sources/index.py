@@ -86,7 +86,7 @@ def _to_store(known: dict[File, list[Header]], naming: str, rois: str) -> dict[s
 
 def _with_names_that_match(header: Header, rois: str) -> Header:
     kept = [replace(roi, names=tuple(name for name in roi.names if matches(rois, name))) for roi in header.rois]
-    return replace(header, rois=tuple(kept))
+    return replace(header, rois=tuple(kept)) if kept else header
 
 
 def _read_all(files: list[File], executor: Executor, *, remote: bool) -> Iterator[list[Header]]:

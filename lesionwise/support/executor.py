@@ -1,5 +1,7 @@
 """How jobs run. Here they run in the caller's thread, with no time limit or crash guard; `tasks` runs them on Dask."""
 
+import atexit
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -53,3 +55,9 @@ class Executor:
 
 
 IN_PROCESS = Executor()
+
+
+def collect_garbage_seldom() -> None:
+    """For a process of our own. Searching all that it has imported for garbage would take a quarter of its time."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

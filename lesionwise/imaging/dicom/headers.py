@@ -61,7 +61,7 @@ class RawPixels(NamedTuple):
         return zlib.crc32(content[: self.offset]) == self.checksum
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # with slots, as with File and Plane, it would be slow to send to workers
 class Header:
     """`damaged` is DICOM that cannot be used; `unreadable` may have been DICOM; an `archive` was not opened."""
 
@@ -92,8 +92,9 @@ class Header:
     def without_identity(self) -> "Header":
         """What may be stored with results: no path, date or description."""
         file = replace(self.file, url="", member_name="")
-        placeless = replace(self, planes=(), phase=(), frame_phases=(), pixels=None)
-        return replace(placeless, file=file, moment="", description="", scrubbed=True)
+        return replace(
+            self, file=file, moment="", description="", planes=(), phase=(), frame_phases=(), pixels=None, scrubbed=True
+        )
 
 
 def read_headers(file: File) -> list[Header]:
