@@ -91,8 +91,12 @@ class Resampler:
         return inside.view(bool)
 
     def _nearest_along(self, axis: int, target: Grid) -> Ints:
-        """The scan's index that ITK takes for each of the target's, or -1. The scan's axes must be the patient's."""
+        """The scan's index that is nearest to each of the target's. ITK settles any ties, as it would for the scan."""
         grid, is_along = self._image.grid, np.arange(3) == axis
+        step = target.spacing[axis] / grid.spacing[axis]
+        places = grid.to_index(target.origin)[axis] + step * np.arange(target.size[axis])
+        if (np.abs(places % 1 - 0.5) > 1e-6).all():
+            return np.asarray(places.round(), np.int64)
         ruler = np.arange(1, grid.size[axis] + 1, dtype=np.int32).reshape(np.where(is_along, -1, 1)[::-1])
         origin = np.where(grid.direction[:, axis] != 0, target.origin, grid.origin)
         line = replace(target, size=tuple(np.where(is_along, target.size, 1).tolist()), origin=origin)

@@ -44,12 +44,12 @@ def index_folder(
     known = {}
     for file in files if stored else ():
         if cached := stored.get(_key(file, naming)) or stored.get(_key(file, naming, rois)):
-            known[file] = [replace(header, file=replace(header.file, url=file.url)) for header in cached]
+            known[file] = [header._replace(file=replace(header.file, url=file.url)) for header in cached]
     new = [file for file in files if file not in known]
     read = _read_all(new, executor, remote=is_url(location))
     for file, headers in zip(new, track(read, "Reading headers", len(new)), strict=True):
         if naming:
-            headers = [replace(h, patient_id="" if ids_from_folders else id_map.rename(h.patient_id)) for h in headers]
+            headers = [h._replace(patient_id="" if ids_from_folders else id_map.rename(h.patient_id)) for h in headers]
         known[file] = headers
     if store and remember and new:
         store.cache("headers", entry, _to_store(known, naming, rois))
@@ -86,7 +86,7 @@ def _to_store(known: dict[File, list[Header]], naming: str, rois: str) -> dict[s
 
 def _with_names_that_match(header: Header, rois: str) -> Header:
     kept = [replace(roi, names=tuple(name for name in roi.names if matches(rois, name))) for roi in header.rois]
-    return replace(header, rois=tuple(kept)) if kept else header
+    return header._replace(rois=tuple(kept)) if kept else header
 
 
 def _read_all(files: list[File], executor: Executor, *, remote: bool) -> Iterator[list[Header]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from lesionwise.imaging.dicom.headers import Header
 from lesionwise.imaging.dicom.other_files import is_part_of_a_program, is_program
@@ -37,7 +37,7 @@ def named_by_folder(headers: list[Header], location: str, id_map: IdMap) -> list
     if not any(top for top, header in zip(tops, headers, strict=True) if header.kind == "image"):
         tops = [root[-1]] * len(headers)  # the folder is one patient's
     ids = [id_map.rename(re.sub(r"(?i)\.zip$", "", top)) for top in tops]
-    return [replace(header, patient_id=name) for header, name in zip(headers, ids, strict=True)]
+    return [header._replace(patient_id=name) for header, name in zip(headers, ids, strict=True)]
 
 
 def without_programs(headers: list[Header]) -> list[Header]:
@@ -62,7 +62,7 @@ def sort_files(headers: list[Header]) -> tuple[dict[str, Holding], list[Header]]
     headers = without_programs(headers)
     usable = [header for header in headers if header.kind in ("image", "mask")]
     scans = _Scans(usable)
-    usable = [header if header.patient_id else replace(header, patient_id=scans.adopter(header)) for header in usable]
+    usable = [header if header.patient_id else header._replace(patient_id=scans.adopter(header)) for header in usable]
     named = [header for header in usable if header.patient_id]
     holdings = {key: Holding(files) for key, files in group(named, lambda h: patient_key(h.patient_id)).items()}
     for mask in (header for header in named if header.kind == "mask"):
@@ -98,7 +98,7 @@ def sort_files(headers: list[Header]) -> tuple[dict[str, Holding], list[Header]]
             for key in beside:
                 holdings[key].neighbours |= beside
         if not (is_lost and owner) or header.kind == "archive":
-            ownerless.append(replace(header, problem=header.problem or f"a file has no PatientID; {_ID_REMEDY}"))
+            ownerless.append(header._replace(problem=header.problem or f"a file has no PatientID; {_ID_REMEDY}"))
     return dict(sorted(holdings.items())), ownerless
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
@@ -12,14 +13,15 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from lesionwise.errors import Unusable
-from lesionwise.features import kernels, reference
+from lesionwise.features import kernels, reference, resampling
 from lesionwise.features.audit import audit_lesion
 from lesionwise.features.controls import control_copy
 from lesionwise.features.cropping import Cropper
 from lesionwise.features.kernels import spline, zones
 from lesionwise.features.parameters import load_parameters, parse_parameters
+from lesionwise.features.resampling import Resampler
 from lesionwise.imaging.exam import Lesion
-from lesionwise.imaging.geometry import Grid, Image, Mask
+from lesionwise.imaging.geometry import Grid, Image, Mask, to_sitk
 from tests import phantoms
 from tests.extraction import as_volume, assert_equal, on_whole_image, ours
 from tests.paths import PRESETS
@@ -265,3 +267,20 @@ def test_a_shuffled_copy_is_filtered_as_if_in_its_scan():
     assert shuffled.filtered.keys() == expected.keys()
     for name, values in expected.items():
         np.testing.assert_allclose(shuffled.filtered[name], values[mask], atol=1e-4)  # single precision
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 10**6))
+def test_a_mask_resampled_axis_by_axis_is_the_one_that_itk_gives(seed):
+    """Spacings such as 3 to 2 mm make ties."""
+    rng = np.random.default_rng(seed)
+    direction = np.eye(3)[rng.permutation(3)] * rng.choice([-1, 1], 3)
+    grid = Grid((14, 12, 9), rng.choice([0.9765625, 1.5, 3, 0.7], 3), rng.uniform(-400, 400, 3).round(2), direction)
+    whole = np.zeros(grid.shape, bool)
+    whole[tuple(slice(rng.integers(4), None) for _ in range(3))] = True
+    whole &= rng.random(grid.shape) < 0.6
+    resampler = Resampler(Image(whole.astype(np.int16), grid), {"padDistance": 3, "interpolator": "sitkLinear"}, None)
+    mask, spacing = Mask.trimmed(whole), rng.choice([1.0, 2.0], 3)
+    source = to_sitk(whole, grid.spacing, grid.origin, direction)
+    expected = resampling._resample(source, resampler._target(mask, spacing), sitk.sitkNearestNeighbor, sitk.sitkUInt8)
+    np.testing.assert_array_equal(resampler.resample(mask, spacing, itk_only=True)[1], expected)

@@ -12,6 +12,7 @@ from pydicom.datadict import keyword_for_tag
 from pydicom.tag import Tag
 
 from lesionwise.imaging.dicom import headers, series, skimming
+from lesionwise.imaging.dicom.deferred import loaded
 from lesionwise.imaging.files import Opener, OutOfReach, list_files
 from lesionwise.sources.folder import list_folder
 from lesionwise.store import Store
@@ -32,10 +33,10 @@ def assert_as_parsed(folder):
     quick = listed(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(headers, "skim", lambda *_: None)
-        assert [replace(header, pixels=None) for header in quick] == listed(folder)
+        assert [header._replace(pixels=None) for header in quick] == listed(folder)
     found, expected = (series.read_series(contents(quick), given, suv=False) for given in (quick, ()))
     np.testing.assert_array_equal(found.image.voxels, expected.image.voxels, strict=True)
-    assert [own.padding for own in found.slices] == [own.padding for own in expected.slices]
+    assert [own.padding for own in loaded(found.slices)] == [own.padding for own in expected.slices]
     assert (found.acquisition, found.notes) == (expected.acquisition, expected.notes)
     return quick, found.image
 

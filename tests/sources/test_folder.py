@@ -220,7 +220,7 @@ def test_a_damaged_mask_is_tied_to_its_patient_by_a_windows_path(tmp_path):
 
     def on_windows(header):
         path = PureWindowsPath("D:/scans", Path(header.file.url).relative_to(tmp_path))
-        return replace(header, file=replace(header.file, url=str(path)))
+        return header._replace(file=replace(header.file, url=str(path)))
 
     holdings, strays = sort_files(list(map(on_windows, index_folder(str(tmp_path)))))
     owners = [own.headers[0].patient_id for own in holdings.values() for h in own.headers if h.kind == "unreadable"]

@@ -80,16 +80,16 @@ def test_a_remote_series_is_fetched_several_files_at_a_time(tmp_path, monkeypatc
     memory.put(str(tmp_path / "P1"), location, recursive=True)
     store, rules = Store(str(tmp_path / "out")), RoiRules()
     patients = [list_folder(location, rules, store).patients[0] for _ in ("new", "from the cache")]
-    opened, overlapped, original = [], threading.Event(), MemoryFileSystem._open
+    opened, overlapped, original = [], threading.Event(), MemoryFileSystem.cat_file
 
     def open_in_company(self, path, *arguments, **options):
         opened.append(path)
-        if len(opened) > 1:
+        if len(opened) > 3:
             overlapped.set()
-        assert overlapped.wait(20)
+        assert len(opened) < 3 or overlapped.wait(20)  # one slice and the mask come first
         return original(self, path, *arguments, **options)
 
-    monkeypatch.setattr(MemoryFileSystem, "_open", open_in_company)
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", open_in_company)
     for patient in patients:
         (scan,) = patient.read(rules, set())
         np.testing.assert_array_equal(scan.image.voxels, image().voxels)

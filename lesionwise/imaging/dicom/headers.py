@@ -61,8 +61,7 @@ class RawPixels(NamedTuple):
         return zlib.crc32(content[: self.offset]) == self.checksum
 
 
-@dataclass(frozen=True)  # with slots, as with File and Plane, it would be slow to send to workers
-class Header:
+class Header(NamedTuple):  # there is one for each file, and a tuple is the quickest to copy, send and store
     """`damaged` is DICOM that cannot be used; `unreadable` may have been DICOM; an `archive` was not opened."""
 
     file: File
@@ -92,8 +91,8 @@ class Header:
     def without_identity(self) -> "Header":
         """What may be stored with results: no path, date or description."""
         file = replace(self.file, url="", member_name="")
-        return replace(
-            self, file=file, moment="", description="", planes=(), phase=(), frame_phases=(), pixels=None, scrubbed=True
+        return self._replace(
+            file=file, moment="", description="", planes=(), phase=(), frame_phases=(), pixels=None, scrubbed=True
         )
 
 
@@ -130,8 +129,7 @@ def _of_ordinary_slice(file: File, start: bytes) -> Header | None:
     own, offset = skimmed.own, skimmed.pixel_offset
     coding = f"{shared_digest} {skimmed.syntax} {own.get('RescaleSlope')} {own.get('RescaleIntercept')}"
     is_compressed = skimmed.syntax not in UncompressedTransferSyntaxes
-    return replace(
-        shared,
+    return shared._replace(
         file=file,
         instance_uid=own.get("SOPInstanceUID", ""),
         moment=_moment(MOMENTS, lambda keyword: own.get(keyword, "")),
@@ -194,9 +192,9 @@ def _parse(file: File, stream: IO[bytes]) -> Header:
         header = _content(header, dataset)
         if header.kind == "mask":
             stream.seek(0)
-            header = replace(header, content=digest(stream.read()))
+            header = header._replace(content=digest(stream.read()))
     except Exception as error:
-        return replace(header, kind="damaged", problem=f"a DICOM file is damaged or truncated ({safe_cause(error)})")
+        return header._replace(kind="damaged", problem=f"a DICOM file is damaged or truncated ({safe_cause(error)})")
     return header
 
 
@@ -211,8 +209,7 @@ def _holds_no_pixels_or_outlines(dataset: Dataset) -> bool:
 
 def _identity(header: Header, dataset: Dataset) -> Header:
     moments = ("Content", *MOMENTS) if dataset.get("Modality") == "SEG" else MOMENTS
-    return replace(
-        header,
+    return header._replace(
         patient_id=_bounded(text(dataset, "PatientID")),
         modality=_bounded(text(dataset, "Modality")),
         series_uid=_bounded(text(dataset, "SeriesInstanceUID")),
@@ -255,14 +252,14 @@ def _content(header: Header, dataset: Dataset) -> Header:
     phase = tuple(_raw(dataset, keyword) for keyword in PHASE_KEYWORDS)  # before any is parsed
     if is_localizer(dataset) or (header.sop_class.startswith(_SECONDARY_CAPTURE) and not placed):
         return header
-    header = replace(header, phase=phase, instance_number=_raw(dataset, "InstanceNumber"))
+    header = header._replace(phase=phase, instance_number=_raw(dataset, "InstanceNumber"))
     try:
         planes = tuple(planes_of(dataset))
     except Unusable as error:  # matters only if this series is the one that was outlined
-        return replace(header, kind="image", problem=str(error))
+        return header._replace(kind="image", problem=str(error))
     if len({tuple(round(mm, 2) for mm in plane.position) for plane in planes}) < len(planes):
-        header = replace(header, frame_phases=tuple(_frame_phase(dataset, frame) for frame in range(len(planes))))
-    return replace(header, kind="image", planes=planes, is_by_product=is_by_product(dataset))
+        header = header._replace(frame_phases=tuple(_frame_phase(dataset, frame) for frame in range(len(planes))))
+    return header._replace(kind="image", planes=planes, is_by_product=is_by_product(dataset))
 
 
 def _frame_phase(dataset: Dataset, frame: int) -> tuple[str, ...]:
@@ -303,7 +300,7 @@ def _structure_set(header: Header, dataset: Dataset) -> Header:
         )
         for item in nested(dataset, "StructureSetROISequence")
     ]
-    header = replace(header, listed_slices=_uids(whole_series, "ReferencedSOPInstanceUID"))
+    header = header._replace(listed_slices=_uids(whole_series, "ReferencedSOPInstanceUID"))
     return _mask(header, rois, series, images + [image for referenced in slices.values() for image in referenced])
 
 
@@ -331,15 +328,14 @@ def _segmentation(header: Header, dataset: Dataset) -> Header:
     if not rois:
         raise Unusable("the SEG lists no segment")
     if len(series) == 1:
-        header = replace(header, listed_slices=_uids(listed, "ReferencedSOPInstanceUID"))
+        header = header._replace(listed_slices=_uids(listed, "ReferencedSOPInstanceUID"))
     return _mask(header, rois, series, images)
 
 
 def _mask(header: Header, rois: list[Roi], series: list[Dataset], images: list[Dataset]) -> Header:
     if len({roi.number for roi in rois}) < len(rois):
         raise Unusable("two ROIs share one number")
-    return replace(
-        header,
+    return header._replace(
         kind="mask",
         rois=tuple(rois),
         referenced_series=_uids(series, "SeriesInstanceUID"),

@@ -1,7 +1,6 @@
 """The slices that a mask was drawn on, where a series also holds other phases or a scout."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -54,8 +53,7 @@ def _as_frames(files: list[Header]) -> list[Header]:
     blank = ("",) * max(len(phase) for header in files for phase in header.frame_phases or [()])
     for header in sorted(files, key=lambda header: header.instance_number.zfill(12)):
         for index, phase in enumerate(header.frame_phases or [blank] * len(header.planes)):
-            frame = replace(
-                _with_frames(header, [index]),
+            frame = _with_frames(header, [index])._replace(
                 instance_uid=_frame_uid(header.instance_uid, index + 1),
                 phase=(*header.phase, *phase, header.instance_uid),
                 instance_number=str(len(frames)),
@@ -72,7 +70,7 @@ def _frames_of(frames: list[Header], file_uids: set[str], named: set[str]) -> se
 
 def _with_frames(header: Header, frames: list[int]) -> Header:
     frames = sorted(frames)
-    return replace(header, frames=tuple(frames), planes=tuple(header.planes[index] for index in frames))
+    return header._replace(frames=tuple(frames), planes=tuple(header.planes[index] for index in frames))
 
 
 def _holding(volumes: list[list[Header]], uids: set[str]) -> list[list[Header]]:

@@ -12,7 +12,7 @@ from lesionwise.errors import Unusable
 from lesionwise.imaging.dicom.deferred import Deferred, loaded
 from lesionwise.imaging.dicom.headers import Header
 from lesionwise.imaging.dicom.parsing import as_text, frame_value, parse, planes_of, text
-from lesionwise.imaging.dicom.pixels import Slice, slice_like, slices_of
+from lesionwise.imaging.dicom.pixels import Slice, slices_of
 from lesionwise.imaging.dicom.stack import Stack
 from lesionwise.imaging.dicom.suv import in_suv, pet_frame
 from lesionwise.imaging.dicom.units import is_hounsfield
@@ -139,11 +139,11 @@ def read_series(files: Iterable[bytes | None], headers: Sequence[Header] = (), *
 
 
 def needed_at_once(headers: Sequence[Header]) -> list[bool]:
-    """All the files on a disk. Of those in object storage, one for each way that pixels are coded."""
+    """One file for each way that pixels are coded, and any that is unusual. A zip would have to be opened again."""
     codings, needed = set(), []
     for header in headers:
         coding = header.pixels.coding if header.pixels and header.modality != "PT" else None
-        needed.append(not (header.file.is_remote and coding and coding in codings))
+        needed.append(not (coding and coding in codings and header.file.member is None))
         codings.add(coding)
     return needed
 
@@ -160,12 +160,8 @@ def _read_slices(
         if raw and raw.coding in parsed:
             dataset, model = parsed[raw.coding]
             check_voxel_count((*model.plane.size, len(slices) + 1))
-            if content is None or raw.is_compressed:
-                slices.append(Deferred(header, model, content))
-                continue
-            if alike := slice_like(dataset, model, header.planes[0], memoryview(content)[raw.offset :]):
-                slices.append(alike)
-                continue
+            slices.append(Deferred(header, dataset, model, content))
+            continue
         if content is None:
             raise OutOfReach("a file changed after it was listed")
         dataset = parse(content)
