@@ -45,7 +45,6 @@ class DicomPatient:
     near_lost_file: bool = False  # one that cannot be read, and could be theirs or another patient's
     refusal: str = ""  # why they are not whole, where only other patients' files show it
     doubts: tuple[Note, ...] = ()
-    is_temporary: bool = False  # whether its files may be gone before its images are looked at
 
     @property
     def fingerprint(self) -> str:
@@ -147,7 +146,7 @@ class _ExamReader:
         self.stage = "image"
         slices = [header for header in self.headers if header.kind == "image" and header.series_uid == series_uid]
         try:
-            return read_scan(slices, outlines, suv=self.rules.pet_values == "suv", whole=self.patient.is_temporary)
+            return read_scan(slices, outlines, suv=self.rules.pet_values == "suv")
         except Unusable as error:
             raise Unusable(f"{error} (series {series_uid})") from error
 
@@ -163,11 +162,11 @@ class _ExamReader:
         return assemble(self.patient_id, name, scan, lesions, empty, self.rules)
 
 
-def read_scan(slices: list[Header], outlines: list[Outline], *, suv: bool, whole: bool = False) -> tuple[Scan, Series]:
+def read_scan(slices: list[Header], outlines: list[Outline], *, suv: bool) -> tuple[Scan, Series]:
     """One series, or of several phases the one that these outlines were drawn on."""
     with Opener() as opener, as_unusable():
         slices, notes = choose_slices(slices, [(outline.mask, outline.roi) for outline in outlines])
-        needed = [True] * len(slices) if whole else needed_at_once(slices)
+        needed = needed_at_once(slices)
         contents = opener.read_each([header.file for header in compress(slices, needed)])
         series = read_series((next(contents) if now else None for now in needed), slices, suv=suv)
     notes = [*notes, *series.notes]

@@ -50,7 +50,7 @@ class TciaPatient:
             kinds = _mask_kinds(rules)
             headers = self._fetch([series for series in self.series if series.modality in kinds], Path(scratch))
             headers += self._fetch(self._images_for(wanted_masks(headers, rules), rules), Path(scratch))
-            yield from DicomPatient(self.patient_id, headers, is_temporary=True).read(rules, names_seen)
+            yield from DicomPatient(self.patient_id, headers).read(rules, names_seen)
 
     def _images_for(self, masks: list[Header], rules: RoiRules) -> list[RemoteSeries]:
         """Those under the masks, and any that could be one of the named `images`, which only its files can show."""

@@ -1,4 +1,4 @@
-"""Slices that are read or decoded only if something looks at them. Most of a scan is far from any lesion."""
+"""Slices that are fetched or decoded only if something looks at them. Most of a scan is far from any lesion."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Deferred:
     header: Header
     dataset: Dataset  # the model's
     model: Slice
-    content: bytes | None  # None until it is read
+    content: bytes | None  # None until it is fetched
     decoded: Slice | None = None
 
     @property

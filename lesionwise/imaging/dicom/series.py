@@ -139,11 +139,11 @@ def read_series(files: Iterable[bytes | None], headers: Sequence[Header] = (), *
 
 
 def needed_at_once(headers: Sequence[Header]) -> list[bool]:
-    """One file for each way that pixels are coded, and any that is unusual. A zip would have to be opened again."""
+    """Every file on a disk, which may not outlive the image. From object storage, one for each coding of pixels."""
     codings, needed = set(), []
     for header in headers:
         coding = header.pixels.coding if header.pixels and header.modality != "PT" else None
-        needed.append(not (coding and coding in codings and header.file.member is None))
+        needed.append(not (coding and coding in codings and header.file.is_remote))
         codings.add(coding)
     return needed
 
