@@ -29,6 +29,7 @@ class Lesion:
     mask_series_uid: str = ""
     notes: tuple[Note, ...] = ()
     elsewhere: dict[str, Mask] = field(default_factory=dict)  # its mask on each of the exam's other scans
+    tracking_uid: str = ""  # the same at each visit, where the outlining program keeps one
 
     def noted(self, *notes: Note | None) -> "Lesion":
         return replace(self, notes=(*self.notes, *filter(None, notes)))

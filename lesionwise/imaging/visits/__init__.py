@@ -1,0 +1,1 @@
+"""One patient's scans over time: laying one over another, and linking their lesions."""
