@@ -22,6 +22,7 @@ from lesionwise.evaluation.data import ModelData
 from lesionwise.pooling.methods import METHODS
 from lesionwise.stats import added_value
 from lesionwise.stats.outcomes import Outcomes
+from lesionwise.study import RoiRules
 from lesionwise.study.sources import FeatureSource
 from lesionwise.synthetic.tables import make_tables
 from tests.tabular import patients_of
@@ -56,7 +57,7 @@ def synthetic(seed):
 @cache
 def _hnscc():
     source = FeatureSource(features=str(HNSCC), patient="Subject_label", lesion="ROI_label")
-    return patients_of(checked(read_features(source)[0], "GTV-.*").rows, {"primary": "GTV-P"})
+    return patients_of(checked(read_features(source)[0], RoiRules(rois="GTV-.*")).rows, {"primary": "GTV-P"})
 
 
 def hnscc(seed):

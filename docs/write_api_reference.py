@@ -9,6 +9,7 @@ from lesionwise.models.file import ModelFile
 
 ORDER = [
     "extract",
+    "follow",
     "read_outcomes",
     "added_value",
     "events_needed",

@@ -94,7 +94,7 @@ def extract(
     ] = None,
     params: Annotated[
         str | None,
-        Option(help="geady, aerts, pet, mr, or a PyRadiomics parameter file.  [default: by the scan's kind]"),
+        Option(help="geady, aerts, pet, mr, ibsi, or a PyRadiomics parameter file.  [default: by the scan's kind]"),
     ] = None,
     pet_values: Annotated[
         Literal["suv", "stored"], Option(help="Convert PET to SUV by body weight, or keep its stored values.")

@@ -62,7 +62,7 @@ def demo(out: str, workers: int | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch if is_url(resolve(out)) else resolve(out), "synthetic-input")
         study = folder / "study.yaml"
-        run(load_study(str(study if study.exists() else write_cohort(folder))), out, workers, None)
+        run(load_study(str(study if study.exists() else write_cohort(folder, followed=12))), out, workers, None)
 
 
 def serve(

@@ -49,7 +49,9 @@ def score_input(model: str, options: PredictOptions, out: str) -> None:
     file = load_model(model).with_rules(options.rois)
     scored = score(file, _cohort(file, options), options.batch, options.site)
     folder, name = Store(parent(out)), os.path.basename(out)
-    rows = [(e.patient_id, e.lesion, e.stage, e.reason) for e in scored.exclusions]
+    rows = [
+        (e.patient_id, " at ".join(filter(None, [e.lesion, e.visit])), e.stage, e.reason) for e in scored.exclusions
+    ]
     folder.write(name, to_csv(scored.scores))
     exclusions = pd.DataFrame(rows, columns=["patient_id", "lesion", "stage", "reason"], dtype="str")
     folder.write(_exclusions_file(name), to_csv(exclusions))

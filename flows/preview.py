@@ -7,6 +7,7 @@ from typing import Any
 
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.from_scans import foresee
+from lesionwise.cohort.landmark import at_landmark
 from lesionwise.errors import counted
 from lesionwise.pipeline.plan import Plan, make_plan
 from lesionwise.review.applying import apply_review
@@ -24,6 +25,7 @@ def preview(study: str, out: str, *, as_json: bool) -> str:
         plan = make_plan(settings, store, remember=False, executor=executor)
     tables = {name: apply_review(plan.cohorts[name].review, table) for name, table in plan.tables.items()}
     admitted = plan.admit(tables | {name: foresee(*scans) for name, scans in plan.scans.items()})
+    admitted |= {name: at_landmark(admitted[name], settings.landmark) for name in settings.modelled_cohorts}
     cohorts = {name: _facts(plan, cohort, store) for name, cohort in admitted.items()}
     steps = [step for step in ("aggregation", "signature") if getattr(settings, step)]
     problems = list(dict.fromkeys(_problems(settings, admitted)))
@@ -63,7 +65,10 @@ def _facts(plan: Plan, cohort: Cohort, store: Store) -> dict[str, Any]:
     planned, scans = plan.cohorts[cohort.name], plan.scans.get(cohort.name)
     listing = scans.listing if scans else None
     patients = scans.listing.patients if scans else []
-    cached = {p.patient_id for p in patients if scans and store.has_cached("patients", scans.extraction.patient_key(p))}
+    cached = {p.patient_id for p in patients}
+    cached -= {
+        p.patient_id for p in patients if scans and not store.has_cached("patients", scans.extraction.patient_key(p))
+    }
     outcomes = next((endpoint.table.dropna() for endpoint in cohort.clinical.endpoints.values()), None)
     reasons = {
         e.patient_id: e.reason for e in cohort.lesions.exclusions if e.patient_id not in {"", *cohort.clinical.ids}
@@ -73,9 +78,9 @@ def _facts(plan: Plan, cohort: Cohort, store: Store) -> dict[str, Any]:
         "patients_kept": len(cohort),
         "left_out": dict(Counter(reasons.values()).most_common()),
         "series": listing.series if listing else 0,
-        "download_bytes": sum(
-            listing.download_bytes.get(p.patient_id, 0) for p in patients if listing and p.patient_id not in cached
-        ),
+        "download_bytes": sum(size for name, size in listing.download_bytes.items() if name not in cached)
+        if listing
+        else 0,
         "patients_cached": len(cached),
         "features": len(planned.features),
         "patients_with_outcome": None if outcomes is None else len(outcomes),

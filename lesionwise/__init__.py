@@ -21,6 +21,7 @@ _HOMES = {
     "load_model": "lesionwise.models.file",
     "predict": "lesionwise.api.models",
     "extract": "lesionwise.api.features",
+    "follow": "lesionwise.api.visits",
     "read_outcomes": "lesionwise.api.study",
     "run": "lesionwise.api.study",
 }
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from lesionwise.api.questions import events_needed as events_needed
     from lesionwise.api.study import read_outcomes as read_outcomes
     from lesionwise.api.study import run as run
+    from lesionwise.api.visits import follow as follow
     from lesionwise.models.file import load_model as load_model
 else:
     __all__ = sorted(_HOMES)

@@ -42,13 +42,18 @@ Stage = Literal[
 
 @dataclass(frozen=True, order=True)
 class Exclusion:
-    """Why a lesion is not in the results. An empty `lesion` stands for the whole patient."""
+    """Why a lesion is not in the results. An empty `lesion` stands for the whole visit, or with none the patient."""
 
     patient_id: str
     lesion: str
     stage: Stage
     reason: str
     transient: bool = False
+    visit: str = ""
+
+    @property
+    def is_of_patient(self) -> bool:
+        return not (self.lesion or self.visit)
 
 
 @contextmanager
@@ -89,6 +94,6 @@ def counted(count: int, noun: str) -> str:
 def in_words(exclusions: list[Exclusion]) -> str:
     named = []
     for exclusion in exclusions:
-        who = f"{exclusion.patient_id} {exclusion.lesion}".strip() or "a file"
+        who = " ".join(filter(None, [exclusion.patient_id, exclusion.visit, exclusion.lesion])) or "a file"
         named.append(f"{who} ({exclusion.reason})")
     return some(named, 3, quote=False)

@@ -12,7 +12,8 @@ import pandas as pd
 
 from lesionwise.analyses.diagnostics import CohortChecks
 from lesionwise.cohort.admission import Cohort
-from lesionwise.cohort.lesions import MASK_VOLUME, ExtractionLog, with_own
+from lesionwise.cohort.lesions import MASK_VOLUME, ExtractionLog, FollowUp, LesionTable, with_own
+from lesionwise.cohort.visits import link_table, link_warning, of_every_visit, response_table
 from lesionwise.errors import Exclusion
 from lesionwise.evaluation.scanners import knows_hospitals
 from lesionwise.review.doubts import outline_warnings
@@ -80,6 +81,15 @@ class Results:
         return {name: cohort.lesions.log for name, cohort in self.cohorts.items() if cohort.lesions.log}
 
     @property
+    def follow_ups(self) -> dict[str, FollowUp]:
+        return {name: cohort.lesions.follow_up for name, cohort in self.cohorts.items() if cohort.lesions.follow_up}
+
+    @cached_property
+    def lesions(self) -> dict[str, LesionTable]:
+        """By cohort, those of every visit."""
+        return {name: of_every_visit(cohort.lesions) for name, cohort in self.cohorts.items()}
+
+    @property
     def readings(self) -> list[str]:
         return [f"Cohort {name!r}: {line}" for name, cohort in self.cohorts.items() for line in cohort.readings]
 
@@ -92,8 +102,9 @@ class Results:
         notices = [notice for log in self.logs.values() for notice in log.listing.notices]
         if any(audit.disagreements for log in self.logs.values() for audit in log.audits):
             notices.append("The compiled kernels disagreed with PyRadiomics, so PyRadiomics computed every feature.")
-        tables = [cohort.lesions for cohort in self.cohorts.values()]
+        tables = list(self.lesions.values())
         notices += outline_warnings([lesions.notes.get(key, []) for lesions in tables for key in lesions.keys])
+        notices += self._on_visits()
         failures = [
             analysis.signature.gene_failure
             for analysis in self.analyses
@@ -106,6 +117,21 @@ class Results:
         if failed := sum(log.failed_controls for log in self.logs.values()):
             notices.append(f"{failed} shuffled or perturbed copies failed. The next run tries them again.")
         return notices + self.differences + self._unknown_hospitals()
+
+    def _on_visits(self) -> Iterator[str]:
+        yield from filter(None, [link_warning(*self.follow_ups.values())])
+        for name, lesions in self.lesions.items():
+            alone = {
+                key.patient_id
+                for key in lesions.keys
+                if any(own.code == "only_scan" for own in lesions.notes.get(key, []))
+            }
+            if alone:
+                end = self.study.cohorts[name].select.date
+                yield (
+                    f"In {name!r}, {len(alone):,} of {len(lesions.patient_ids):,} patients had only one outlined scan, "
+                    f"which counted as their {end}."
+                )
 
     def _unknown_hospitals(self) -> list[str]:
         return [
@@ -131,10 +157,12 @@ class Results:
     def exclusions(self) -> pd.DataFrame:
         in_cohorts = [(name, exclusion) for name in self.cohorts for exclusion in self.left_out(name)]
         for analysis in self.analyses:
+            in_cohorts += [(name, e) for name, own in analysis.cohorts.items() for e in own.lesions.exclusions]
             for by_cohort in (part.exclusions for part in (analysis.comparison, analysis.signature) if part):
                 in_cohorts += [(name, exclusion) for name, listed in by_cohort.items() for exclusion in listed]
-        rows = [(name, e.patient_id, e.lesion, e.stage, e.reason) for name, e in dict.fromkeys(in_cohorts)]
-        return pd.DataFrame(rows, columns=EXCLUSION_COLUMNS, dtype="str")
+        rows = [(name, e.patient_id, e.lesion, e.stage, e.reason, e.visit) for name, e in dict.fromkeys(in_cohorts)]
+        table = pd.DataFrame(rows, columns=[*EXCLUSION_COLUMNS, "visit"], dtype="str")
+        return table if self.follow_ups else table[EXCLUSION_COLUMNS]
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -151,11 +179,14 @@ class Results:
                 "patients": _patient_table(self.cohorts[cohort]),
             }
             parts.append({name: labelled(table, cohort=cohort) for name, table in of_checks.items()})
+        for cohort, follow_up in self.follow_ups.items():
+            over_time = {"links": link_table(follow_up), "response": response_table(follow_up)}
+            parts.append({name: labelled(table, cohort=cohort) for name, table in over_time.items()})
         tables = {name: labelled(table, **table.filter(["cohort"])) for name, table in stacked(parts).items()}
         return {"exclusions": self.exclusions} | tables
 
     def lesion_table(self) -> pd.DataFrame:
-        tables = [labelled(cohort.lesions.rows, cohort=name) for name, cohort in self.cohorts.items()]
+        tables = [labelled(lesions.rows, cohort=name) for name, lesions in self.lesions.items()]
         table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
         own_features = [name for c in self.cohorts.values() for name in c.lesions.own_features if name != MASK_VOLUME]
         features = with_own(table.columns, filter(table.columns.__contains__, own_features))

@@ -1,5 +1,6 @@
 """A notebook's arguments, as what a study file would give."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,21 +12,23 @@ from lesionwise.analyses.comparison.design import BEST, Design, always_run, inap
 from lesionwise.api import warn_of
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.clinical import Clinical, read_covariate, read_site
-from lesionwise.cohort.follow_up import endpoint_in
-from lesionwise.cohort.from_table import EACH_ROW, lesions_in, named_by
+from lesionwise.cohort.from_table import EACH_ROW, VisitKeys, lesions_in, named_by
+from lesionwise.cohort.landmark import at_landmark
+from lesionwise.cohort.lesions import DIAMETER, VISITS, LesionTable
 from lesionwise.errors import InputError, in_words, some
 from lesionwise.evaluation.data import ModelData
 from lesionwise.models.specs import ModelSpec
 from lesionwise.pooling.functions import PoolingFunction, as_method, function_name
 from lesionwise.pooling.methods import Method, radiomic_methods
 from lesionwise.pooling.patients import Patients
+from lesionwise.sources.schedule import as_yaml, is_order_plain, likely_visits, scans_in_table
 from lesionwise.study import Aggregation, parse_rules
-from lesionwise.study.clinical import SURVIVAL
 from lesionwise.study.sections import parse_section
-from lesionwise.study.sources import VolumeColumn
+from lesionwise.study.sources import DiameterColumn, VolumeColumn
 from lesionwise.tables.reading import Table
 
 Pooling = str | PoolingFunction
+GivenVisits = Mapping[str, Any] | Sequence[str]
 LESIONS, OUTCOMES = "the lesion table", "the table of outcomes"
 
 
@@ -35,17 +38,41 @@ def cohort_of(
     labels: Mapping[str, str] | None,
     features: str | None,
     volume: str | None,
+    visits: GivenVisits | None,
+    landmark: str | None,
 ) -> Cohort:
-    table = Table.of(lesions, LESIONS)
-    sized_by = None if volume is None else parse_section(VolumeColumn, {"column": volume, "unit": "mm3"})
-    own = [] if features is None else named_by(parse_rules({"rois": features}).rois, table, ["patient_id", volume])
-    found = lesions_in(table, "patient_id", "lesion" if table.has("lesion") else EACH_ROW, own, sized_by)
+    found, visits = lesions_of(lesions, features, volume, visits, needs_visits=bool(landmark))
     clinical = clinical or Clinical.blank(pd.Index(found.patient_ids))
-    cohort = Cohort.of(found, clinical, parse_rules({"labels": labels or {}}))
+    cohort = at_landmark(Cohort.of(found, clinical, parse_rules({"labels": labels or {}, "visits": visits})), landmark)
+    if landmark and cohort.has_endpoint:
+        cohort = cohort.for_endpoint(cohort.endpoint_name)
     if not len(cohort):
         raise InputError(f"no patient is left: {in_words(cohort.lesions.exclusions)}")
     warn_of(cohort.lesions.exclusions, stacklevel=4)
     return cohort
+
+
+def lesions_of(
+    lesions: pd.DataFrame, features: str | None, volume: str | None, visits: GivenVisits | None, *, needs_visits: bool
+) -> tuple[LesionTable, GivenVisits]:
+    """With the visits that were given, or that the table plainly shows. One from `extract` carries its own."""
+    table = Table.of(lesions, LESIONS)
+    keys = VisitKeys(diameter=DiameterColumn(column=DIAMETER, unit="mm")).found_in(table)
+    if (visits or needs_visits) and not (keys.visit or keys.day):
+        raise InputError(f"{LESIONS} needs a `visit` or a `day` column")
+    if not (visits or table.has(VISITS)):
+        shown = likely_visits(scans_in_table(table, "patient_id", day="day" if needs_visits else None))
+        if needs_visits and not is_order_plain(shown):
+            raise InputError(f"give `visits`, in order and with the baseline first; {LESIONS} has {some(shown)}")
+        if needs_visits:
+            warnings.warn(" ".join(["The table seems to have these", *as_yaml(visits := shown)]), stacklevel=4)
+        elif not shown:  # these columns are then none of our business
+            keys = replace(keys, visit=None, day=None)
+    sized_by = None if volume is None else parse_section(VolumeColumn, {"column": volume, "unit": "mm3"})
+    used = ["patient_id", volume, keys.visit, keys.day]
+    own = [] if features is None else named_by(parse_rules({"rois": features}).rois, table, used)
+    lesion = "lesion" if table.has("lesion") else EACH_ROW
+    return lesions_in(table, "patient_id", lesion, own, sized_by, keys), visits or {}
 
 
 def clinical_of(outcomes: pd.DataFrame, covariates: Sequence[str], site: str | None) -> Clinical:
@@ -54,7 +81,7 @@ def clinical_of(outcomes: pd.DataFrame, covariates: Sequence[str], site: str | N
     clinical = replace(Clinical.blank(table.cells.index, OUTCOMES), covariates=columns)
     if site is not None:
         clinical = replace(clinical, site=read_site(table, site))
-    return replace(clinical, endpoints={SURVIVAL: endpoint_in(table)}).by_patient(table, "patient_id")
+    return clinical.with_outcomes_in(table).by_patient(table, "patient_id")
 
 
 def settings_of(**keys: object) -> Aggregation:

@@ -2,16 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import pandas as pd
 import SimpleITK as sitk
 
 from lesionwise.api import warn_of, with_exclusions
+from lesionwise.cohort.admission import checked
 from lesionwise.cohort.from_scans import feature_table
 from lesionwise.cohort.lesions import RECIPE
+from lesionwise.cohort.visits import link_warning
 from lesionwise.errors import Exclusion, InputError, Transient, Unusable, cause, in_words, some
 from lesionwise.features.cropping import Crop, Cropper
 from lesionwise.features.description import View
@@ -42,6 +44,8 @@ def extract(
     *,
     rois: str | None = None,
     images: Mapping[str, Mapping[str, Any]] | None = None,
+    visits: Mapping[str, Any] | Sequence[str] | None = None,
+    match: Literal["position", "names"] = "position",
     pet_values: PetValues = "suv",
     engine: Engine = "kernels",
 ) -> pd.DataFrame:
@@ -65,6 +69,11 @@ def extract(
     images
         For several scans of each patient in a folder or samplesheet, as in a study file:
         ``{"ct": {"modality": "CT"}, "pet": {"modality": "PT"}}``. An image's `extraction` takes what `params` takes.
+    visits
+        To follow the lesions of a folder or samplesheet over time, as in a study file:
+        ``{"baseline": {"day": 0}, "week8": {"day": 56, "within": 21}}``. `follow` then gives links and response.
+    match
+        How lesions are linked from visit to visit: by "position", or by their "names".
     pet_values
         "suv" converts the PET of a folder or samplesheet to SUV by body weight. "stored" does not, and needs `params`.
     engine
@@ -76,6 +85,7 @@ def extract(
     pandas.DataFrame
         With a `mask`: a row for each label, with `label`, `lesion` (its name), `notes` and the features.
         Without one: a row for each lesion, with `patient_id`, `lesion`, its size, its scan, `notes` and the features.
+        With `visits`, each has its `visit` and `day` too.
         In both, the column `extraction` records the settings, so that a model can check them.
         A lesion that can have no features, such as a single voxel, has NaN for each.
         `attrs["exclusions"]` lists each such lesion, and every patient or ROI that was left out, with the reason.
@@ -99,24 +109,26 @@ def extract(
     """
     if engine not in get_args(Engine):
         raise InputError(f"`engine` must be one of {some(get_args(Engine))}, not {engine!r}")
-    extraction = replace(_extraction(params, rois, images or {}, pet_values), engine=engine)
+    keys: dict[str, Any] = {"rois": rois or ".*", "pet_values": pet_values}
+    keys |= {"visits": visits, "match": match} if visits else {}
+    extraction = replace(_extraction(params, images or {}, keys), engine=engine)
     if mask is None:
         table, exclusions = _of_cohort(image, extraction, has_rois=bool(rois))
-    elif images:
-        raise InputError("`images` is for a folder or samplesheet, not for one image and its `mask`")
+    elif images or visits:
+        raise InputError(
+            f"`{'images' if images else 'visits'}` is for a folder or samplesheet, not for one image and its `mask`"
+        )
     else:
         table, exclusions = _of_label_map(_volume(image, "image"), _volume(mask, "mask"), extraction)
     warn_of(exclusions)
     return with_exclusions(table, exclusions)
 
 
-def _extraction(
-    params: object, rois: str | None, images: Mapping[str, Mapping[str, Any]], pet_values: str
-) -> Extraction:
+def _extraction(params: object, images: Mapping[str, Mapping[str, Any]], other_keys: dict[str, Any]) -> Extraction:
     if not (isinstance(images, Mapping) and all(isinstance(keys, Mapping) for keys in images.values())):
         raise InputError("`images` must be like {'ct': {'modality': 'CT'}, 'pet': {'modality': 'PT'}}")
     kinds = {name: {key: keys[key] for key in keys if key != "extraction"} for name, keys in images.items()}
-    rules = parse_rules({"rois": rois or ".*", "images": kinds, "pet_values": pet_values})
+    rules = parse_rules(other_keys | {"images": kinds})
     by_image = {name: _parameters(keys["extraction"]) for name, keys in images.items() if keys.get("extraction")}
     return Extraction.of(rules, None if params is None else _parameters(params), by_image)
 
@@ -143,6 +155,8 @@ def _of_cohort(source: object, extraction: Extraction, *, has_rois: bool) -> tup
     if not len(lesions):
         raise InputError(f"no patient is left: {in_words(lesions.exclusions)}")
     refuse_flattened(lesions.images.values())
+    if doubts := link_warning(checked(lesions, extraction.rules).follow_up if extraction.rules.visits else None):
+        warnings.warn(f"{doubts} `lesionwise.follow` lists them.", stacklevel=3)
     return with_cohort_doubts(lesions).rows, lesions.exclusions
 
 

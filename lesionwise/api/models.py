@@ -9,7 +9,7 @@ import pandas as pd
 
 from lesionwise.analyses.comparison.tables import method_table, with_agreement
 from lesionwise.api import warn_of
-from lesionwise.api.arguments import LESIONS, OUTCOMES, Pooling, clinical_of, cohort_of, data_for, spec_of
+from lesionwise.api.arguments import LESIONS, OUTCOMES, GivenVisits, Pooling, clinical_of, cohort_of, data_for, spec_of
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.lesions import LesionTable
 from lesionwise.errors import FitError, InputError, in_words
@@ -41,13 +41,15 @@ def fit(
     site: str | None = None,
     features: str | None = None,
     volume: str | None = None,
+    visits: GivenVisits | None = None,
+    landmark: str | None = None,
     seed: int = 0,
 ) -> ModelFile:
     """Fit one model to all these patients. By default it is a study's main model.
 
     Parameters
     ----------
-    lesions, outcomes, learner, selection, labels, site, features, volume, seed
+    lesions, outcomes, learner, selection, labels, site, features, volume, visits, landmark, seed
         As for `compare_methods`.
     method
         How lesions are pooled, as for `aggregate`.
@@ -70,8 +72,8 @@ def fit(
     >>> model = lesionwise.fit(lesions, outcomes)
     >>> model.save("main.json")
     """
-    spec = spec_of(method, learner, seed, selection=selection)
-    cohort = cohort_of(lesions, clinical_of(outcomes, covariates, site), labels, features, volume)
+    spec = spec_of(method, learner, seed, selection=selection, landmark=landmark)
+    cohort = cohort_of(lesions, clinical_of(outcomes, covariates, site), labels, features, volume, visits, landmark)
     data = data_for(spec, cohort)
     if data.patients.covariates:
         spec = replace(clinical_models(spec)[-1], name=spec.name)

@@ -9,6 +9,7 @@ from lesionwise.analyses.comparison.analysis import cross_validate
 from lesionwise.analyses.comparison.tables import method_table
 from lesionwise.api import with_exclusions
 from lesionwise.api.arguments import (
+    GivenVisits,
     Pooling,
     clinical_of,
     cohort_of,
@@ -33,6 +34,8 @@ def aggregate(
     labels: Mapping[str, str] | None = None,
     features: str | None = None,
     volume: str | None = None,
+    visits: GivenVisits | None = None,
+    landmark: str | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Pool each patient's lesions into one row.
@@ -55,6 +58,11 @@ def aggregate(
         A pattern for more columns to take as features, such as `r"deep_\\d+"`.
     volume
         The column with each lesion's volume in cubic millimetres, if PyRadiomics' own is not there.
+    visits
+        As in a study file, for a table with a `visit` or `day` column. A table from `extract` carries its own.
+        With no `landmark`, the baseline is used.
+    landmark
+        A follow-up visit. Each lesion gains the change in its features by then, as under `aggregation` in a study file.
     seed
         For the methods that draw lesions at random.
 
@@ -73,7 +81,7 @@ def aggregate(
     >>> lesionwise.aggregate(lesions, "vwa")
     """
     spec = spec_of(method, RANK_RIDGE, seed, min_lesions)
-    cohort = cohort_of(lesions, None, labels, features, volume)
+    cohort = cohort_of(lesions, None, labels, features, volume, visits, landmark)
     pooling, patients = spec.method, Patients.of(cohort, cohort.lesions.features, spec.seed)
     require_applicable(spec, patients)
     patients = patients[(patients.counts >= spec.min_lesions) & pooling.covers(patients)]
@@ -102,6 +110,8 @@ def compare_methods(
     selection: Literal["none", "geady"] = "none",
     features: str | None = None,
     volume: str | None = None,
+    visits: GivenVisits | None = None,
+    landmark: str | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Cross-validate each way of pooling lesions, beside tumour volume and on the same folds.
@@ -119,8 +129,8 @@ def compare_methods(
         A name, as under `aggregation` in a study file, or any scikit-survival estimator. A copy is fitted in each fold.
     min_lesions, repeats, selection
         As under `aggregation` in a study file.
-    features, volume
-        As for `aggregate`.
+    features, volume, visits, landmark
+        As for `aggregate`. If `time` starts before the baseline scan, give that scan's day in `baseline_offset`.
     labels, covariates, seed
         As in a study file. `covariates` names columns of `outcomes`.
     site
@@ -142,11 +152,9 @@ def compare_methods(
     >>> table = lesionwise.compare_methods(lesions, outcomes, methods=["largest", "vwa"])
     >>> table[["min_lesions", "method", "c_index", "beats_volume"]]
     """
-    design = design_of(methods, learner, seed, min_lesions=min_lesions, selection=selection)
-    cohort, seed = (
-        cohort_of(lesions, clinical_of(outcomes, covariates, site), labels, features, volume),
-        design.template.seed,
-    )
+    design = design_of(methods, learner, seed, min_lesions=min_lesions, selection=selection, landmark=landmark)
+    cohort = cohort_of(lesions, clinical_of(outcomes, covariates, site), labels, features, volume, visits, landmark)
+    seed = design.template.seed
     data = ModelData.of([cohort], cohort.lesions.features, seed)
     evaluations = cross_validate(data, design.subgroups(data), settings_of(repeats=repeats).repeats, seed, IN_PROCESS)
     return with_exclusions(method_table(evaluations, data.training, seed), cohort.lesions.exclusions)

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from lesionwise.api.arguments import Pooling, clinical_of, cohort_of, data_for, require_applicable, spec_of
+from lesionwise.api.arguments import GivenVisits, Pooling, clinical_of, cohort_of, data_for, require_applicable, spec_of
 from lesionwise.errors import FitError, InputError
-from lesionwise.evaluation.added_value import POWER, AddedValue, events_for, global_test
+from lesionwise.evaluation.added_value import POWER, AddedValue, change_test, events_for, global_test
 from lesionwise.models.specs import RANK_RIDGE
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.outcomes import MIN_PATIENTS
@@ -19,20 +20,25 @@ def added_value(
     lesions: pd.DataFrame,
     outcomes: pd.DataFrame,
     *,
+    of: Literal["features", "change"] = "features",
     method: Pooling = DEFAULT_METHOD,
     labels: Mapping[str, str] | None = None,
     covariates: Sequence[str] = (),
     site: str | None = None,
     features: str | None = None,
     volume: str | None = None,
+    visits: GivenVisits | None = None,
+    landmark: str | None = None,
     seed: int = 0,
 ) -> AddedValue:
     """Test whether the features predict anything that size does not.
 
     Parameters
     ----------
-    lesions, outcomes, site, features, volume
-        As for `compare_methods`.
+    lesions, outcomes, site, features, volume, visits, landmark
+        As for `compare_methods`. With a landmark, size means the baseline's and its change.
+    of
+        "features", or "change" to ask whether the change in size by the landmark adds to the first size.
     method
         How lesions are pooled, as for `aggregate`. Choose it before you look: the p-value allows for one try.
     labels
@@ -58,10 +64,14 @@ def added_value(
     --------
     >>> lesionwise.added_value(lesions, outcomes).p_value
     """
+    if of != "features" and (of != "change" or not landmark or covariates):
+        raise InputError('`of` must be "features", or "change" with a `landmark` and no `covariates`')
     spec = spec_of(method, RANK_RIDGE, seed)
-    cohort = cohort_of(lesions, clinical_of(outcomes, covariates, site), labels, features, volume)
+    cohort = cohort_of(lesions, clinical_of(outcomes, covariates, site), labels, features, volume, visits, landmark)
     data = data_for(spec, cohort)
     try:
+        if of == "change":
+            return change_test(data, data.training, spec.seed)
         return global_test(spec, data, data.training, covariates=bool(data.patients.covariates))
     except FitError as error:
         raise InputError(f"the test cannot be made: {error}") from None
@@ -76,13 +86,15 @@ def events_needed(
     labels: Mapping[str, str] | None = None,
     features: str | None = None,
     volume: str | None = None,
+    visits: GivenVisits | None = None,
+    landmark: str | None = None,
     seed: int = 0,
 ) -> int:
     """Estimate how many events `added_value` needs. It takes no outcome, so it can be used to plan a study.
 
     Parameters
     ----------
-    lesions, method, labels, features, volume, seed
+    lesions, method, labels, features, volume, visits, landmark, seed
         As for `added_value`. The lesions only show how the features are correlated, so a pilot's will do.
     hazard_ratio
         For one standard deviation of one feature, once size is allowed for. The feature is not known in advance.
@@ -107,7 +119,8 @@ def events_needed(
         raise InputError(f"`hazard_ratio` must be a positive number other than 1, not {hazard_ratio!r}")
     if not (isinstance(power, Real) and 0.1 <= float(power) <= 0.99):
         raise InputError(f"`power` must be from 0.1 to 0.99, not {power!r}")
-    spec, cohort = spec_of(method, RANK_RIDGE, seed), cohort_of(lesions, None, labels, features, volume)
+    spec = spec_of(method, RANK_RIDGE, seed)
+    cohort = cohort_of(lesions, None, labels, features, volume, visits, landmark)
     patients = Patients.of(cohort, cohort.lesions.features, spec.seed)
     require_applicable(spec, patients)
     if len(patients := patients[spec.covers(patients)]) < MIN_PATIENTS:

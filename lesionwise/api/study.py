@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from lesionwise.cohort.admission import differ_plainly, refuse_only_events, untimed
-from lesionwise.cohort.clinical import read_clinical
+from lesionwise.cohort.clinical import BASELINE_OFFSET, read_clinical
 from lesionwise.errors import InputError
 from lesionwise.pipeline.stages import Published, Run, Stages, run_stages
 from lesionwise.study import load_study
@@ -97,4 +97,6 @@ def read_outcomes(table: str | os.PathLike[str], *, endpoint: str | None = None,
         outcomes = outcomes.rename(columns={"event": "outcome"})
     if not differ_plainly(*untimed(clinical.endpoints[endpoint])):
         outcomes = outcomes.dropna()
+    if spec.baseline_offset:
+        outcomes = outcomes.join(clinical.baseline_offset.rename(BASELINE_OFFSET))
     return outcomes.join(clinical.covariates).reset_index()

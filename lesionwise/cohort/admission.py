@@ -10,7 +10,8 @@ import pandas as pd
 from lesionwise.cohort.clinical import Clinical
 from lesionwise.cohort.fingerprints import Fingerprints, fingerprints, telling_features
 from lesionwise.cohort.follow_up import Endpoint
-from lesionwise.cohort.lesions import MASK_VOLUME, RECIPE, REVIEWED, LesionKey, LesionTable, beyond_volume, volume_among
+from lesionwise.cohort.lesions import MASK_VOLUME, RECIPE, REVIEWED, LesionTable, beyond_volume, volume_among
+from lesionwise.cohort.visits import split_off_follow_up, visits_in, with_named_visits
 from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.features.names import feature_columns
 from lesionwise.features.recipe import Recipe, read_recipe
@@ -59,7 +60,7 @@ class Cohort:
         scored_by: Sequence[Training] = (),
     ) -> "Cohort":
         """Raises InputError for what the user must put right. With no outcomes or model, lesions are not pooled."""
-        lesions = checked(lesions, rules.rois)
+        lesions = checked(lesions, rules)
         if clinical or scored_by:
             lesions = _of_one_kind(lesions, scored_by)
             lesions = lesions.without(_measured_otherwise(lesions))
@@ -131,7 +132,7 @@ class Cohort:
         if not self.has_endpoint:
             return "the cohort does not have this endpoint"
         if not len(self):
-            reasons = Counter(exclusion.reason for exclusion in self.lesions.exclusions if not exclusion.lesion)
+            reasons = Counter(exclusion.reason for exclusion in self.lesions.exclusions if exclusion.is_of_patient)
             commonest = "".join(f" ({reason})" for reason, _ in reasons.most_common(1))
             return f"cohort {self.name!r} has no patient left with this outcome{commonest}"
         if combat and not (set(self.batches(combat)) & set(training.batches(combat))) - {""}:
@@ -158,10 +159,17 @@ def common_features(cohorts: Sequence[Cohort]) -> list[str]:
     return [name for name in features if name == volume or all(known.get(name, 0) > 0.5 for known in shares)]
 
 
-def checked(lesions: LesionTable, rois: str) -> LesionTable:
-    """The rows that are lesions."""
-    lesions = _selected(lesions, rois)
+def checked(lesions: LesionTable, rules: RoiRules) -> LesionTable:
+    """The rows that are lesions; and of several visits, the baseline's."""
+    visits = visits_in(lesions, rules) if {"visit", "day"} & set(lesions.rows) else {}
+    if visits:
+        lesions = with_named_visits(lesions, visits)
+    elif "visit" in lesions.rows and (lesions.rows.groupby("patient_id")["visit"].nunique() > 1).any():
+        raise InputError(f"{lesions.source}: a patient has several visits; give `visits`, or keep the rows of one")
+    listed, lesions = lesions.rows, _selected(lesions, rules.rois)
     refuse_listed_twice(lesions.rows, lesions.source)
+    if visits:
+        lesions = split_off_follow_up(lesions, listed, visits, rules.match)
     lesions = lesions.without(_unsized(lesions))
     return lesions.without(_featureless(lesions))
 
@@ -211,7 +219,7 @@ def _selected(lesions: LesionTable, pattern: str) -> LesionTable:
 def refuse_listed_twice(rows: pd.DataFrame, source: str) -> None:
     """As two visits or a careless merge leave them. Their volumes would be summed."""
     keys = rows[["patient_id", "lesion"]]
-    repeated = keys[keys.assign(lesion=keys["lesion"].map(fold)).duplicated(keep=False)]
+    repeated = keys[rows.filter(["patient_id", "visit"]).assign(lesion=keys["lesion"].map(fold)).duplicated(keep=False)]
     if len(repeated):
         listed = (f"row {row} ({patient!r}, {lesion!r})" for row, patient, lesion in repeated.itertuples())
         raise InputError(f"{source}: a lesion is listed twice: {some(listed, 6, quote=False)}")
@@ -277,12 +285,13 @@ def _other_settings(lesions: LesionTable, training: Training) -> str:
 def _one_tumour_twice(lesions: LesionTable) -> Iterator[Exclusion]:
     """Two outlines that mostly coincide are not two lesions, unless a reader has passed both."""
     rows, reasons = lesions.rows, {}
+    keys = dict(zip(rows.index, lesions.keys, strict=True))
     is_passed = dict(zip(lesions.keys, lesions.text(REVIEWED).str.lower() == "true", strict=True))
     for row, parts in lesions.shared_parts.items():
         patient, lesion, volume = rows.loc[row, ["patient_id", "lesion", MASK_VOLUME]]
         for other in sorted({name for part in parts for name in part.lesions}):
             share = sum(part.amounts.get(MASK_VOLUME, 0) for part in parts if other in part.lesions) / volume
-            pair = LesionKey(patient, lesion), LesionKey(patient, other)
+            pair = keys[row], keys[row]._replace(lesion=other)
             if share > LARGEST_SHARE + 1e-9 and pair[1] in is_passed and not all(map(is_passed.get, pair)):
                 reasons[patient] = (
                     f"ambiguous: {share:.0%} of {lesion} lies inside {other}, so they may be one tumour; narrow "

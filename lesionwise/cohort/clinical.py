@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from lesionwise.cohort.follow_up import Endpoint, read_endpoints
+from lesionwise.cohort.follow_up import Endpoint, endpoint_in, read_endpoints
 from lesionwise.errors import InputError, some
 from lesionwise.study import Holdout
-from lesionwise.study.clinical import ClinicalSettings
+from lesionwise.study.clinical import SURVIVAL, ClinicalSettings
 from lesionwise.study.sources import TciaSource
 from lesionwise.support.arrays import Array
 from lesionwise.tables.cells import as_text
@@ -20,6 +20,8 @@ from lesionwise.tables.values import among, as_codes, categories, looks_numeric,
 _IDC = "idc://"
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4}
 Levels = dict[str, list[str] | None]  # by covariate, its categories, or None for a number
+
+BASELINE_OFFSET = "baseline_offset"
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,14 @@ class Clinical:
     written: pd.DataFrame  # each stage and category as the table most often spells it
     site: pd.Series  # named after its column, and empty for everyone where the study names none
     held_out: pd.Series
+    baseline_offset: pd.Series  # days on the outcome's clock at the baseline scan
 
     @classmethod
     def blank(cls, index: pd.Index, location: str = "") -> "Clinical":
         nothing, no_site = pd.DataFrame(index=index), pd.Series(None, index, "str")
-        return cls(location, {}, nothing, nothing, nothing, nothing, no_site, pd.Series(False, index))
+        return cls(
+            location, {}, nothing, nothing, nothing, nothing, no_site, pd.Series(False, index), pd.Series(0.0, index)
+        )
 
     @property
     def ids(self) -> pd.Index:
@@ -47,9 +52,22 @@ class Clinical:
     def take(self, rows: Sequence[Hashable], ids: Sequence[Hashable] | None = None) -> "Clinical":
         """These rows, perhaps under other IDs."""
         index = pd.Index(list(rows if ids is None else ids), dtype="str", name="patient_id")
-        parts = (self.covariates, self.stage, self.subgroups, self.written, self.site, self.held_out)
+        parts = (
+            self.covariates,
+            self.stage,
+            self.subgroups,
+            self.written,
+            self.site,
+            self.held_out,
+            self.baseline_offset,
+        )
         endpoints = {name: endpoint.take(rows, index) for name, endpoint in self.endpoints.items()}
         return Clinical(self.location, endpoints, *(part.loc[list(rows)].set_axis(index) for part in parts))
+
+    def with_outcomes_in(self, table: Table) -> "Clinical":
+        """From a notebook's columns."""
+        offset = measurements(table, BASELINE_OFFSET) if table.has(BASELINE_OFFSET) else self.baseline_offset
+        return replace(self, endpoints={SURVIVAL: endpoint_in(table)}, baseline_offset=offset)
 
     def by_patient(self, table: Table, patient: str) -> "Clinical":
         """From the table's rows to its patients, who may be listed twice only with the same values."""
@@ -57,7 +75,16 @@ class Clinical:
         table.refuse(patient, (ids == "") & self.has_any_outcome, "an outcome has no patient ID")
         keys = ids.map(patient_key)
         outcomes = [endpoint.table for endpoint in self.endpoints.values()]
-        parts = [keys, *outcomes, self.covariates, self.stage, self.subgroups, self.site, self.held_out]
+        parts = [
+            keys,
+            *outcomes,
+            self.covariates,
+            self.stage,
+            self.subgroups,
+            self.site,
+            self.held_out,
+            self.baseline_offset,
+        ]
         distinct = keys[~pd.concat(parts, axis=1, ignore_index=True).duplicated() & (ids != "")]
         conflicting = keys.isin(distinct[distinct.duplicated()])
         table.refuse(patient, conflicting, "a patient is listed twice with different values")
@@ -120,7 +147,7 @@ def read_clinical(
         *spec.covariates,
         *spec.stage,
         *spec.subgroups,
-        *filter(None, [spec.site, holdout.column if holdout else None]),
+        *filter(None, [spec.site, spec.baseline_offset, holdout.column if holdout else None]),
     ]
     table = _without_footnotes(_table(spec, [spec.patient, *used], source), spec.patient)
     for column, codes in spec.recode.items():
@@ -145,6 +172,8 @@ def read_clinical(
     )
     if spec.site:
         clinical = replace(clinical, site=read_site(table, spec.site))
+    if spec.baseline_offset:
+        clinical = replace(clinical, baseline_offset=measurements(table, spec.baseline_offset))
     if holdout:
         clinical = replace(clinical, held_out=_held_out(table, holdout, clinical.has_any_outcome))
     return clinical.by_patient(table, spec.patient), table.sha256

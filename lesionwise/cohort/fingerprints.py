@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lesionwise.cohort.lesions import MASK_VOLUME, LesionTable, beyond_volume
+from lesionwise.cohort.lesions import CHANGE, MASK_VOLUME, LesionTable, beyond_volume
 from lesionwise.features.names import is_shape
 from lesionwise.support.hashing import digest
 
@@ -38,6 +38,7 @@ def telling_features(lesions: LesionTable, offered: Sequence[str]) -> list[str]:
 
     Shape only makes up the number, since outlines can be alike.
     """
+    offered = [name for name in offered if not (lesions.landmark and name.startswith(CHANGE))]
     others = [name for name in beyond_volume(offered) if not is_shape(name)]
     if len(others) < _GROUP:
         others = list(offered)

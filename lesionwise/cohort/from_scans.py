@@ -14,6 +14,7 @@ import pandas as pd
 
 from lesionwise.cohort.lesions import (
     CENTROID_COLUMNS,
+    DIAMETER,
     MASK_VOLUME,
     OVERLAPS,
     RECIPE,
@@ -22,11 +23,14 @@ from lesionwise.cohort.lesions import (
     LesionKey,
     LesionTable,
 )
+from lesionwise.cohort.visits import with_links
 from lesionwise.errors import Exclusion
 from lesionwise.features.records import Extraction, LesionRecord, PatientRecord, Vector, Work
 from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.notes import Note
-from lesionwise.sources.patient import Listing
+from lesionwise.sources.patient import NO_VISIT, Listing, When
+from lesionwise.sources.visits import of_visit
+from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 from lesionwise.support.progress import track
 
@@ -38,6 +42,7 @@ class LesionFeatures:
     real: Vector
     shuffled: Vector | None
     computed: bool  # in this run, rather than found in the cache
+    when: When
 
     @property
     def notes(self) -> list[Note]:
@@ -54,13 +59,19 @@ class LesionFeatures:
 
     @property
     def key(self) -> LesionKey:
-        return LesionKey(self.patient_id, self.record.lesion)
+        return LesionKey(self.patient_id, self.record.lesion, self.when.visit)
 
     def described(self) -> dict[str, Any]:
         record = self.record
         return {
             "patient_id": self.patient_id,
             "lesion": record.lesion,
+            **({"day": record.day} if record.day is not None else {}),
+            **(
+                {"visit": self.when.visit, "day": self.when.day, DIAMETER: record.axial_diameter_mm}
+                if self.when.visit
+                else {}
+            ),
             "image_series_uid": record.outlined.series_uid,
             **{name: getattr(record, name) for name in ("mask_series_uid", "voxel_count", "roi", "volume_mm3")},
             "mean_intensity": record.outlined.mean_intensity,
@@ -87,6 +98,7 @@ class PatientFeatures:
     record: PatientRecord
     vectors: dict[Work, Vector] = field(default_factory=dict)
     computed: frozenset[int] = frozenset()  # the lesions whose real features were not in the cache
+    when: When = NO_VISIT
 
     @cached_property
     def lesions(self) -> list[LesionFeatures]:
@@ -97,6 +109,7 @@ class PatientFeatures:
                 Vector(failure=lesion.failure) if lesion.failure else self.vectors[index, "real"],
                 self.vectors.get((index, "shuffled")),
                 index in self.computed,
+                self.when,
             )
             for index, lesion in enumerate(self.record.lesions)
         ]
@@ -118,12 +131,14 @@ class PatientFeatures:
 
     @property
     def is_kept(self) -> bool:
+        if self.when.is_follow_up:  # its sizes count, and so does having no lesion
+            return not (self.lost or any(not exclusion.lesion for exclusion in self.record.exclusions))
         return not self.lost and any(not lesion.real.failure for lesion in self.lesions)
 
     @property
     def exclusions(self) -> list[Exclusion]:
         if self.lost:
-            return [self.lost]
+            return of_visit([self.lost], self.when)
         exclusions, is_kept = list(self.record.exclusions), self.is_kept
         for lesion in self.lesions:
             name, failure = lesion.record.lesion, lesion.real.failure
@@ -132,13 +147,18 @@ class PatientFeatures:
                 exclusions.append(Exclusion(lesion.patient_id, name, "model", reason))
             elif failure:
                 exclusions.append(Exclusion(lesion.patient_id, name, "extraction", failure))
-        return exclusions
+        return of_visit(exclusions, self.when)
 
 
 def collect(patients: list[PatientFeatures], extraction: Extraction, listing: Listing) -> LesionTable:
-    patients = sorted(patients, key=lambda patient: patient.record.patient_id)
-    kept = {patient.record.patient_id: patient for patient in patients if patient.is_kept}
-    lesions = [lesion for patient in kept.values() for lesion in patient.lesions]
+    order = ["", *extraction.rules.visits]
+    patients = sorted(patients, key=lambda patient: (patient.record.patient_id, order.index(patient.when.visit)))
+    have_baseline = {
+        patient.record.patient_id for patient in patients if patient.is_kept and not patient.when.is_follow_up
+    }
+    kept = [patient for patient in patients if patient.is_kept and patient.record.patient_id in have_baseline]
+    by_id = group(kept, lambda patient: patient.record.patient_id)
+    lesions = [lesion for patient in kept for lesion in patient.lesions]
     measured = [lesion for lesion in lesions if not lesion.real.failure]
     name_lists = dict.fromkeys(lesion.real.names for lesion in measured)
     names = tuple(dict.fromkeys(name for name_list in name_lists for name in name_list))
@@ -146,20 +166,25 @@ def collect(patients: list[PatientFeatures], extraction: Extraction, listing: Li
     described = pd.DataFrame([lesion.described() for lesion in lesions] or nobody)
     described[RECIPE] = described["modality"].map(cache(lambda modality: extraction.recipe(modality).as_text()))
     has_control = any(lesion.shuffled for lesion in lesions)
-    owners = [patient_id for patient_id, patient in kept.items() for _ in patient.perturbed]
-    copies = [vector for patient in kept.values() for vector in patient.perturbed]
+    if extraction.rules.visits and lesions:
+        days = {name: {own.when.visit: own.when.day for own in visits} for name, visits in by_id.items()}
+        described = with_links(described.astype({"day": float}), days, {})
+    owners = [patient.record.patient_id for patient in kept for _ in patient.perturbed]
+    copies = [vector for patient in kept for vector in patient.perturbed]
     log = ExtractionLog(
         extraction,
         listing,
         contents={
-            patient_id: digest([(lesion.lesion, lesion.content) for lesion in patient.record.lesions])[:16]
-            for patient_id, patient in kept.items()
+            patient_id: digest([(lesion.lesion, lesion.content) for own in visits for lesion in own.record.lesions])[
+                :16
+            ]
+            for patient_id, visits in by_id.items()
         },
         computed=sum(lesion.computed for lesion in measured),
         cached=sum(not lesion.computed for lesion in measured),
         computed_by=Counter(lesion.real.computed_by for lesion in measured),
         audits=[audit for patient in patients for audit in patient.record.audits],
-        failed_controls=sum(vector.transient for patient in kept.values() for vector in patient.vectors.values()),
+        failed_controls=sum(vector.transient for patient in kept for vector in patient.vectors.values()),
     )
     return LesionTable(
         described.join(feature_table([lesion.real for lesion in lesions], names)),
@@ -179,15 +204,18 @@ def foresee(listing: Listing, extraction: Extraction) -> LesionTable:
     for patient in track(listing.patients, "Checking patients", len(listing.patients)):
         found = patient.foresee(rules)
         if isinstance(found, Exclusion):
-            exclusions.append(found)
+            exclusions += of_visit([found], patient.when)
             continue
         outlined = next(iter(found.scans.values()))
         described = {"patient_id": patient.patient_id, "image_series_uid": found.series_uid, **asdict(outlined)}
+        if patient.when.visit:
+            described |= {"visit": patient.when.visit, "day": patient.when.day}
         if outlined.modality:  # a listing alone may not say
             described |= {"images": kinds_of(found.scans) if rules.images else "", RECIPE: recipe(outlined.modality)}
         count = 0 if rules.split_components else found.lesions
         rows += [described | {"lesion": str(number)} for number in range(count)] or [described | {"lesion": ""}]
-    foreseen = pd.DataFrame(rows or {"patient_id": [], "lesion": []})
+    lost = {exclusion.patient_id for exclusion in exclusions if exclusion.is_of_patient}
+    foreseen = pd.DataFrame([row for row in rows if row["patient_id"] not in lost] or {"patient_id": [], "lesion": []})
     return LesionTable(foreseen.assign(roi="", **{MASK_VOLUME: 1.0}), exclusions)
 
 

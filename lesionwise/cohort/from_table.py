@@ -11,11 +11,14 @@ import pandas as pd
 from lesionwise.cohort.admission import refuse_listed_twice
 from lesionwise.cohort.lesions import (
     CENTROID_COLUMNS,
+    DIAMETER,
+    LINKS,
     MASK_VOLUME,
     OVERLAPS,
     RECIPE,
     RESERVED,
     REVIEWED,
+    VISITS,
     LesionTable,
     beyond_volume,
     volume_among,
@@ -24,8 +27,9 @@ from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.features.names import canonical_columns, has_volume, image_of, volume_column
 from lesionwise.features.recipe import from_diagnostics, read_recipe
 from lesionwise.features.uptake import UPTAKE_COLUMNS
+from lesionwise.sources.visits import visit_columns
 from lesionwise.study.sections import matches
-from lesionwise.study.sources import FeatureSource, VolumeColumn
+from lesionwise.study.sources import DiameterColumn, FeatureSource, VolumeColumn
 from lesionwise.tables.cells import fold
 from lesionwise.tables.ids import IdMap, patient_key
 from lesionwise.tables.reading import Table, read_table
@@ -40,12 +44,36 @@ _MODALITIES = {"CT": "CT", "MR": "MR", "MRI": "MR", "PT": "PT", "PET": "PT"}
 _DIAGNOSTICS = ("diagnostics_Configuration_Settings", "diagnostics_Configuration_EnabledImageTypes")
 
 
+@dataclass(frozen=True)
+class VisitKeys:
+    """The columns of a table of several visits."""
+
+    visit: str | None = None
+    day: str | None = None
+    diameter: DiameterColumn | None = None
+
+    @classmethod
+    def of(cls, source: FeatureSource) -> "VisitKeys":
+        return cls(source.visit, source.day, source.diameter)
+
+    def found_in(self, table: Table) -> "VisitKeys":
+        """Those that the table has, under these names or else our own."""
+        visit, day = (
+            next(filter(table.has, filter(None, names)), None) for names in ((self.visit, "visit"), (self.day, "day"))
+        )
+        return VisitKeys(visit, day, self.diameter if self.diameter and table.has(self.diameter.column) else None)
+
+
+ONE_VISIT = VisitKeys()
+
+
 def read_features(source: FeatureSource) -> tuple[LesionTable, str]:
     """The lesions, with a notice of any numbers that were passed over, and the file's digest."""
-    used = [name for name in (source.patient, source.lesion, source.volume and source.volume.column) if name]
+    sizes = [size.column for size in (source.volume, source.diameter) if size]
+    used = [*filter(None, (source.patient, source.lesion, source.visit, source.day)), *sizes]
     table = read_table(source.features, used, source)
     own_features = named_by(source.own_features, table, used) if source.own_features else []
-    lesions = lesions_in(table, source.patient, source.lesion, own_features, source.volume)
+    lesions = lesions_in(table, source.patient, source.lesion, own_features, source.volume, VisitKeys.of(source))
     taken = {*_feature_names(table, used, own_features), *map(table.position, used)}
     unused = [at for at, title in enumerate(table.header) if at not in taken and fold(title) not in lesions.rows]
     readings = [f"the feature table is {table.name}."] if table.guessed_encoding else []
@@ -60,20 +88,27 @@ def read_features(source: FeatureSource) -> tuple[LesionTable, str]:
 
 
 def lesions_in(
-    table: Table, patient: str, lesion: str | None, own_features: Sequence[str] = (), volume: VolumeColumn | None = None
+    table: Table,
+    patient: str,
+    lesion: str | None,
+    own_features: Sequence[str] = (),
+    volume: VolumeColumn | None = None,
+    keys: VisitKeys = ONE_VISIT,
 ) -> LesionTable:
     """Every row, with its features under their standard names. Without a `lesion` column, a patient has one."""
     names = _feature_names(table, [patient, lesion], own_features)
-    if not names and not volume:
+    if not (names or volume or keys.diameter):
         raise InputError(
             f"{table.location} has no column with a PyRadiomics name: {some(table.header, 12)}. "
             "`own_features` can name others"
         )
     features = pd.DataFrame(numbers(table, list(names)), table.cells.index, list(names.values()))
-    sizes = _sizes(table, features, volume)
-    rows = _keys(table, patient, lesion, features.assign(**{MASK_VOLUME: sizes}))
+    over_time = _over_time(table, keys)
+    has_only_diameter = keys.diameter and not (volume or table.has(MASK_VOLUME) or has_volume(features.columns))
+    sizes = over_time[DIAMETER] ** 3 * np.pi / 6 if has_only_diameter else _sizes(table, features, volume)
+    rows = _keys(table, patient, lesion, features.assign(**{MASK_VOLUME: sizes}), over_time.filter(["visit", "day"]))
     described = _described(table).drop(columns=features.columns, errors="ignore")
-    rows = pd.concat([rows, sizes.rename(MASK_VOLUME), described, features], axis=1)
+    rows = pd.concat([rows, over_time, sizes.rename(MASK_VOLUME), described, features], axis=1)
     if volume or not has_volume(features.columns):
         own_features = [*own_features, MASK_VOLUME]
     return LesionTable(
@@ -112,6 +147,20 @@ def _column(table: Table, name: str) -> pd.Series:
     return pd.Series(numbers(table, [table.position(name)])[:, 0], table.cells.index)
 
 
+def _over_time(table: Table, keys: VisitKeys) -> pd.DataFrame:
+    """Our own tables need no keys for these."""
+    is_ours = all(map(table.has, ("visit", VISITS, LINKS)))
+    keys = keys.found_in(table) if is_ours else keys
+    columns = visit_columns(table, keys.visit, keys.day)
+    if is_ours:
+        columns[[VISITS, LINKS]] = pd.concat(map(table.text, (VISITS, LINKS)), axis=1)
+    if keys.diameter:
+        columns[DIAMETER] = _column(table, keys.diameter.column) * keys.diameter.mm
+    elif table.has(DIAMETER):
+        columns[DIAMETER] = _column(table, DIAMETER)
+    return columns
+
+
 def _sizes(table: Table, features: pd.DataFrame, volume: VolumeColumn | None) -> pd.Series:
     """In cubic millimetres: the column that the user names, else `volume_mm3`, else PyRadiomics' volume."""
     if volume:
@@ -128,7 +177,9 @@ def _sizes(table: Table, features: pd.DataFrame, volume: VolumeColumn | None) ->
     return sizes
 
 
-def _keys(table: Table, patient: str, lesion: str | None, values: pd.DataFrame) -> pd.DataFrame:
+def _keys(
+    table: Table, patient: str, lesion: str | None, values: pd.DataFrame, visits: pd.DataFrame | None = None
+) -> pd.DataFrame:
     """Each row's patient, in one spelling, its lesion, and the name of the ROI that the lesion came from."""
     ids, has_values = table.text(patient), values.notna().any(axis=1)
     table.refuse(patient, (ids == "") & has_values, "a row has features but no patient ID")
@@ -138,14 +189,17 @@ def _keys(table: Table, patient: str, lesion: str | None, values: pd.DataFrame) 
     if table.has("cohort"):
         shared = table.text("cohort").groupby(ids).transform("nunique") > 1
         table.refuse(patient, shared & (ids != ""), "an ID is in several cohorts; keep the rows of one cohort")
-    if lesion == EACH_ROW:  # named by their values, so that a repeated row shows. Volume alone can be equal by chance
+    has_visits = visits is not None and visits.shape[1] > 0
+    if lesion == EACH_ROW and not has_visits:
+        # They are named by their values, so that a repeated row shows. Volume alone can be equal by chance.
         digests = pd.util.hash_pandas_object(values, index=not beyond_volume(values.columns)).map("#{:x}".format)
         return pd.DataFrame(
             {"patient_id": ids, "lesion": digests, "roi": table.text("roi") if table.has("roi") else ""}
         )
-    if lesion is None:
+    if not lesion:
+        exams = pd.concat([ids, visits], axis=1)
         table.refuse(
-            patient, ids.duplicated(keep=False) & (ids != ""), "a patient has several rows; name the `lesion` column"
+            patient, exams.duplicated(keep=False) & (ids != ""), "a patient has several rows; name the `lesion` column"
         )
         return pd.DataFrame({"patient_id": ids, "lesion": "lesion", "roi": "lesion"})
     names = table.text(lesion).str.replace(r"\s*[\r\n]\s*", " ", regex=True)  # not even .* matches a line break
@@ -204,6 +258,10 @@ class JoinedTable:
         """A lesion that this table lacks keeps its other features, and gets a row in the exclusions."""
         if (rows := lesions.rows).empty:
             return lesions
+        if "visit" in rows:
+            raise InputError(
+                f"{self.location}: `join` does not go with `visits`; put these features in the lesion table"
+            )
         if taken := [name for name in self.values if name in rows]:
             raise InputError(f"{self.location}: the lesions already have a column {some(taken)}; rename it there")
         wanted, offered = (

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ import pandas as pd
 import scipy
 from pydantic import TypeAdapter
 
+from lesionwise.cohort.corrections import Correction
+from lesionwise.cohort.timeline import Timeline
 from lesionwise.errors import Exclusion, InputError
 from lesionwise.features.names import VOLUMES, feature_columns, volume_column
 from lesionwise.features.parameters import Parameters
@@ -20,17 +23,22 @@ from lesionwise.imaging.dicom.series import kind_of
 from lesionwise.imaging.notes import Note
 from lesionwise.sources.patient import Listing
 from lesionwise.study.sources import VolumeColumn
+from lesionwise.study.visits import Visits
 from lesionwise.support.arrays import Array, Floats
 
 MASK_VOLUME = "volume_mm3"  # on the image's own grid, and so known even for a lesion that has no features
 CENTROID_COLUMNS = ("centroid_x", "centroid_y", "centroid_z")
 RECIPE, OVERLAPS, REVIEWED = "extraction", "overlaps", "reviewed"
+VISITS, LINKS, DIAMETER = "visits", "links", "axial_diameter_mm"
+CHANGE = "change_"  # starts the name of a feature's change by the landmark
+# What each lesion then knows of its patient.
+AT_LANDMARK = ("volume_change", "later_volume", "diameter_change", "new_lesions", "response", "interval")
 SHARED_PARTS = TypeAdapter(list[SharedPart])  # what the column OVERLAPS holds, as JSON
 # A lesion table's own columns, and the terms that a model adds.
 RESERVED = (
     *("cohort", "patient_id", "lesion", "roi", MASK_VOLUME, "notes", "modality", "units", "image_series_uid"),
     *("mask_series_uid", "voxel_count", "total_volume", "lesion_count", "log_total_volume", "log_lesion_count"),
-    *(RECIPE, OVERLAPS, REVIEWED),
+    *(RECIPE, OVERLAPS, REVIEWED, VISITS, LINKS, DIAMETER, "visit", "day"),
 )
 
 
@@ -54,6 +62,16 @@ class ExtractionLog:
     computed_by: Counter[str]  # lesions, by the versions that computed their features
     audits: list[Audit]
     failed_controls: int  # that may succeed next time
+    link_pictures: dict[LesionKey, str] = field(default_factory=dict)  # of a doubted lesion's place in the other scan
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """What became of a table's lesions. It keeps every patient, whether or not they have an outcome."""
+
+    visits: Visits
+    lesions: "LesionTable"  # of every visit
+    timelines: dict[str, Timeline]  # by patient
 
 
 @dataclass(frozen=True)
@@ -68,6 +86,9 @@ class LesionTable:
     has_names: bool = True  # or else no pattern can choose among its lesions
     readings: tuple[str, ...] = ()  # what the user should know of how it was read
     notes: dict[LesionKey, list[Note]] = field(default_factory=dict)
+    corrections: dict[str, list[Correction]] = field(default_factory=dict)  # of links, by patient
+    follow_up: FollowUp | None = None  # once it is admitted, and `rows` are the baseline's
+    landmark: str = ""  # the visit whose changes are among the columns
     # The rest come from scans alone.
     images: dict[LesionKey, dict[str, OnImage]] = field(default_factory=dict)
     shuffled: pd.DataFrame | None = None  # the negative control's features, on the index of `rows`
@@ -79,7 +100,7 @@ class LesionTable:
 
     @property
     def keys(self) -> list[LesionKey]:
-        return list(map(LesionKey, self.rows["patient_id"], self.rows["lesion"]))
+        return list(map(LesionKey, self.rows["patient_id"], self.rows["lesion"], self.text("visit")))
 
     @property
     def patient_ids(self) -> list[str]:
@@ -125,11 +146,13 @@ class LesionTable:
         return extraction.images or {modality: extraction.settings("", modality)[""] for modality in commonest_first}
 
     def without(self, exclusions: Iterable[Exclusion]) -> "LesionTable":
-        """Less these lesions, and all the lesions of a patient whose exclusion names none."""
+        """Less these lesions. An exclusion that names no lesion, or no visit, takes them all."""
         if not (exclusions := list(exclusions)):
             return self
-        gone = {(exclusion.patient_id, exclusion.lesion) for exclusion in exclusions}
-        kept = np.array([not {(key.patient_id, ""), (key.patient_id, key.lesion)} & gone for key in self.keys], bool)
+        gone = {(exclusion.patient_id, exclusion.lesion, exclusion.visit) for exclusion in exclusions}
+        kept = np.array(
+            [gone.isdisjoint(product([key.patient_id], ["", key.lesion], ["", key.visit])) for key in self.keys], bool
+        )
         return replace(self, rows=self.rows[kept], exclusions=[*self.exclusions, *exclusions])
 
     def repeats(self, patient_ids: Sequence[str] | Array, features: Sequence[str] | Array) -> Floats:
@@ -151,11 +174,13 @@ class LesionTable:
         values = self.rows[column].copy()
         if self.shared_parts:
             by_size = self.rows.sort_values([MASK_VOLUME, "lesion"], ascending=[False, True], kind="stable")
-            ranks = {key: rank for rank, key in enumerate(zip(by_size["patient_id"], by_size["lesion"], strict=True))}
+            keys = dict(zip(self.rows.index, self.keys, strict=True))
+            ranks = {keys[row]: rank for rank, row in enumerate(by_size.index)}
         for row, parts in self.shared_parts.items():
-            patient, lesion = self.rows.loc[row, ["patient_id", "lesion"]]
             for part in parts:
-                if any(ranks.get((patient, other), np.inf) < ranks[patient, lesion] for other in part.lesions):
+                if any(
+                    ranks.get(keys[row]._replace(lesion=other), np.inf) < ranks[keys[row]] for other in part.lesions
+                ):
                     values[row] -= part.amounts.get(column, 0)
         return values
 

@@ -17,11 +17,12 @@ from lesionwise.imaging.dicom.headers import Header
 from lesionwise.imaging.dicom.pairing import Images
 from lesionwise.imaging.exam import Exam
 from lesionwise.sources.samplesheet import list_samplesheet
+from lesionwise.sources.schedule import as_yaml, attendance, likely_visits, scans_in_dicom, scans_in_table
 from lesionwise.sources.sorting import sort_files
 from lesionwise.study import RoiRules
 from lesionwise.study.sections import matches
 from lesionwise.support.grouping import group
-from lesionwise.tables.reading import Table
+from lesionwise.tables.reading import Table, read_table
 
 _LESION = r"gtv|tumou?r|lesion|mass|nodule|neoplasm|metasta|primary|(?<![a-z])(nodes?|mets?|ln)(?![a-z])"
 # Margins, swellings, sums and copies hold a lesion too, and would count it twice.
@@ -29,6 +30,7 @@ _NOT_A_LESION = r"[cpi]tv|o?edema|ring|margin|bed|expan|\+|\d ?[mc]m|total|sum|a
 _PRIMARY = r"primary|gtv[-_ ]?p(?![a-z])"
 _PATIENT_TITLE = r"patient|subject|^case|^id$"
 _LESION_TITLE = r"^(roi|lesion|segment|structure)"
+_WHEN = {"visit": r"^(visit|time.?point)$", "day": r"^((study|scan|visit).?)?day$"}
 _SAMPLED = 10  # patients of a samplesheet whose masks are opened
 _MASK = r"seg|mask|label|roi|gtv|tumou?r|lesion|contour"
 _ROLE = r"[-_. ](0000|image|img|scan|ct|mri?|pet|volume)$"
@@ -47,11 +49,13 @@ def in_dicom(headers: list[Header]) -> Found:
         name for files in patients for name in {name for h in files for roi in h.rois for name in roi.names}
     )
     lines, pattern = _roi_lines(names)
-    return Found([files[0].patient_id for files in patients], [*lines, *_scan_lines(patients, pattern or ".*")])
+    lines += _scan_lines(patients, pattern or ".*") + _visit_lines(scans_in_dicom(patients, pattern or ".*"))
+    return Found([files[0].patient_id for files in patients], lines)
 
 
 def in_samplesheet(location: str) -> Found:
-    rules, names = RoiRules(), Counter[str]()
+    visits = scans_in_table(read_table(location, ["patient"]), "patient")
+    rules, names = RoiRules(visits=likely_visits(visits)), Counter[str]()
     patients, unknown = list_samplesheet(location, rules).patients, 0
     for patient in patients[:_SAMPLED]:
         seen: set[str] = set()
@@ -65,7 +69,7 @@ def in_samplesheet(location: str) -> Found:
         lines += setting("rois", ".*" if len(names) == 1 else None, "Give '.*' for all, or some, as in '1|2'.")
     else:
         lines += _roi_lines(names, f"of the first {_SAMPLED} " if len(patients) > _SAMPLED else "")[0]
-    return Found([patient.patient_id for patient in patients], lines, warning)
+    return Found(list(dict.fromkeys(own.patient_id for own in patients)), lines + _visit_lines(visits), warning)
 
 
 def in_feature_table(table: Table) -> tuple[list[str], Found]:
@@ -81,7 +85,23 @@ def in_feature_table(table: Table) -> tuple[list[str], Found]:
     if lesion:
         names = pd.DataFrame({"id": ids, "name": table.text(lesion)}).dropna().drop_duplicates()["name"]
         lines, _ = _roi_lines(Counter(names))
+    when = {key: only([title for title in titles if re.search(like, title, re.I)]) for key, like in _WHEN.items()}
+    if patient and (over_time := _visit_lines(scans := scans_in_table(table, patient, **when))):
+        keys += [line for key, title in when.items() if title for line in setting(key, title)]
+        lines += over_time
+        if not (lesion or scans.duplicated().any()):
+            return keys, Found(ids.unique().tolist(), lines)
     return keys + setting("lesion", lesion), Found(ids.unique().tolist(), lines)
+
+
+def _visit_lines(scans: pd.DataFrame) -> list[str]:
+    if not (visits := likely_visits(scans)):
+        return []
+    advice = (
+        "Check their order and days against the protocol; the first is the baseline. To ask whether change predicts "
+        "the outcome, name a later one as `aggregation.landmark`."
+    )
+    return [*comment(f"{attendance(scans, visits)} {advice}"), *as_yaml(visits)]
 
 
 def _roi_lines(names: Counter[str], among: str = "") -> tuple[list[str], str | None]:
@@ -107,11 +127,11 @@ def _scan_lines(patients: list[list[Header]], rois: str) -> list[str]:
     choices = []
     if len(kinds) > 1:
         choices += setting("modality", None, f"Lesions are outlined on {with_counts(kinds.most_common())}.")
-    if ambiguous := [pairs for pairs in outlined if len(pairs) > len({image.modality for image, _ in pairs})]:
+    if ambiguous := [own for own in outlined if len(own) > len({(scan.modality, scan.moment[:8]) for scan, _ in own})]:
         sets = Counter(name for pairs in ambiguous for name in {mask.description for _, mask in pairs})
         choices += comment(
             f"Of one kind of scan, {counted(len(ambiguous), 'patient')} will be excluded for having several outlined "
-            f"series or mask files. Settle it with `date: first`, or `mask_description`: "
+            f"series or mask files on one day. Settle it with `description` or `mask_description`: "
             f"{with_counts(sets.most_common())}."
         )
     if choices:

@@ -21,6 +21,7 @@ from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Bools, Floats
 
 POWER = 0.8
+ONLY_SIZE = "there is no feature but size"
 _OWN_SLOPES = 50  # patients
 
 
@@ -52,7 +53,7 @@ def global_test(spec: ModelSpec, data: ModelData, members: Bools, *, covariates:
     patients, outcomes = data.patients[members], data.outcomes[members]
     if outcomes.shortfall:
         raise FitError(("those with every covariate are " if covariates else "") + outcomes.shortfall)
-    features, terms = _features(spec, patients), _size_terms(patients)
+    features, terms = _features(spec, patients), _size_terms(patients) | _change_terms(patients)
     slopes = _by_site(
         np.column_stack([columns.reshape(len(patients), -1)[:, 0] for columns in terms.values()]), outcomes
     )
@@ -66,9 +67,33 @@ def global_test(spec: ModelSpec, data: ModelData, members: Bools, *, covariates:
             p_values[factor] = added_value_p(features[known], every_term[known], within[known], spec.seed)
         except FitError:  # the factor cannot be told from the features
             p_values[factor] = 1.0
+    return _result(p_values, features, adjusted_for, list(terms), outcomes, spec.seed)
+
+
+def change_test(data: ModelData, members: Bools, seed: int) -> AddedValue:
+    """Does the change in size by the landmark add to the first size? Raises FitError as `global_test` does."""
+    members = members & _are_measured(data.patients, members)
+    patients, outcomes = data.patients[members], data.outcomes[members]
+    if outcomes.shortfall:
+        raise FitError(outcomes.shortfall)
+    changes = np.column_stack(
+        [patients.at_landmark(name) for name in ("volume_change", "diameter_change", "new_lesions")]
+    )
+    changes = changes[:, np.fmax.reduce(changes) > np.fmin.reduce(changes)]
+    terms = _size_terms(patients)
+    adjusted_for = np.column_stack(
+        [*terms.values(), _by_site(terms["total volume"][:, :1], outcomes), patients.at_landmark("interval")]
+    )
+    p_value = added_value_p(changes, adjusted_for, outcomes, seed)
+    return _result({"": p_value}, changes, adjusted_for, list(terms), outcomes, seed)
+
+
+def _result(
+    p_values: dict[str, float], features: Floats, adjusted_for: Floats, terms: list[str], outcomes: Outcomes, seed: int
+) -> AddedValue:
     names = [*terms, *(["site"] if len(outcomes.by_site()) > 1 else [])]
     events = outcomes.events * (1 - outcomes.event.mean()) if outcomes.is_yes_or_no else outcomes.events
-    squared = signal_needed(features, adjusted_for, outcomes, POWER, spec.seed) ** 2
+    squared = signal_needed(features, adjusted_for, outcomes, POWER, seed) ** 2
     ratio = float(np.exp(np.sqrt(squared / (events - squared / 2)))) if events > 0.6 * squared else None
     return AddedValue(max(p_values.values()), len(outcomes), outcomes.events, features.shape[1], names, p_values, ratio)
 
@@ -103,9 +128,20 @@ def _scanner_tests(data: ModelData, members: Bools) -> Iterator[tuple[str, Float
 def events_for(ratio: float, power: float, spec: ModelSpec, patients: Patients) -> int:
     """With d events and a log hazard ratio b, a feature's standardised score has the mean b sqrt(d / (1 + b^2 / 2))."""
     unknown = Outcomes(np.zeros(len(patients)), np.zeros(len(patients), bool))
-    terms, effect = np.column_stack(list(_size_terms(patients).values())), np.log(ratio) ** 2
+    terms, effect = (
+        np.column_stack(list((_size_terms(patients) | _change_terms(patients)).values())),
+        np.log(ratio) ** 2,
+    )
     signal = signal_needed(_features(spec, patients), terms, unknown, power, spec.seed)
     return int(np.ceil(signal**2 * (1 + effect / 2) / effect))
+
+
+def has_only_sizes(patients: Patients) -> bool:
+    return all(_is_size(name, patients) for name in patients.features.names)
+
+
+def _is_size(name: str, patients: Patients) -> bool:
+    return name == patients.features.volume or name.endswith(SIZES)
 
 
 def _features(spec: ModelSpec, patients: Patients) -> Floats:
@@ -113,10 +149,9 @@ def _features(spec: ModelSpec, patients: Patients) -> Floats:
     steps = replace(spec, selection=None, size_terms=(), covariates=False).row_steps(patients)
     rows = with_gaps(fit_in_turn(steps, patients, None), patients)
     names = [name.partition("@")[0] for name in rows.names[: rows.free.shape[1]]]
-    sizes = {rows.volume, patients.features.volume}
-    is_size = np.array([name in sizes or name.endswith(SIZES) for name in names], bool)
+    is_size = np.array([name == rows.volume or _is_size(name, patients) for name in names], bool)
     if is_size.all():
-        raise FitError("there is no feature but size")
+        raise FitError(ONLY_SIZE)
     return rows.free[:, ~is_size]
 
 
@@ -141,6 +176,24 @@ def _size_terms(patients: Patients) -> dict[str, Floats]:
         if name.removeprefix("total_") in measures:
             terms[title] = _curved(_log(measured(baseline(name), patients)))
     return terms
+
+
+def _change_terms(patients: Patients) -> dict[str, Floats]:
+    """With a landmark, size means its change too."""
+    if not patients.has_landmark:
+        return {}
+    ratio, new, response = map(patients.at_landmark, ("volume_change", "new_lesions", "response"))
+    columns = [
+        restricted_cubic_spline(patients.log_volume_change),
+        ratio,
+        restricted_cubic_spline(np.log(patients.at_landmark("later_volume") + 0.01 * patients.total_volumes), 3),
+        _filled(np.log(patients.at_landmark("diameter_change") + 0.01)),
+        np.equal.outer(response, np.arange(4)),
+        new,
+        new > 0,
+        patients.at_landmark("interval"),
+    ]
+    return {"the change in size": np.column_stack(columns).astype(float)}
 
 
 def _covariate_terms(patients: Patients) -> Floats:

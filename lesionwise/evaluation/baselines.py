@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec
+from lesionwise.models.steps import CHANGE_TERMS
 from lesionwise.pooling.patients import Patients
 from lesionwise.support.arrays import Floats
 
 VOLUME, PRIMARY_VOLUME, COUNT = "total_volume", "primary_volume", "lesion_count"
 _MEASURED = {"longest_diameter": "diameter", "total_tlg": "tlg", "suv_max": "suv_max"}  # each with what it needs
+_MEASURED |= {name: name for name in ("volume_change", "later_volume", "response")}
 SIZE_BASELINES = (VOLUME, PRIMARY_VOLUME, COUNT, *_MEASURED)
 SIZE_ALONE, EVERY_SIZE = SIZE_MODELS = "size_alone", "every_size"
+FIRST_SIZE, SIZE_AND_CHANGE = "first_size", "size_and_change"
 CLINICAL, CLINICAL_PLUS_VOLUME, CLINICAL_PLUS_RADIOMICS = "clinical", "clinical_plus_volume", "clinical_plus_radiomics"
 
 
@@ -35,6 +38,13 @@ def size_models(model: ModelSpec) -> list[ModelSpec]:
     own = ModelSpec(SIZE_ALONE, CLINICAL, RANK_RIDGE, size_terms=model.size_terms or ("log_total_volume",))
     specs = [own, ModelSpec(EVERY_SIZE, EVERY_SIZE, RANK_RIDGE)]
     return [replace(spec, min_lesions=model.min_lesions, is_hidden=True) for spec in specs]
+
+
+def change_models(min_lesions: int) -> list[ModelSpec]:
+    """The baseline's size, without and with its change."""
+    sizes = ("log_total_volume", "log_lesion_count")
+    first = ModelSpec(FIRST_SIZE, CLINICAL, RANK_RIDGE, size_terms=sizes, min_lesions=min_lesions, is_hidden=True)
+    return [first, replace(first, name=SIZE_AND_CHANGE, size_terms=(*sizes, *CHANGE_TERMS))]
 
 
 def measured(size: ModelSpec, patients: Patients) -> Floats:

@@ -9,7 +9,7 @@ from lesionwise.cohort.lesions import MASK_VOLUME
 from lesionwise.stats.ranks import spearman, varies
 from lesionwise.support.arrays import Array, Floats
 
-FACTORS = ("manufacturer", "scanner", "kernel", "slice_thickness", "pixel_spacing")
+FACTORS = ("manufacturer", "scanner", "kernel", "slice_thickness", "pixel_spacing", "scanner_change")
 TOGETHER = "scanner_settings"  # all the factors at once
 FALSE_DISCOVERY_RATE = 0.05
 _SMALLEST_GROUP = 5

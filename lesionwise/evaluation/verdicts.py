@@ -11,9 +11,15 @@ from lesionwise.support.arrays import Bools
 from lesionwise.support.grouping import group
 
 Question = Literal[
-    "adds_to_size", "beats_volume", "adds_to_clinical", "beats_shuffled", "holds_elsewhere", "holds_across_sites"
+    "adds_to_size",
+    "beats_volume",
+    "adds_to_clinical",
+    "beats_shuffled",
+    "holds_elsewhere",
+    "holds_across_sites",
+    "change_adds_to_baseline",
 ]
-QUESTIONS: tuple[Question, ...] = get_args(Question)
+QUESTIONS: tuple[Question, ...] = get_args(Question)[:6]  # those that every study is asked
 Answer = Literal["Yes", "No", "Not shown", "In part", "In training only", "Not tested"]
 LEVEL = 0.05
 SMALLEST_GAIN = 0.01  # in the C-index, for a yes

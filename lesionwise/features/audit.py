@@ -8,6 +8,7 @@ import numpy as np
 from lesionwise.errors import Unusable
 from lesionwise.features import kernels, reference
 from lesionwise.features.cropping import Crop, Cropper
+from lesionwise.features.ibsi.settings import range_bottom
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import Audit
 from lesionwise.imaging.exam import Lesion
@@ -62,6 +63,8 @@ def relative_differences(computed: dict[str, float], expected: dict[str, float])
 def _with_few_levels(parameters: Parameters, voxels: Array) -> Parameters:
     """PyRadiomics' time grows as the cube of the grey levels, so for very wide ranges the check widens the bins."""
     peak = float(np.abs(voxels, dtype=float).max())
+    if parameters.follows_ibsi:  # its levels count from the bottom of the range
+        peak = max(peak, abs(range_bottom(parameters.setting) or 0))
     image_types = {}
     for name, custom in parameters.image_types.items():
         settings = parameters.settings_for(name)

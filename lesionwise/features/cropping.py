@@ -11,10 +11,13 @@ import pywt
 import SimpleITK as sitk
 
 from lesionwise.errors import DamagedScan, Unusable
-from lesionwise.features import reference
+from lesionwise.features import centred_resampling, reference
+from lesionwise.features.ibsi.settings import SPLINE_ORDERS
 from lesionwise.features.kernels import laplacian
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.resampling import Resampler, target_spacing
+from lesionwise.features.suitability import is_in_hounsfield_units
+from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.geometry import Image, Mask, to_sitk
 from lesionwise.support import limits
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
@@ -39,7 +42,11 @@ class Crop:
 class Cropper:
     """Cuts crops from one scan, doing any whole-scan work once."""
 
-    def __init__(self, image: Image, parameters: Parameters) -> None:
+    def __init__(self, image: Image, parameters: Parameters, acquisition: Acquisition | None = None) -> None:
+        """With no `acquisition`, the scan's values must show whether it is a CT, which IBSI keeps in whole numbers."""
+        self._rounds = parameters.follows_ibsi and is_in_hounsfield_units(
+            image, acquisition or Acquisition(), parameters
+        )
         if parameters.setting["normalize"]:
             normalized = reference.normalized(to_sitk(image.voxels, image.grid.spacing), parameters)
             image = Image(sitk.GetArrayFromImage(normalized), image.grid)
@@ -67,7 +74,7 @@ class Cropper:
     def crop(self, mask: Mask, *, itk_only: bool = False) -> Crop:
         """One lesion's crop, with nothing `filtered`: for LoG or LBP without resampling, it is the scan itself.
 
-        `itk_only` leaves all resampling to ITK, as PyRadiomics does. Raises Unusable if it can have no features.
+        `itk_only` leaves PyRadiomics' resampling to ITK, as it does itself. Raises Unusable if it can have no features.
         """
         crop = self._crop(mask, itk_only)
         if not self._filters_the_scan:
@@ -87,7 +94,7 @@ class Cropper:
         if resamples and not np.allclose(spacing, target := target_spacing(mask, spacing, settings)):
             # A line of voxels can become a plane when resampled, but holds no more texture for it.
             reference.check_size(mask.voxels, settings | {"minimumROISize": None})
-            crop = Crop(*self._resampler.resample(mask, target, itk_only=itk_only), spacing=target)
+            crop = Crop(*self._resampled(mask, target, itk_only), spacing=target)
             reference.check_size(crop.mask, settings, " after resampling")
             return crop
         reference.check_size(mask.voxels, settings)
@@ -97,6 +104,12 @@ class Cropper:
             high = np.minimum(mask.stop + settings["padDistance"], shape)
             return self._take(list(map(np.arange, low, high)), mask)
         return self._take([self._needed(mask, axis) for axis in range(3)], mask)
+
+    def _resampled(self, mask: Mask, spacing: Floats, itk_only: bool) -> tuple[Array, Bools]:
+        if not self._parameters.follows_ibsi:
+            return self._resampler.resample(mask, spacing, itk_only=itk_only)
+        order = SPLINE_ORDERS[self._parameters.setting["interpolator"]]
+        return centred_resampling.resample(self._image, mask, spacing, order, _ROOM_TO_PERTURB, rounds=self._rounds)
 
     def _filtered(self, masks: list[Mask], itk_only: bool) -> list[dict[str, Array]]:
         """What the kernels cannot give is filtered over the whole scan, once for all the lesions."""
@@ -129,7 +142,7 @@ class Cropper:
         inside = np.zeros(voxels.shape, bool)
         start = np.array([np.searchsorted(kept, at) for kept, at in zip(indices, mask.start, strict=True)])
         inside[Mask(mask.voxels, start).box] = mask.voxels
-        return Crop(voxels, inside, self._image.grid.spacing)
+        return Crop(voxels.round() if self._rounds else voxels, inside, self._image.grid.spacing)
 
     def _needed(self, mask: Mask, axis: int) -> Ints:
         """The planes along one axis that the filters can feel: the scan with the rest cut out.

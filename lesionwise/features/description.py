@@ -18,7 +18,7 @@ from lesionwise.features.uptake import measure_uptake, uptake_totals
 from lesionwise.imaging.exam import Exam, Lesion, Scan
 from lesionwise.imaging.geometry import Grid, Image, Mask, bounding_box
 from lesionwise.imaging.notes import Note
-from lesionwise.support.arrays import Bools
+from lesionwise.support.arrays import Bools, Floats
 from lesionwise.support.hashing import digest
 
 _FAR_MM = 10  # a tumour's own satellites, and the specks that a threshold leaves, lie closer
@@ -121,6 +121,22 @@ def _content(patient_id: str, crops: dict[str, Crop]) -> str:
     return digest(patient_id, *parts)
 
 
+def axial_diameter(mask: Mask, grid: Grid) -> float:
+    """The longest within one slice, between the middles of its outline's pixel edges, as PyRadiomics measures it."""
+    from scipy.spatial.distance import pdist  # slow to import
+
+    axis = 2 - int(np.abs(grid.direction[2]).argmax())  # the one nearest to the patient's own
+    spacing, longest = np.delete(grid.spacing[::-1], axis), 0.0
+    for section in np.moveaxis(mask.voxels, axis, 0):
+        ends = []
+        for plane, order in ((section, 1), (section.T, -1)):
+            rows = np.flatnonzero(plane.any(axis=1))
+            first, last = plane[rows].argmax(axis=1) - 0.5, plane.shape[1] - plane[rows, ::-1].argmax(axis=1) - 0.5
+            ends += [np.column_stack([rows, columns])[:, ::order] for columns in (first, last)]
+        longest = max(longest, pdist(np.concatenate(ends) * spacing).max(initial=0))
+    return float(longest)
+
+
 def far_islands(mask: Mask, grid: Grid) -> Note | None:
     """A note on the parts that lie far from the largest, measured between the nearest voxel centres."""
     labels, by_size = mask.parts()
@@ -141,6 +157,14 @@ def far_islands(mask: Mask, grid: Grid) -> Note | None:
     count = int(is_far.sum())
     distance = f"up to {gaps.max():.0f} mm" if count > 1 else f"{gaps.max():.0f} mm"
     return Note("islands", f"{counted(count, 'island')} of {volume_ml:.2g} ml, {distance} from the rest", _WEIGHT)
+
+
+def draw_place(image: Image, point: Floats, modality: str) -> str:
+    """With a square of 2 cm round the point."""
+    grid = image.grid
+    index, half = grid.to_index(point)[::-1].round().astype(int), np.ceil([0, *(10 / grid.spacing[[1, 0]])]).astype(int)
+    low, high = (corner.clip(0, np.array(grid.shape) - 1) for corner in (index - half, index + half))
+    return draw_lesion(image, Mask(np.ones(high - low + 1, bool), low), modality)
 
 
 def draw_lesion(image: Image, mask: Mask, modality: str) -> str:

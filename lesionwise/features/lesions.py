@@ -11,7 +11,7 @@ from lesionwise.features import kernels, reference
 from lesionwise.features.audit import audit_lesion
 from lesionwise.features.controls import control_copy
 from lesionwise.features.cropping import Cropper
-from lesionwise.features.description import View, Views, describe
+from lesionwise.features.description import View, Views, axial_diameter, describe
 from lesionwise.features.names import name_on
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import Extraction, PatientRecord, Variant, Vector, Work
@@ -70,14 +70,15 @@ def read_patient(
     patient: PatientFiles, extraction: Extraction, audit: bool = False, names_seen: set[str] | None = None
 ) -> tuple[PatientRecord, dict[int, Views]]:
     """A patient's record, and each lesion's crops by its place in that record. Each scan is read once."""
-    record = PatientRecord(patient.patient_id)
+    record = PatientRecord(patient.patient_id, is_follow_up=patient.when.is_follow_up)
     views: dict[int, Views] = {}
     for item in patient.read(extraction.rules, set() if names_seen is None else names_seen):
         if isinstance(item, Exclusion):
             record.exclusions.append(item)
             continue
         try:
-            _add_exam(record, views, suited(item, extraction), extraction, audit)
+            if item.lesions:
+                _add_exam(record, views, suited(item, extraction), extraction, audit)
         except Unusable as error:
             refusal = Exclusion(patient.patient_id, "", "image", str(error))
             return PatientRecord(patient.patient_id, exclusions=[refusal]), {}
@@ -91,9 +92,9 @@ def _add_exam(record: PatientRecord, views: dict[int, Views], exam: Exam, extrac
         if place in cut:
             views[len(record.lesions)] = cut[place]
         overlaps = [] if extraction.rules.replicates else [exam.lesions[other] for other in others]
-        record.lesions.append(
-            describe(record.patient_id, exam, lesion, overlaps, cut.get(place, {}), failures.get(place, ""))
-        )
+        described = describe(record.patient_id, exam, lesion, overlaps, cut.get(place, {}), failures.get(place, ""))
+        diameter = axial_diameter(lesion.mask, exam.image.grid) if extraction.rules.visits else None
+        record.lesions.append(replace(described, axial_diameter_mm=diameter, day=exam.day))
     usable = [exam.lesions[place] for place in cut]
     if audit and usable and not record.audits:
         lesion = usable[seed_from(extraction.seed, record.patient_id) % len(usable)]
@@ -108,7 +109,7 @@ def _cut(exam: Exam, settings: dict[str, Parameters], engine: Engine) -> tuple[d
     failures = {}
     for name, parameters in settings.items():
         masks = {place: exam.masks(exam.lesions[place])[name] for place in views}
-        crops = Cropper(exam.scans[name].image, parameters).crop_each(
+        crops = Cropper(exam.scans[name].image, parameters, exam.scans[name].acquisition).crop_each(
             [*masks.values()], itk_only=engine == "pyradiomics"
         )
         for place, crop in zip(masks, crops, strict=True):

@@ -1,6 +1,7 @@
 """Extraction settings: a preset, or the user's PyRadiomics parameter file."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lesionwise.errors import InputError, cause
+from lesionwise.features.ibsi.settings import IBSI, PYRADIOMICS, STANDARD, is_ibsi, refuse_departures
 from lesionwise.imaging.volumes.labelmaps import LabelChoice
 from lesionwise.study import PRESETS
 from lesionwise.study.sections import read_yaml
@@ -40,6 +42,14 @@ class Parameters:
         return self.setting["resampledPixelSpacing"] is not None and self.setting["interpolator"] is not None
 
     @property
+    def follows_ibsi(self) -> bool:
+        return is_ibsi(self.setting)
+
+    @property
+    def standard(self) -> str:
+        return IBSI if self.follows_ibsi else PYRADIOMICS
+
+    @property
     def label_choice(self) -> LabelChoice:
         return LabelChoice(self.setting.get(_MASK_LABEL), self.setting.get("label_channel"))
 
@@ -49,6 +59,16 @@ class Parameters:
 
     def without_shape(self) -> "Parameters":
         return replace(self, features={kind: names for kind, names in self.features.items() if "shape" not in kind})
+
+
+def require_one_standard(by_image: Mapping[str, Parameters]) -> None:
+    """Raises InputError if a lesion's images would give features of both standards."""
+    if len({parameters.standard for parameters in by_image.values()}) > 1:
+        each = ", ".join(f"{image} has {parameters.standard}" for image, parameters in by_image.items())
+        raise InputError(
+            f"the images' extraction settings must have one `standard`, and {each}; "
+            "give each image a parameter file with `standard: ibsi`, or none of them"
+        )
 
 
 @cache
@@ -69,12 +89,19 @@ def _preset(name: str) -> dict[str, Any]:
 def parse_parameters(content: dict[str, Any], origin: str) -> Parameters:
     from lesionwise.features import reference  # slow to import, and a model file is read without it
 
-    extractor = reference.validated(content, origin)
+    standard = str(content.get(STANDARD, PYRADIOMICS)).lower()
+    if standard not in (PYRADIOMICS, IBSI):
+        raise InputError(f"{origin}: `standard` must be {PYRADIOMICS} or {IBSI}, not {content[STANDARD]!r}")
+    extractor = reference.validated({key: part for key, part in content.items() if key != STANDARD}, origin)
     if len(extractor.settings["resampledPixelSpacing"] or range(3)) != 3:
         raise InputError(f"{origin}: resampledPixelSpacing needs three numbers; a zero leaves that axis as it is")
     setting = extractor.settings | _FOR_A_CROP
     if setting["interpolator"] == _OLD_BSPLINE:
         setting["interpolator"] = "sitkBSpline"
+    if standard == IBSI:
+        refuse_departures(content, origin)
+        setting[STANDARD] = IBSI
+        extractor.enabledFeatures.pop("shape2D", None)  # it is among PyRadiomics' default classes
     if label := content.get("setting", {}).get("label"):
         setting[_MASK_LABEL] = label
     image_types = {kind: dict(custom or {}) for kind, custom in extractor.enabledImagetypes.items()}

@@ -5,6 +5,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import Any
 
 from lesionwise.features.parameters import Parameters, every_feature
@@ -69,7 +70,8 @@ class Recipe:
 
     def unlike(self, other: "Recipe") -> list[str]:
         """Each setting that makes a feature of these lesions measure something else than the other's."""
-        differences = []
+        standards = product(self.settings.values(), other.settings.values())  # shape has one name on every image
+        differences = [f"standard is {a.standard}, not {b.standard}" for a, b in standards if a.standard != b.standard]
         for image, mine in self.settings.items():
             theirs = other.settings.get(image, mine)
             for image_type in [name for name in mine.image_types if name in theirs.image_types]:

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from lesionwise.errors import Exclusion, InputError
 from lesionwise.features.names import name_on
-from lesionwise.features.parameters import PRESET_FOR, Parameters, feature_names, preset_for
+from lesionwise.features.parameters import PRESET_FOR, Parameters, feature_names, preset_for, require_one_standard
 from lesionwise.features.recipe import Recipe
 from lesionwise.features.uptake import Uptake
 from lesionwise.imaging.dicom.series import Acquisition
@@ -63,6 +63,8 @@ class LesionRecord:
     failure: str = ""  # why it has no crop, and so no features
     uptake: Uptake | None = None
     shared: list[SharedPart] = field(default_factory=list)
+    axial_diameter_mm: float | None = None  # with `visits`
+    day: float | None = None  # with `select.date`
 
     @property
     def outlined_on(self) -> str:
@@ -91,6 +93,7 @@ class PatientRecord:
     lesions: list[LesionRecord] = field(default_factory=list)
     exclusions: list[Exclusion] = field(default_factory=list)
     audits: list[Audit] = field(default_factory=list)
+    is_follow_up: bool = False
 
 
 PATIENT_RECORD = TypeAdapter(PatientRecord)
@@ -120,6 +123,7 @@ class Extraction:
                     "is made for SUV"
                 )
         images = {name: by_image.get(name) or given or preset_for(rule.modality) for name, rule in rules.images.items()}
+        require_one_standard(images)
         return cls(rules, None if images else given, images=images)
 
     @property
@@ -152,13 +156,13 @@ class Extraction:
         ]
 
     def patient_key(self, patient: PatientFiles) -> str:
-        return digest(
-            READER_VERSION,
-            self._every_setting,
-            self.rules.model_dump(exclude={"labels"}),
-            patient.patient_id,
-            patient.fingerprint,
-        )
+        return digest(self._every_setting, self.files_key(patient))
+
+    def files_key(self, patient: PatientFiles) -> str:
+        """All that decides which voxels the lesions have."""
+        rules = self.rules.model_dump(exclude={"labels", "visits", "match"})
+        is_visit = bool(patient.when.visit), patient.when.is_follow_up
+        return digest(READER_VERSION, rules, patient.patient_id, is_visit, patient.fingerprint)
 
     def lesion_key(self, lesion: LesionRecord, variant: Variant) -> str:
         settings = self.settings(lesion.outlined_on, lesion.outlined.acquisition.modality)
@@ -174,7 +178,9 @@ class Extraction:
         wanted: list[Work] = [(index, "real") for index in lesions]
         wanted += [(index, "shuffled") for index in lesions if self.shuffles]
         largest = max(lesions, key=lambda index: record.lesions[index].voxel_count, default=None)
-        return wanted + [(largest, number) for number in range(self.perturbations) if largest is not None]
+        return wanted + [
+            (largest, number) for number in range(self.perturbations) if largest is not None and not record.is_follow_up
+        ]
 
     def _digest(self, settings: Iterable[Parameters]) -> str:
         return digest(*self._computed_by, *(parameters.without_label() for parameters in settings))

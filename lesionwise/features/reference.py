@@ -15,6 +15,9 @@ from radiomics import imageoperations
 from radiomics.featureextractor import RadiomicsFeatureExtractor
 
 from lesionwise.errors import InputError, Unusable, some
+from lesionwise.features.ibsi.formulas import restated
+from lesionwise.features.ibsi.overrides import following_ibsi
+from lesionwise.features.ibsi.settings import is_ibsi, range_bottom
 from lesionwise.imaging.geometry import bounding_box, to_sitk
 from lesionwise.support import limits
 from lesionwise.support.arrays import Array, Bools, Floats
@@ -99,6 +102,7 @@ def class_features(
 ) -> dict[str, float]:
     """Features of one class on one image, which has been cut to the mask's bounding box."""
     kind = radiomics.getFeatureClasses()[feature_class]
+    kind = following_ibsi(feature_class, kind) if is_ibsi(settings) else kind
     with warnings.catch_warnings(action="ignore"):
         calculator = kind(to_sitk(voxels, spacing), to_sitk(mask, spacing), **settings)
         for name in names:
@@ -119,6 +123,8 @@ def extract(
 
     `filtered` holds, by image name, values in the mask that were filtered before the crop was cut from its scan.
     """
+    if is_ibsi(parameters.setting):
+        return _extract_as_ibsi(voxels, mask, spacing, parameters)
     extractor = plain_extractor(parameters, resampledPixelSpacing=None, normalize=False, preCrop=False)
     compute = extractor.computeFeatures
     if "shape2D" in parameters.features and not _is_flat(voxels, mask, parameters.setting):
@@ -140,6 +146,21 @@ def extract(
     except ValueError as error:
         raise Unusable(str(error)) from error
     return all_finite({name: float(np.real(value)) for name, value in values.items()})
+
+
+def _extract_as_ibsi(voxels: Array, mask: Bools, spacing: Floats, parameters: Choices) -> dict[str, float]:
+    """Class by class, since PyRadiomics' extractor takes no subclasses, and cuts shape to the resegmented box."""
+    settings = parameters.setting | parameters.image_types["Original"]
+    kept = _kept(voxels, mask, settings)
+    check_size(kept, settings, " after resegmenting")
+    check_grey_levels("original", voxels[kept], settings)
+    features: dict[str, float] = {}
+    for kind, names in sorted(parameters.features.items(), key=lambda chosen: chosen[0] != "shape"):
+        inside = mask if kind == "shape" else kept
+        box = bounding_box(inside)
+        found = class_features(kind, names, widened(voxels[box]), inside[box], spacing, settings)
+        features |= {f"original_{kind}_{name}": value for name, value in found.items()}
+    return all_finite(restated(features, int(np.count_nonzero(mask))))
 
 
 def _kept(voxels: Array, mask: Bools, settings: dict[str, Any]) -> Bools:
@@ -166,7 +187,8 @@ def all_finite(features: dict[str, float]) -> dict[str, float]:
 
 
 def check_grey_levels(image_name: str, values: Array, settings: dict[str, Any]) -> None:
-    spread = float(values.max()) - float(values.min())
+    bottom = range_bottom(settings) if is_ibsi(settings) else None
+    spread = float(values.max()) - (float(values.min()) if bottom is None else bottom)
     if not np.isfinite(spread):
         raise Unusable(f"the {image_name} image is not finite inside the lesion")
     levels = settings.get("binCount") or spread / settings.get("binWidth", 25)

@@ -8,6 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from lesionwise.errors import Unusable
+from lesionwise.features.ibsi.settings import is_ibsi
 from lesionwise.features.kernels import spline
 from lesionwise.imaging.geometry import Grid, Image, Mask, bounding_box, to_sitk
 from lesionwise.support import limits
@@ -15,9 +16,15 @@ from lesionwise.support.arrays import Array, Bools, Floats, Ints
 
 
 def target_spacing(mask: Mask, spacing: Floats, settings: dict[str, Any]) -> Floats:
-    """A zero in the settings, or a lesion one voxel thick, leaves that axis as it is."""
+    """A zero in the settings leaves that axis as it is. For PyRadiomics, so does a lesion one voxel thick."""
     wanted = np.array(settings["resampledPixelSpacing"], float)
-    return np.where((wanted == 0) | (np.array(mask.voxels.shape[::-1]) == 1), spacing, wanted)
+    is_too_thin = (np.array(mask.voxels.shape[::-1]) == 1) & (not is_ibsi(settings))
+    return np.where((wanted == 0) | is_too_thin, spacing, wanted)
+
+
+def check_box_size(voxels: float) -> None:
+    if voxels > limits.RESAMPLED_VOXELS:
+        raise Unusable(f"the resampled box has {voxels:,.0f} voxels, past the limit of {limits.RESAMPLED_VOXELS:,}")
 
 
 class Resampler:
@@ -63,8 +70,7 @@ class Resampler:
         ratio = grid.spacing / spacing
         first = np.maximum(np.floor((mask.start[::-1] - 0.5) * ratio - self._padding), 0)
         last = np.minimum(np.ceil((mask.stop[::-1] - 0.5) * ratio + self._padding), np.ceil(grid.size * ratio) - 1)
-        if (count := np.prod(last - first + 1)) > limits.RESAMPLED_VOXELS:
-            raise Unusable(f"the resampled box has {count:,.0f} voxels, past the limit of {limits.RESAMPLED_VOXELS:,}")
+        check_box_size(np.prod(last - first + 1))
         corner = 0.5 * (spacing - grid.spacing) / grid.spacing + first / ratio
         origin = self._geometry.TransformContinuousIndexToPhysicalPoint(corner.tolist())
         return Grid(tuple((last - first + 1).astype(int).tolist()), spacing, np.array(origin), grid.direction)

@@ -7,10 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from lesionwise.errors import InputError, Unusable, on_image
+from lesionwise.features.ibsi.settings import range_bottom
 from lesionwise.features.parameters import PRESET_FOR, Parameters, load_parameters
 from lesionwise.features.records import Extraction, OnImage
 from lesionwise.imaging.dicom.body import is_too_hot, tissue_of
+from lesionwise.imaging.dicom.series import Acquisition
+from lesionwise.imaging.dicom.units import is_hounsfield
 from lesionwise.imaging.exam import Exam, Scan
+from lesionwise.imaging.geometry import Image
 from lesionwise.support.arrays import Array
 
 NO_MODALITY = (
@@ -40,10 +44,15 @@ def _check_units(scan: Scan, parameters: Parameters) -> None:
         return parameters.without_shape() in (load_parameters(name).without_shape() for name in names)
 
     modality, units = scan.acquisition.modality, scan.acquisition.units
-    if modality == "CT" and units and is_preset("geady", "aerts"):
+    if modality == "CT" and units and is_preset("geady", "aerts", "ibsi"):
         raise Unusable(
             f"the CT is in {units}, as its RescaleType, ImageType or `units` says, and the presets are for "
             "Hounsfield units (HU); set `extraction` to a parameter file that suits it"
+        )
+    if modality in ("MR", "PT") and is_preset("ibsi"):
+        raise Unusable(
+            f"the scan is {modality}, and the `ibsi` preset keeps only a CT's values from -1000 to 400 HU; "
+            "set `extraction` to a parameter file that has `standard: ibsi` and suits it"
         )
     if modality == "PT" and not units and is_too_hot(tissue_of(scan.image.voxels)) and is_preset("pet"):
         raise Unusable("the PET has no `units`, and its values are high for SUV; write SUV in the samplesheet if it is")
@@ -75,6 +84,17 @@ def is_plainly_ct(voxels: Array) -> bool:
     air, fat, soft_tissue = density(-1050, -700), density(-130, -40), density(20, 70)
     # The values of a phase or subtraction image go on below air's, or peak between fat's and soft tissue's.
     return density(_PADDING, -1250) <= 0.1 * air and density(-25, -5) <= 1.25 * max(air, fat, soft_tissue)
+
+
+def is_in_hounsfield_units(image: Image, acquisition: Acquisition, parameters: Parameters) -> bool:
+    """Whether a scan's values, as the settings leave them, are HU. A volume that is called a CT may be rescaled."""
+    modality = acquisition.modality
+    if parameters.setting["normalize"] or modality not in ("CT", "") or not is_hounsfield(acquisition.units):
+        return False
+    is_called_ct = modality == "CT" or (range_bottom(parameters.setting) or 0) < 0
+    if is_called_ct and image.dtype.kind in "iu":  # a DICOM CT's other slices need not be read
+        return True
+    return is_plainly_ct(image.voxels) or (is_called_ct and not any((plane % 1).any() for plane in image.voxels))
 
 
 def is_flattened(values: Array, parameters: Parameters) -> bool | None:

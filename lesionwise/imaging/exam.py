@@ -13,6 +13,7 @@ from lesionwise.imaging.notes import Note
 from lesionwise.study import RoiRules
 from lesionwise.support import limits
 
+OTHER_OUTLINES = "the later file has outlines, but none matches `rois`"
 _SAME_TUMOUR_DICE = 0.5  # in an RTSTRUCT and a SEG
 _COPY_DICE = 0.9  # anywhere else
 
@@ -53,6 +54,8 @@ class Exam:
 
     scans: dict[str, Scan]
     lesions: list[Lesion]
+    doubt: str = ""  # about there being no lesion
+    day: float | None = None  # where `select.date` chose it
 
     @classmethod
     def of(cls, scan: Scan, lesions: list[Lesion], name: str = "") -> "Exam":

@@ -23,6 +23,7 @@ Code = Literal[
     "odd_mean",
     "odd_size",
     "odd_spread",
+    "only_scan",
     "overlaps",
     "own_outline",
     "padding",

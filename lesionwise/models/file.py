@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from lesionwise.cohort.admission import Cohort, Training
 from lesionwise.cohort.fingerprints import Fingerprints
+from lesionwise.cohort.from_table import ONE_VISIT, VisitKeys
 from lesionwise.errors import InputError, RunError, some
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.recipe import Recipe
@@ -67,6 +68,8 @@ class ModelFile(Stored):
     clinical: SideTable | None = None  # if the model has covariates or sites
     join: SideTable | None = None  # if own features were joined from another table
     batch: str | None  # what ComBat's batches are: `site`, or a property of the scanner
+    landmark: str | None = None  # the visit whose changes it needs, and from whose last day time runs
+    visit_keys: VisitKeys = ONE_VISIT
     site: str | None = None  # the column that named the training patients' sites
     trained_on: Fingerprints | None = None
     recalibrated_on: Fingerprints | None = None
@@ -101,6 +104,8 @@ class ModelFile(Stored):
             site=str(cohort.clinical.site.name) if model.site_thresholds else None,
             join=SideTable.of(keys.join) if keys and keys.join and needs_own else None,
             batch=study.aggregation.combat if study and study.aggregation and model.combat else None,
+            landmark=lesions.landmark or None,
+            visit_keys=VisitKeys.of(table) if table else ONE_VISIT,
             trained_on=training.fingerprints,
             model=model,
         )

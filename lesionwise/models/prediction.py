@@ -9,16 +9,15 @@ import pandas as pd
 
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.clinical import Clinical, gather_rows, read_site, recoded
-from lesionwise.cohort.follow_up import endpoint_in
 from lesionwise.cohort.from_table import EACH_ROW, lesions_in
-from lesionwise.cohort.lesions import MASK_VOLUME, LesionTable, beyond_volume
+from lesionwise.cohort.landmark import at_landmark
+from lesionwise.cohort.lesions import CHANGE, MASK_VOLUME, LesionTable, beyond_volume
 from lesionwise.errors import Exclusion, InputError, counted, some
 from lesionwise.features.names import canonical
 from lesionwise.models.calibration import NO_SIGNAL
 from lesionwise.models.file import ModelFile, SideTable
 from lesionwise.models.scoring import score_patients
 from lesionwise.pooling.patients import Patients
-from lesionwise.study.clinical import SURVIVAL
 from lesionwise.support.arrays import Array
 from lesionwise.tables.cells import fold
 from lesionwise.tables.ids import NO_MAP, IdMap
@@ -45,9 +44,14 @@ def lesions_for(file: ModelFile, table: Table, patient: str, lesion: str | None 
     lesion = lesion or next(filter(table.has, filter(None, (file.lesion_column, "lesion"))), None)
     if not lesion and file.lesion_column and (file.rules.rois == ".*" or table.has("roi")):
         lesion = EACH_ROW
-    needed = [name for name in file.model.needed_features if name != MASK_VOLUME and table.has(name)]
+    measured = dict.fromkeys(
+        name.removeprefix(CHANGE) if file.landmark else name for name in file.model.needed_features
+    )
+    needed = [name for name in measured if name != MASK_VOLUME and table.has(name)]
     volume = file.volume if file.volume and (table.has(file.volume.column) or not table.has(MASK_VOLUME)) else None
-    return lesions_in(table, patient, lesion, [name for name in needed if canonical(name) != name], volume)
+    visits = file.visit_keys.found_in(table)
+    visits = visits if file.rules.visits else replace(visits, day=None)
+    return lesions_in(table, patient, lesion, [name for name in needed if canonical(name) != name], volume, visits)
 
 
 def clinical_for(
@@ -59,9 +63,10 @@ def clinical_for(
         name: table.values(title) if file.model.covariates[name] else measurements(table, title)
         for name, title in _titles(file, table).items()
     }
-    blank = Clinical.blank(table.cells.index, table.location)
-    endpoints = {SURVIVAL: endpoint_in(table)} if with_outcomes else {}
-    clinical = replace(blank, endpoints=endpoints, covariates=pd.DataFrame(columns, table.cells.index))
+    clinical = Clinical.blank(table.cells.index, table.location)
+    clinical = replace(clinical, covariates=pd.DataFrame(columns, table.cells.index))
+    if with_outcomes:
+        clinical = clinical.with_outcomes_in(table)
     if column := site_column(file, table, site):
         clinical = replace(clinical, site=read_site(table, column))
     return clinical.by_patient(table, patient)
@@ -94,7 +99,11 @@ def admit(file: ModelFile, lesions: LesionTable, clinical: Clinical | None, id_m
     cohort = Cohort.of(lesions, clinical, file.rules, id_map=id_map, scored_by=[file.training])
     if cohort.refusal:
         raise InputError(f"{lesions.source}: {cohort.refusal}")
-    if len(cohort) and (absent := [name for name in file.model.needed_features if name not in lesions.rows]):
+    cohort = at_landmark(cohort, file.landmark)
+    if cohort.has_endpoint:
+        cohort = cohort.for_endpoint(cohort.endpoint_name)
+    absent = [name for name in file.model.needed_features if name not in {*lesions.rows, *cohort.lesions.rows}]
+    if len(cohort) and absent:
         raise InputError(f"the input lacks {len(absent)} of the model's features: {some(absent)}")
     return cohort
 
@@ -142,6 +151,9 @@ def _cautions(file: ModelFile, cohort: Cohort, sites: Array) -> Iterator[str]:
             f"The model knows the sites {some(known)}. It gives the mean of their chances to "
             f"{counted(others, 'patient')} from none of them."
         )
+    if file.landmark and file.model.predicts != "probability":
+        day = file.rules.visits[file.landmark].last_day
+        yield f"Chances run from day {day:g} after the baseline, for a patient who is free of the event on that day."
     if not file.model.calibration_slope:
         yield NO_SIGNAL
     if file.synthetic:

@@ -18,6 +18,7 @@ from lesionwise.stats.ranks import find_knots, knot_ranks, normal_scores, spearm
 from lesionwise.support.arrays import Array, Bools, Floats
 
 MISSING_LEVEL = ""
+CHANGE_TERMS = ("log_volume_change", "has_new_lesion")
 
 
 class Step(ABC):
@@ -129,7 +130,12 @@ class AddSize(Step):
 
 
 def size_terms(patients: Patients) -> dict[str, Floats]:
-    return {"log_total_volume": np.log(patients.total_volumes), "log_lesion_count": np.log(patients.counts)}
+    terms = {"log_total_volume": np.log(patients.total_volumes), "log_lesion_count": np.log(patients.counts)}
+    if patients.has_landmark:
+        terms |= dict(
+            zip(CHANGE_TERMS, (patients.log_volume_change, np.sign(patients.at_landmark("new_lesions"))), strict=True)
+        )
+    return terms
 
 
 class AddCovariates(Step):

@@ -19,9 +19,10 @@ from lesionwise.errors import DownloadFailed, Exclusion, RunError, Stage, Transi
 from lesionwise.features.lesions import LesionJob, ReadPatient, compute_each, read_and_compute
 from lesionwise.features.records import CACHE_ENTRY, PATIENT_RECORD, Extraction, PatientRecord, Vector, Work
 from lesionwise.imaging.files import OutOfReach
+from lesionwise.pipeline.linking import Linker
 from lesionwise.sources.patient import Listing, PatientFiles, require_match
 from lesionwise.store import Store
-from lesionwise.support.executor import ATTEMPTS, Executor, WorkerLost
+from lesionwise.support.executor import ATTEMPTS, Executor, Result, WorkerLost
 from lesionwise.support.hashing import seed_from
 from lesionwise.support.progress import Monitor
 
@@ -77,17 +78,25 @@ class CohortExtractor:
             cached = [None] * len(patients)  # the cache cannot tell the user which names there are
         done = [features for features in cached if features]
         pending = [patient for patient, features in zip(patients, cached, strict=True) if not features]
-        self.monitor.say(f"{self.name}: {counted(len(pending), 'patient')} to extract, {len(done):,} cached")
+        unit = "visit" if self._extraction.rules.visits else "patient"
+        self.monitor.say(f"{self.name}: {counted(len(pending), unit)} to extract, {len(done):,} cached")
         if pending:
             if self._readers_should_compute(len(pending)):
                 self._reader_voxels = READER_VOXELS
                 self._cached_keys = self._executor.share(self._store.cached_keys("lesions"))
-            calls = [partial(self._or_excluded, each_patient, patient) for patient in pending]
-            extracted = _a_few_at_a_time(calls, self._executor)
-            done += self.monitor.track(extracted, f"Extracting {self.name}", len(calls))
+            extracted = _a_few_at_a_time(
+                [partial(self._or_excluded, each_patient, own) for own in pending], self._executor
+            )
+            done += self.monitor.track(extracted, f"Extracting {self.name}", len(pending))
         if self._roi_names and all(_has_no_match(patient.record) for patient in done):
             require_match(self._extraction.rules.rois, self._roi_names, f"cohort {self.name!r}")
-        return collect(done, self._extraction, self._listing)
+        lesions = collect(done, self._extraction, self._listing)
+        if not (self._extraction.rules.visits and len(lesions)):
+            return lesions
+        linker = Linker(patients, self._extraction, self._store, self._executor, self._listing, self._downloads)
+        calls = linker.calls(lesions)
+        linked = self.monitor.track(_a_few_at_a_time(calls, self._executor), f"Linking {self.name}", len(calls))
+        return linker.added_to(lesions, list(linked))
 
     def extract(self, patient: PatientFiles) -> PatientFeatures:
         """Raises PatientFailed for a failure that may pass. Whatever was finished is in the cache by then."""
@@ -100,7 +109,7 @@ class CohortExtractor:
             raise PatientFailed(Exclusion(patient.patient_id, "", stage, cause(error), transient=True)) from None
         self._roi_names.update(read.roi_names)
         self._store.cache("patients", self._extraction.patient_key(patient), read.record)
-        features = self._compute(read)
+        features = replace(self._compute(read), when=patient.when)
         if features.lost:
             raise PatientFailed(features.lost)
         return features
@@ -110,7 +119,7 @@ class CohortExtractor:
             return each_patient(self, patient)
         except PatientFailed as failure:  # one bad scan never stops a cohort
             self.monitor.warn(f"{patient.patient_id} is left out of this run: {failure}")
-            return PatientFeatures(PatientRecord(patient.patient_id, exclusions=[failure.exclusion]))
+            return PatientFeatures(PatientRecord(patient.patient_id, exclusions=[failure.exclusion]), when=patient.when)
 
     def _readers_should_compute(self, patients: int) -> bool:
         """Not at PyRadiomics' pace, nor while holding one of a few places to download, nor while workers stand idle."""
@@ -119,7 +128,7 @@ class CohortExtractor:
         return patients >= self._executor.slots
 
     def _reachable(self, patient: PatientFiles) -> PatientFiles:
-        stand_in = self._listing.stand_ins.get(patient.patient_id)
+        stand_in = self._listing.stand_ins.get(patient.fingerprint) if self._listing.stand_ins else None
         return stand_in if stand_in and not self._cached(patient) else patient
 
     def _cached(self, patient: PatientFiles) -> PatientFeatures | None:
@@ -128,7 +137,7 @@ class CohortExtractor:
             return None
         work = self._extraction.work(record)
         vectors = self._cached_vectors(record, work)
-        return PatientFeatures(record, vectors) if len(vectors) == len(work) else None
+        return PatientFeatures(record, vectors, when=patient.when) if len(vectors) == len(work) else None
 
     def _cached_vectors(self, record: PatientRecord, work: list[Work]) -> dict[Work, Vector]:
         vectors = {}
@@ -258,13 +267,13 @@ def _has_no_match(record: PatientRecord) -> bool:
     return not record.lesions and not any(exclusion.transient or exclusion.lesion for exclusion in record.exclusions)
 
 
-def _a_few_at_a_time(calls: Sequence[Callable[[], PatientFeatures]], executor: Executor) -> Iterator[PatientFeatures]:
+def _a_few_at_a_time(calls: Sequence[Callable[[], Result]], executor: Executor) -> Iterator[Result]:
     if executor.patients_at_once == 1:  # in the caller's thread, where Ctrl-C reaches it
         yield from (call() for call in calls)
         return
     pool = ThreadPoolExecutor(len(calls))  # it starts a thread only when it has none idle
     waiting = list(reversed(calls))
-    running: set[Future[PatientFeatures]] = set()
+    running: set[Future[Result]] = set()
     try:
         while waiting or running:
             room = executor.patients_at_once - len(running)  # asked each time, since a cluster may grow

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import TYPE_CHECKING
 
+from lesionwise.cohort import corrections
 from lesionwise.cohort.admission import Cohort, Training, checked, matched, require_events
 from lesionwise.cohort.clinical import Clinical, read_clinical
+from lesionwise.cohort.corrections import Correction
 from lesionwise.cohort.from_table import JoinedTable, read_features
 from lesionwise.cohort.lesions import LesionTable, volume_among
 from lesionwise.errors import InputError, some
@@ -43,6 +45,7 @@ class CohortPlan:
     clinical: Clinical | None = None
     joined: JoinedTable | None = None
     review: Review = NO_REVIEW
+    corrections: dict[str, list[Correction]] = field(default_factory=dict)  # of links
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Plan:
 
     @property
     def imaged_patients(self) -> int:
+        """Each counts once for each visit."""
         return sum(len(scans.listing.patients) for scans in self.scans.values())
 
     @property
@@ -117,6 +121,10 @@ def make_plan(
             cohort = replace(cohort, id_map=id_map, hashes=cohort.hashes | {"id_map": id_map.sha256})
         if spec.review:
             cohort = _with_review(cohort, name, spec.review, study)
+        if spec.links:
+            table = read_table(spec.links, corrections.COLUMNS)
+            by_patient = corrections.read_corrections(table, name, cohort.patient_ids)
+            cohort = replace(cohort, corrections=by_patient, hashes=cohort.hashes | {"links": table.sha256})
         if spec.join:
             cohort = _with_joined(cohort, spec.join)
         if name in tables:
@@ -132,7 +140,7 @@ def _from_scans(scans: Scans, spec: CohortSettings, settings_origin: str) -> Coh
     listing, extraction = scans
     features = extraction.feature_names(spec.select.modality or listing.modality, settings_origin)
     ids = {patient.patient_id for patient in listing.patients} | {left.patient_id for left in listing.exclusions}
-    fingerprints = [(patient.patient_id, patient.fingerprint) for patient in listing.patients]
+    fingerprints = [(patient.patient_id, patient.when, patient.fingerprint) for patient in listing.patients]
     images = digest(fingerprints, listing.exclusions, *listing.stand_ins)
     return CohortPlan(scans, sorted(ids - {""}), features, {"images": images})
 
@@ -158,7 +166,7 @@ def _try_admission(cohort: CohortPlan, name: str, study: Study) -> None:
     """So that what would be refused after hours of extraction is refused now."""
     clinical, location = cohort.clinical, f"the extraction for cohort {name!r}"
     if isinstance(cohort.source, LesionTable):
-        checked(cohort.source, study.cohorts[name].rois)
+        checked(replace(cohort.source, corrections=cohort.corrections), study.cohorts[name].rules)
     if clinical:
         clinical, _ = matched(clinical, cohort.patient_ids, cohort.features, cohort.id_map)
     if clinical and name in study.modelled_cohorts:

@@ -112,7 +112,10 @@ def _row_digests(lesions: pd.DataFrame) -> dict[str, str]:
 
 def _exclusions(lesions: LesionTable) -> tuple[object, ...]:
     """The words of a passing failure may differ from one try to the next, and that is no news."""
-    listed = [(e.patient_id, e.lesion, e.stage, "" if e.transient else e.reason) for e in sorted(lesions.exclusions)]
+    listed = [
+        (e.patient_id, e.lesion, e.stage, "" if e.transient else e.reason, *filter(None, [e.visit]))
+        for e in sorted(lesions.exclusions)
+    ]
     return listed, lesions.log.failed_controls if lesions.log else 0
 
 

@@ -39,8 +39,8 @@ def once_settled(plan: Plan, plan_again: Callable[[], Plan], seconds: float, mon
 def _without_arriving(cohort: CohortPlan, earlier: Scans | None) -> CohortPlan:
     if not (earlier and isinstance(scans := cohort.source, Scans)):
         return cohort
-    before = {patient.patient_id: patient.fingerprint for patient in earlier.listing.patients}
-    arriving = [p.patient_id for p in scans.listing.patients if before.get(p.patient_id) != p.fingerprint]
+    before = {(patient.patient_id, patient.fingerprint) for patient in earlier.listing.patients}
+    arriving = sorted({p.patient_id for p in scans.listing.patients if (p.patient_id, p.fingerprint) not in before})
     if not arriving:
         return cohort
     waiting = [Exclusion(patient_id, "", "headers", _STILL_ARRIVING, transient=True) for patient_id in arriving]

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import NoReturn
 
 import pandas as pd
@@ -67,13 +67,21 @@ def extract(run: Run, each_patient: PatientStage) -> dict[str, LesionTable]:
 
 def _stop_if_many_failed(run: Run, tables: dict[str, LesionTable]) -> None:
     """When a disk or a service goes away, the patients who are left are not the study. One bad scan is not that."""
-    failed = {name: [e for e in lesions.exclusions if e.transient and not e.lesion] for name, lesions in tables.items()}
+    failed = {
+        name: list({e.patient_id: e for e in lesions.exclusions if e.transient and not e.lesion}.values())
+        for name, lesions in tables.items()
+    }
     found = {name: len(cohort.patient_ids) for name, cohort in run.plan.cohorts.items()}
     lost, everyone = sum(map(len, failed.values())), sum(found.values())
     if lost > max(1, everyone / 10) or any(len(failed[name]) > max(1, found[name] / 2) for name in found):
         rows = [{"cohort": name, **asdict(exclusion)} for name in failed for exclusion in failed[name]]
         why = f"{lost:,} of {everyone:,} patients failed in ways that may pass, so nothing was published"
-        _stop(run, pd.DataFrame(rows).drop(columns="transient"), why, "Run again, or remove those that always fail. ")
+        _stop(
+            run,
+            pd.DataFrame(rows).drop(columns=["transient", "visit"]),
+            why,
+            "Run again, or remove those that always fail. ",
+        )
 
 
 def _stop(run: Run, exclusions: pd.DataFrame, why: str, remedy: str = "") -> NoReturn:
@@ -177,6 +185,7 @@ def analyse_cohorts(plan: Plan, extracted: Mapping[str, LesionTable], executor: 
     for name, cohort in plan.cohorts.items():
         if cohort.joined:
             tables[name] = cohort.joined.added_to(tables[name], cohort.id_map)
+        tables[name] = replace(tables[name], corrections=cohort.corrections)
     results = Results(plan.study, plan.admit(tables))
     if has_lesions(results):
         cohorts = results.cohorts
@@ -196,11 +205,14 @@ def _analyse_endpoint(endpoint: str, plan: Plan, everyone: dict[str, Cohort], ex
     # Slow to import, and a run may have no model.
     from lesionwise.analyses.comparison.analysis import compare
     from lesionwise.analyses.signature.analysis import build_signature
+    from lesionwise.cohort.landmark import at_landmark
 
     study = plan.study
     comparison = signature = None
     # A cohort that only shows which features are stable or follow genes needs no outcome.
-    modelled = {name: everyone[name].for_endpoint(endpoint) for name in study.modelled_cohorts}
+    modelled = {
+        name: at_landmark(everyone[name], study.landmark).for_endpoint(endpoint) for name in study.modelled_cohorts
+    }
     cohorts = everyone | modelled
     secondaries = 0 if endpoint == study.endpoints[0] else len(study.endpoints) - 1
     if (settings := study.aggregation) and endpoint in study.cohorts[settings.cohort].outcomes:

@@ -103,6 +103,9 @@ def _every_size(patients: Patients) -> Rows:
         sizes["primary"] = patients.labelled("primary").largest(1).summed_volumes
     for name in patients.lesions.measures.keys() & {"diameter", "suv_max", "tlg"}:
         sizes[name] = (np.add if name == "tlg" else np.fmax).reduceat(patients.measure(name), patients.starts)
+    if patients.has_landmark:
+        sizes |= {name: patients.at_landmark(name) + 0.01 for name in ("volume_change", "diameter_change")}
+        sizes |= {name: patients.at_landmark(name) + 1 for name in ("new_lesions", "response")}
     logs = {name: np.log(np.where(size > 0, size, np.nan)) for name, size in sorted(sizes.items())}
     return Rows.empty(patients).plus(logs, forced=True)
 
@@ -174,6 +177,15 @@ METHODS = {
         "baseline",
         "highest SUV",
         lambda p, n: _just(p, "suv_max", np.fmax.reduceat(p.measure("suv_max"), p.starts)),
+    ),
+    "volume_change": Method(
+        "baseline", "change in volume", lambda p, n: _just(p, "volume_change", p.at_landmark("volume_change"))
+    ),
+    "later_volume": Method(
+        "baseline", "volume at the landmark", lambda p, n: _just(p, "later_volume", p.at_landmark("later_volume"))
+    ),
+    "response": Method(
+        "baseline", "RECIST-like response", lambda p, n: _just(p, "response", p.at_landmark("response"))
     ),
     "lesion_count": Method("baseline", "lesion count", lambda p, n: _just(p, "lesion_count", p.counts)),
     "every_size": Method("clinical", "every measure of size together", lambda p, n: _every_size(p)),

@@ -102,6 +102,19 @@ class Patients:
     def measure(self, name: str) -> Floats:
         return self.lesions.measures[name][self.rows]
 
+    def at_landmark(self, name: str) -> Floats:
+        """One of AT_LANDMARK, for each patient. NaN if nobody has it."""
+        return self.measure(name)[self.starts] if name in self.lesions.measures else np.full(len(self), np.nan)
+
+    @property
+    def has_landmark(self) -> bool:
+        return "volume_change" in self.lesions.measures
+
+    @property
+    def log_volume_change(self) -> Floats:
+        """With 1% of the baseline added, so that a complete response has a log."""
+        return np.log(self.at_landmark("volume_change") + 0.01)
+
     def largest(self, count: int) -> "Patients":
         return self.only(self.ranks < count)
 

@@ -9,7 +9,7 @@ from lesionwise.analyses.comparison.design import MAIN
 from lesionwise.analyses.signature.validation import SIGNATURE
 from lesionwise.errors import counted
 from lesionwise.evaluation.accuracy import agreement
-from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, SIZE_BASELINES, SIZE_MODELS
+from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, SIZE_AND_CHANGE, SIZE_BASELINES, SIZE_MODELS
 from lesionwise.evaluation.scanners import TOGETHER
 from lesionwise.evaluation.scores import GAPS
 from lesionwise.evaluation.verdicts import USEFUL_GAIN, Contest, Question, Verdict
@@ -33,6 +33,7 @@ QUESTIONS: dict[Question, str] = {
     "beats_shuffled": "Does it beat shuffled voxels?",
     "holds_elsewhere": "Does it hold in other cohorts?",
     "holds_across_sites": "Does it hold in each hospital?",
+    "change_adds_to_baseline": "Does the change in size add to the first size?",
 }
 
 
@@ -170,8 +171,11 @@ def _global_test(verdict: Verdict, analysis: Analysis) -> Iterator[str]:
     if verdict.question == "adds_to_clinical":
         allowed_for = listed(["size", *test.adjusted_for[test.adjusted_for.index("the covariates") :]])
     finding = "does not show" if verdict.answer == "Not shown" else "finds"
+    subject = f"A test of {counted(test.n_features, 'feature')} together {finding} that they predict"
+    if verdict.question == "change_adds_to_baseline":
+        subject, allowed_for = f"A test {finding} that the change in size predicts", f"the baseline's {allowed_for}"
     yield (
-        f"A test of {counted(test.n_features, 'feature')} together {finding} that they predict "
+        f"{subject} "
         f"{endpoint_name(analysis)} beyond {allowed_for} ({_p(verdict)}; "
         f"{counted(test.n_patients, 'patient')}, {counted(test.n_events, events_name(analysis))})."
     )
@@ -184,7 +188,7 @@ def _global_test(verdict: Verdict, analysis: Analysis) -> Iterator[str]:
     elif factors and verdict.answer != "Not shown":
         yield f"This holds within each {listed(factors)}."
     if verdict.answer == "In training only":
-        yield f"But the features make predictions worse in {listed(verdict.hurts_in)}."
+        yield f"But that makes predictions worse in {listed(verdict.hurts_in)}."
     if verdict.question == "adds_to_size" or verdict.answer == "Not shown":
         ratio = "an odds ratio" if analysis.kind == "probability" else "a hazard ratio"
         if test.detectable_ratio:
@@ -226,9 +230,10 @@ def _contest(contest: Contest, analysis: Analysis) -> str:
     if not contest.is_decided:
         return f"In {contest.where} there is no estimate: {contest.score.reason or 'too few patients'}."
     rival, gain = contest.difference.rival_index, contest.difference.gain
-    if contest.model == CLINICAL_PLUS_RADIOMICS:
+    if contest.model in (CLINICAL_PLUS_RADIOMICS, SIZE_AND_CHANGE):
         change = with_interval(gain.value, *gain.interval(), "+.3f")
-        return f"In {contest.where}, adding them moves the {index_name(analysis)} from {rival:.3f} by {change}."
+        added = "it" if contest.model == SIZE_AND_CHANGE else "them"
+        return f"In {contest.where}, adding {added} moves the {index_name(analysis)} from {rival:.3f} by {change}."
     is_main = analysis.comparison and analysis.comparison.main and contest.model == analysis.comparison.main.name
     model = "the main model" if is_main else model_name(contest.model)
     paired = contest.difference.patients

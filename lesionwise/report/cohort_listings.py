@@ -75,7 +75,8 @@ def _review(results: Results) -> pd.DataFrame:
 
 
 def _exclusions(table: pd.DataFrame) -> pd.DataFrame:
-    who = table["patient_id"].replace("", "unknown") + (" (" + table["lesion"] + ")").where(table["lesion"] != "", "")
+    part = (table.get("visit", "") + " " + table["lesion"]).str.strip()
+    who = table["patient_id"].replace("", "unknown") + (" (" + part + ")").where(part != "", "")
     grouped = who.groupby([table["cohort"], table["stage"], table["reason"]]).agg(
         ["size", lambda names: some(names, _MOST_NAMED, quote=False)]
     )
@@ -191,12 +192,13 @@ class Card:
 def gallery(results: Results) -> tuple[list[Card], int]:
     """The cards to show, and how many lesions are suspect in all."""
     ranked = []
-    for lesions in (cohort.lesions for cohort in results.cohorts.values() if cohort.lesions.images):
+    for lesions in (lesions for lesions in results.lesions.values() if lesions.images):
         # One lesion from each patient comes before anyone's second.
         turns = lesions.rows.groupby("patient_id").cumcount()
         for _, key, volume in sorted(zip(turns, lesions.keys, lesions.rows[MASK_VOLUME], strict=True)):
             notes, pictures = lesions.notes[key], {name: seen.picture for name, seen in lesions.images[key].items()}
             doubts = [note.text for note in doubts_in(notes)]
-            ranked.append((urgency(notes), Card(pictures, key.patient_id, key.lesion, volume / 1000, doubts)))
+            name = " at ".join(filter(None, [key.lesion, key.visit]))
+            ranked.append((urgency(notes), Card(pictures, key.patient_id, name, volume / 1000, doubts)))
     cards = [card for _, card in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
     return cards[:SHOWN], sum(bool(card.doubts) for card in cards)

@@ -10,7 +10,7 @@ from lesionwise.analyses.comparison.analysis import Comparison
 from lesionwise.analyses.comparison.design import BEST, MAIN, tested_methods
 from lesionwise.analyses.signature.analysis import SignatureResult
 from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS
-from lesionwise.report import aggregation_figures, outcome_figures, signature_figures
+from lesionwise.report import aggregation_figures, outcome_figures, over_time_figures, signature_figures
 from lesionwise.report.drawing import short
 from lesionwise.report.signature_figures import cohort_title
 from lesionwise.report.wording import index_name, sample_name
@@ -24,6 +24,13 @@ def figures_of(results: Results) -> Figures:
     figures: Figures = {}
     if "perturbation" in results.tables:
         figures["perturbation"] = partial(aggregation_figures.perturbation_icc, results.tables["perturbation"])
+    if (
+        "response" in results.tables
+        and (response := results.tables["response"])[over_time_figures.CHANGE].notna().any()
+    ):
+        visits = {name: list(own.visits) for name, own in results.follow_ups.items()}
+        figures["waterfall"] = partial(over_time_figures.waterfall, response)
+        figures["spider"] = partial(over_time_figures.spider, response, visits)
     if settings := results.study.aggregation:
         counts = results.cohorts[settings.cohort].lesions.rows["patient_id"].value_counts().to_numpy()
         if counts.max(initial=0) > 1:

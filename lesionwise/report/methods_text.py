@@ -7,6 +7,7 @@ from lesionwise.errors import counted
 from lesionwise.features import controls
 from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
+from lesionwise.report.over_time import visit_sentences
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
 from lesionwise.study.clinical import Outcome
@@ -19,6 +20,7 @@ _REFERENCES = {
     "Geady 2024": "Geady C et al. medRxiv. doi:10.1101/2024.07.04.24309964",
     "Aerts 2014": "Aerts HJWL et al. Nature Communications 5:4006. doi:10.1038/ncomms5006",
     "Welch 2019": "Welch ML et al. Radiotherapy and Oncology 130:2. PMID 30416044",
+    "Eisenhauer 2009": "Eisenhauer EA et al. European Journal of Cancer 45:228. doi:10.1016/j.ejca.2008.10.026",
     "Goeman 2005": "Goeman JJ et al. Bioinformatics 21:1950. doi:10.1093/bioinformatics/bti267",
     "Vickers 2006": "Vickers AJ, Elkin EB. Medical Decision Making 26:565. doi:10.1177/0272989X06295361",
     "Johnson 2007": "Johnson WE et al. Biostatistics 8:118. doi:10.1093/biostatistics/kxj037",
@@ -33,7 +35,7 @@ def for_author(what: str) -> str:
 def methods_paragraphs(results: Results) -> tuple[list[str], dict[str, str]]:
     """The text, and the works that it cites."""
     closing = f"The analysis used lesionwise {versions()['lesionwise']} with random seed {results.study.seed}."
-    parts = [list(_data(results)), list(_extraction(results)), [closing]]
+    parts = [list(_data(results)), [*_extraction(results), *visit_sentences(results)], [closing]]
     if results.analyses:
         from lesionwise.report import model_text  # slow to import
 

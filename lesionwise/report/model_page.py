@@ -14,7 +14,7 @@ from lesionwise.tables.writing import to_csv
 
 
 def model_files(results: Results) -> dict[str, bytes]:
-    files = {"verdicts.csv": to_csv(verdict_table(results))}
+    files = {"verdicts.csv": to_csv(verdict_table(results))} if results.analyses else {}
     for name, draw in figures_of(results).items():
         drawing = render(draw)
         files |= {f"figures/{name}.svg": drawing.svg, f"figures/{name}.png": drawing.png}

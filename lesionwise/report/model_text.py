@@ -9,6 +9,7 @@ from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import SIZE_BASELINES
 from lesionwise.evaluation.folds import FOLDS
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec
+from lesionwise.models.steps import CHANGE_TERMS
 from lesionwise.report.wording import endpoint_name, listed, model_name
 from lesionwise.results import Analysis, Results
 from lesionwise.stats.added_value import PERMUTATIONS
@@ -35,6 +36,7 @@ def main_model_sentence(main: ModelSpec, kind: OutcomeKind) -> str:
     """What follows "The main model is"."""
     learner = _LEARNERS[main.learner].format(_REGRESSIONS[kind])
     who = f", in patients with {main.min_lesions} or more lesions" if main.min_lesions > 1 else ""
+    learner += ", with the change in volume and any new lesion" * (CHANGE_TERMS[0] in main.size_terms)
     return f"{learner}, with lesions pooled as “{model_name(main.name)}”{who}"
 
 
@@ -131,6 +133,11 @@ def _evaluation(comparison: Comparison, results: Results, settings: Aggregation)
             f"(all that vary, but volume; after Goeman 2005; "
             f"{PERMUTATIONS:,} permutations), allowing for {listed(test.adjusted_for)}, with total "
             "volume as a restricted cubic spline."
+        )
+    if settings.landmark and (test := comparison.verdicts[-1].test):
+        yield (
+            "A global score test of the changes in volume and diameter, and of new lesions, judged whether change adds "
+            f"to the baseline's {listed(test.adjusted_for)}, allowing for the interval between the scans."
         )
     if comparison.verdicts[2].test:
         yield (

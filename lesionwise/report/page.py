@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from lesionwise.errors import counted
 from lesionwise.report.cohort_listings import cohort_listings, gallery
 from lesionwise.report.methods_text import checklist, methods_paragraphs
+from lesionwise.report.over_time import over_time
 from lesionwise.results import Results
 from lesionwise.support.versions import versions
 
@@ -18,7 +19,7 @@ from lesionwise.support.versions import versions
 def report_files(results: Results) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
     on_models: dict[str, Any] = {"endpoints": []}
-    if results.analyses:
+    if results.analyses or results.follow_ups:
         from lesionwise.report.model_page import model_files, model_variables
 
         files, on_models = model_files(results), model_variables(results)
@@ -39,6 +40,7 @@ def report_files(results: Results) -> dict[str, bytes]:
         figures={name.removesuffix(".svg"): data_uri(svg, "image/svg+xml") for name, svg in drawings.items()},
         tables=cohort_listings(results),
         gallery=gallery(results),
+        over_time=over_time(results) if results.follow_ups else None,
         methods=methods_paragraphs(results),
         checklist=checklist(results),
         counted=counted,

@@ -42,7 +42,8 @@ def endpoint_name(analysis: Analysis) -> str:
 
 
 def factor_name(factor: str) -> str:
-    return {"kernel": "reconstruction kernel", "scanner": "scanner model"}.get(factor, factor.replace("_", " "))
+    names = {"kernel": "reconstruction kernel", "scanner": "scanner model", "scanner_change": "change of scanner"}
+    return names.get(factor, factor.replace("_", " "))
 
 
 def index_name(analysis: Analysis) -> str:

@@ -25,7 +25,12 @@ def reviewed_listing(listing: Listing, review: Review) -> Listing:
         return ReviewedPatient(patient, changes[patient.patient_id]) if patient.patient_id in changes else patient
 
     patients = [reviewed(patient) for patient in listing.patients if patient.patient_id not in rejected]
-    listing = replace(listing, stand_ins={name: reviewed(patient) for name, patient in listing.stand_ins.items()})
+    stand_ins = {
+        reviewed(patient).fingerprint: reviewed(listing.stand_ins[patient.fingerprint])
+        for patient in (listing.patients if listing.stand_ins else ())
+        if patient.fingerprint in listing.stand_ins
+    }
+    listing = replace(listing, stand_ins=stand_ins)
     exclusions = [exclusion for exclusion in listing.exclusions if exclusion.patient_id not in rejected]
     exclusions += [Exclusion(patient, "", "review", decision.rejection) for patient, decision in rejected.items()]
     notices = list(listing.notices)

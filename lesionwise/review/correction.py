@@ -14,7 +14,7 @@ from lesionwise.imaging.volumes.labelmaps import find_segments
 from lesionwise.imaging.volumes.overlay import place_segment
 from lesionwise.imaging.volumes.reading import Volume, read_volume
 from lesionwise.review.decisions import Decision, by_lesion, fingerprint
-from lesionwise.sources.patient import Foreseen, PatientFiles
+from lesionwise.sources.patient import Foreseen, PatientFiles, When
 from lesionwise.study import RoiRules
 from lesionwise.support.hashing import digest
 
@@ -45,6 +45,10 @@ class ReviewedPatient:
     @property
     def patient_id(self) -> str:
         return self.source.patient_id
+
+    @property
+    def when(self) -> When:
+        return self.source.when
 
     @property
     def fingerprint(self) -> str:

@@ -1,6 +1,7 @@
 """A tree of DICOM files, sorted into patients by their headers."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -8,24 +9,28 @@ from statistics import mode
 from typing import Self
 
 from lesionwise.errors import Exclusion, InputError, Stage, Unusable, on_image
+from lesionwise.imaging.dicom.dates import outline_files
 from lesionwise.imaging.dicom.headers import Header, in_full
 from lesionwise.imaging.dicom.matching import ONE_SCAN_TWICE, Companion, choose_companion, choose_outlined, rois_on
-from lesionwise.imaging.dicom.pairing import MISSING_SLICES, Outline, has_rival, roi_names, wanted_name
+from lesionwise.imaging.dicom.pairing import MISSING_SLICES, Outline, has_rival, roi_names, wanted_masks, wanted_name
 from lesionwise.imaging.dicom.parsing import as_unusable, parse
 from lesionwise.imaging.dicom.phases import choose_slices
 from lesionwise.imaging.dicom.series import Acquisition, Series, acquisition_in, needed_at_once, read_series
-from lesionwise.imaging.exam import Exam, Lesion, Scan, assemble, check_lesion_count
+from lesionwise.imaging.exam import OTHER_OUTLINES, Exam, Lesion, Scan, assemble, check_lesion_count
 from lesionwise.imaging.files import Opener, with_content
 from lesionwise.imaging.geometry import EmptyRoi
 from lesionwise.imaging.masks.other_scans import only_elsewhere, with_carried, with_own_outlines
 from lesionwise.imaging.masks.rtstruct import contour_mask
 from lesionwise.imaging.masks.seg import PAST_AN_END, place_frames, read_segments
 from lesionwise.imaging.notes import Note
+from lesionwise.sources.dicom_visits import outlined_days, visits_of
 from lesionwise.sources.index import index_folder
-from lesionwise.sources.patient import Foreseen, Listing, require_match
+from lesionwise.sources.patient import NO_VISIT, Foreseen, Listing, When, require_match
 from lesionwise.sources.sorting import Holding, crossed_ids, sort_files
+from lesionwise.sources.visits import parted
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
+from lesionwise.study.visits import require_windows
 from lesionwise.support.executor import IN_PROCESS, Executor
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
@@ -33,6 +38,7 @@ from lesionwise.tables.ids import NO_MAP, IdMap
 
 _SEE_INSPECT = "`lesionwise inspect` names the file"  # results never do: a path can hold a patient's name
 _LOST_FILE = Note("lost_file", "an unreadable file in a folder shared with other patients may have been a mask")
+ONLY_SCAN = Note("only_scan", "on the patient's only outlined scan")
 _INCOMPLETE = "the series is incomplete: slices that it was drawn on are missing"
 
 NOT_DICOM = "for NIfTI or NRRD, give a samplesheet, which `lesionwise init` can write"
@@ -45,6 +51,7 @@ class DicomPatient:
     near_lost_file: bool = False  # one that cannot be read, and could be theirs or another patient's
     refusal: str = ""  # why they are not whole, where only other patients' files show it
     doubts: tuple[Note, ...] = ()
+    when: When = NO_VISIT
 
     @property
     def fingerprint(self) -> str:
@@ -57,9 +64,15 @@ class DicomPatient:
         carried = [h._replace(file=f) for h, f in zip(readable, with_content([h.file for h in readable]), strict=True)]
         return replace(self, headers=carried + unopened)
 
+    def by_visit(self, rules: RoiRules) -> Iterator["DicomPatient | Exclusion"]:
+        for item in visits_of(self.patient_id, self.headers, rules):
+            yield item if isinstance(item, Exclusion) else replace(self, when=item[0], headers=item[1])
+
     def foresee(self, rules: RoiRules) -> Foreseen | Exclusion:
         reader = _ExamReader(self, rules)
         try:
+            if reader.has_no_lesion:
+                return Foreseen({"": Acquisition()})
             name, outlines, _ = reader.choose()
             companions = reader.companions(name, outlines)
             uids = {name: outlines[0].image.series_uid} | {other: c.series_uid for other, c in companions.items()}
@@ -72,6 +85,9 @@ class DicomPatient:
         names_seen.update(roi_names(self.headers))
         reader = _ExamReader(self, rules)
         try:
+            if reader.has_no_lesion:
+                yield reader.without_lesions()
+                return
             name, outlines, exclusions = reader.choose()
             items: list[Exam | Exclusion] = [*exclusions]
             for on_series in group(outlines, lambda outline: outline.image.series_uid).values():
@@ -89,6 +105,19 @@ class _ExamReader:
     @cached_property
     def headers(self) -> list[Header]:
         return in_full(self.patient.headers)
+
+    @property
+    def has_no_lesion(self) -> bool:
+        """Whether it is a follow-up with an outline file and nothing in it, which is a complete response."""
+        return self.patient.when.is_follow_up and not wanted_masks(self.headers, self.rules)
+
+    def without_lesions(self) -> Exam:
+        self.stage = "selection"
+        if not (outlined := outline_files(self.headers, self.rules)):
+            raise Unusable("no outline file is drawn on a scan that the study asks for")
+        scan, _ = self._scan(outlined[0][1].series_uid, [])
+        has_others = any(not roi.is_empty for mask, _, _ in outlined for roi in mask.rois)
+        return Exam({"": scan}, [], OTHER_OUTLINES if has_others else "")
 
     def choose(self) -> tuple[str, list[Outline], list[Exclusion]]:
         """The outlined image's name, its outlines, and those that are left out."""
@@ -135,7 +164,15 @@ class _ExamReader:
             exclusions += only_elsewhere(
                 self.patient_id, exam, name, rois_on(name, companion, self.headers, self.rules)
             )
-        return [exam, *exclusions]
+        return [self._with_day(exam) if self.rules.select.date else exam, *exclusions]
+
+    def _with_day(self, exam: Exam) -> Exam:
+        with suppress(Unusable):
+            days, outlined = outlined_days(self.headers, self.rules)
+            exam = replace(exam, day=days.get(exam.outlined.series_uid))
+            if len({days[image.series_uid] for _, image, has_lesion in outlined if has_lesion}) == 1:
+                return replace(exam, lesions=[lesion.noted(ONLY_SCAN) for lesion in exam.lesions])
+        return exam
 
     def _with_companion(self, exam: Exam, name: str, companion: Companion) -> Exam:
         if companion.outlines:
@@ -200,7 +237,7 @@ def _read_masks(
             raise Unusable(f"{name}: {error}; {_INCOMPLETE}" if lacks_slices else f"{name}: {error}") from error
         else:
             lesion = Lesion(name, name, number, mask, (header.modality, header.content), header.series_uid)
-            yield lesion.noted(outline.note, *notes)
+            yield replace(lesion, tracking_uid=outline.roi.tracking_uid).noted(outline.note, *notes)
 
 
 def _has_every_slice(outline: Outline, series: Series) -> bool:
@@ -260,14 +297,19 @@ def list_folder(
     elif not any(header.kind in ("damaged", "unreadable", "archive") for header in headers):
         raise InputError(f"no RTSTRUCT or SEG was found in {location}")
     patients = list(_patients(holdings, rules))
-    problems = group(ownerless, lambda header: header.problem)
+    series = len({header.series_uid for patient in patients for header in patient.headers} - {""})
+    exclusions = [
+        Exclusion("", "", "headers", f"{problem} ({len(files)} in all); {_SEE_INSPECT}")
+        for problem, files in group(ownerless, lambda header: header.problem).items()
+    ]
+    if rules.visits:
+        require_windows(rules.visits)
+        patients, left_out = parted(patients, lambda patient: patient.by_visit(rules))
+        exclusions += left_out
     return Listing(
         patients,
-        series=len({header.series_uid for patient in patients for header in patient.headers} - {""}),
-        exclusions=[
-            Exclusion("", "", "headers", f"{problem} ({len(files)} in all); {_SEE_INSPECT}")
-            for problem, files in problems.items()
-        ],
+        series,
+        exclusions=exclusions,
         modality=rules.select.modality or _usual_modality(headers, rules),
     )
 

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lesionwise.errors import InputError, RunError, Transient, cause, some
-from lesionwise.sources.remote import RemoteSeries, refuse_if_untrusted, slug, with_retries
+from lesionwise.sources.remote import RemoteSeries, day_number, refuse_if_untrusted, slug, with_retries
 from lesionwise.study.sources import TciaSource
 from lesionwise.support import limits
 from lesionwise.support.locations import read_input
@@ -80,6 +80,7 @@ def _listed(source: TciaSource, condition: Any) -> list[RemoteSeries]:
     columns = [
         *("SeriesInstanceUID", "PatientID", "StudyInstanceUID", "Modality", "instanceCount", "series_size_MB"),
         *("series_aws_url", "license_short_name", "source_DOI", "analysis_result_id"),
+        *({"StudyDate"} & set(pq.read_schema(_index(source)).names)),
     ]
     return [
         RemoteSeries(
@@ -94,6 +95,7 @@ def _listed(source: TciaSource, condition: Any) -> list[RemoteSeries]:
             row["source_DOI"].lower(),
             row["analysis_result_id"] or "",
             row["series_aws_url"].removeprefix("s3://").removesuffix("/*"),
+            day_number(row.get("StudyDate")),
         )
         for row in pq.read_table(_index(source), columns=columns, filters=condition).to_pylist()
     ]

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+import pandas as pd
+
 from lesionwise.errors import Exclusion, InputError, Unusable, counted, some
 from lesionwise.imaging.dicom.headers import Header, Roi
 from lesionwise.imaging.dicom.pairing import MISSING_SLICES, Images
@@ -14,11 +16,14 @@ from lesionwise.imaging.geometry import sort_planes
 from lesionwise.sources.folder import NOT_DICOM, DicomPatient
 from lesionwise.sources.index import index_folder
 from lesionwise.sources.samplesheet import SheetPatient, list_samplesheet
+from lesionwise.sources.schedule import as_yaml, attendance, likely_visits, scans_in_dicom, scans_in_table
 from lesionwise.sources.sorting import crossed_ids, sort_files
 from lesionwise.study import RoiRules
 from lesionwise.support.executor import IN_PROCESS, Executor
 from lesionwise.support.grouping import group
 from lesionwise.support.progress import printable
+from lesionwise.tables.ids import patient_key
+from lesionwise.tables.reading import read_table
 
 
 def inspect_folder(location: str, executor: Executor = IN_PROCESS) -> str:
@@ -33,6 +38,7 @@ def inspect_folder(location: str, executor: Executor = IN_PROCESS) -> str:
     rois, owners = Counter(name for _, name in names), Counter(name for _, name in set(names))
     lines += ["", f"{'patients':>8}  {'ROIs':>6}  ROI name"]
     lines += [f"{owners[name]:8}  {rois[name]:6}  {name}" for name in sorted(rois, key=lambda n: (-owners[n], n))]
+    lines += _visit_lines(scans_in_dicom((patient.headers for patient in patients), ".*"))
     problems = [f"{p.patient_id}: {problem}" for p in patients for problem in dict.fromkeys(_problems(p))]
     problems += dict.fromkeys(crossed_ids(*pair) for holding in holdings.values() for pair in holding.crossed)
     problems += [f"{header.file.name}: {header.problem}" for header in ownerless]
@@ -50,6 +56,11 @@ def inspect_folder(location: str, executor: Executor = IN_PROCESS) -> str:
     ]
     lines.append("`rois` is a regular expression for whole names, ignoring case, such as 'GTV.*'.")
     return "\n".join(map(printable, lines))
+
+
+def _visit_lines(scans: pd.DataFrame) -> list[str]:
+    visits = likely_visits(scans)
+    return ["", attendance(scans, visits), *as_yaml(visits)] if visits else []
 
 
 def _series(patient: DicomPatient) -> dict[str, list[Header]]:
@@ -85,8 +96,10 @@ def _problems(patient: DicomPatient) -> Iterator[str]:
             outlined.setdefault(image.series_uid, []).append((mask, roi))
             if note == MISSING_SLICES:
                 yield f"{mask.modality} {mask.series_uid}: {note.text}; if a lesion is lost, the patient is excluded"
+    dates = [_series(patient)[uid][0].moment[:8] for uid in outlined]
     if len(outlined) > 1:
-        yield f"{len(outlined)} scans have outlines; if `rois` matches on several, choose one with `select`"
+        follow = ", or follow them with `visits`" * (len(set(dates) - {""}) > 1)
+        yield f"{len(outlined)} scans have outlines; if `rois` matches on several, choose one with `select`{follow}"
     for modality, of_kind in group(masks, lambda mask: mask.modality).items():
         if (count := len({mask.content for mask in of_kind})) > max(len(outlined), 1):
             yield f"{count} {modality} files; if `rois` matches in several, choose with `select`"
@@ -114,13 +127,14 @@ def _geometry_problems(slices: list[Header], rois: list[tuple[Header, Roi]]) -> 
 
 def inspect_samplesheet(location: str) -> str:
     """Reads every mask and its image. It is for the user's own terminal, so unlike results it shows every name."""
-    rules = RoiRules()
+    visits = scans_in_table(read_table(location, ["patient"]), "patient")
+    rules = RoiRules(visits=likely_visits(visits))
     listing = list_samplesheet(location, rules, needs_masks=False)
     lines = []
     problems = list(listing.exclusions)
     names: set[str] = set()
     for patient in listing.patients:
-        lines.append(patient.patient_id)
+        lines.append(f"{patient.patient_id} {patient.when.visit}".strip())
         assert isinstance(patient, SheetPatient)
         scans = group(patient.rows, lambda row: row.image)
         outlined = [rows for rows in scans.values() if any(row.mask for row in rows)]
@@ -136,9 +150,9 @@ def inspect_samplesheet(location: str) -> str:
         if len({(rows[0].modality, rows[0].description) for rows in scans.values()}) < len(scans):
             reason = f"{len(scans)} images; a study takes one, unless each has its own `modality` or `description`"
             problems.append(Exclusion(patient.patient_id, "", "selection", reason))
-    lines += ["", "Problems" if problems else "No problem shows in the files."]
+    lines += [*_visit_lines(visits), "", "Problems" if problems else "No problem shows in the files."]
     lines += [f"  {f'{problem.patient_id} {problem.lesion}'.strip()}: {problem.reason}" for problem in problems]
-    patients = counted(len(listing.patients) + len(listing.exclusions), "patient")
+    patients = counted(visits["patient_id"].map(patient_key).nunique(), "patient")
     lines += ["", f"{patients}, {counted(len(names), 'ROI name')}: {some(sorted(names), 60)}."]
     return "\n".join(map(printable, lines))
 

@@ -14,7 +14,15 @@ from typing import Any
 import httpx
 
 from lesionwise.errors import Transient, cause
-from lesionwise.sources.remote import CONTROLLED_ACCESS, Busy, Refused, RemoteSeries, refuse_if_untrusted, with_retries
+from lesionwise.sources.remote import (
+    CONTROLLED_ACCESS,
+    Busy,
+    Refused,
+    RemoteSeries,
+    day_number,
+    refuse_if_untrusted,
+    with_retries,
+)
 from lesionwise.study.sources import TciaSource
 from lesionwise.support import limits
 
@@ -71,6 +79,7 @@ def _series(row: dict[str, Any]) -> RemoteSeries:
         row.get("LicenseName", ""),
         doi,
         (doi or "unnamed") if third_party else "",
+        day_number=day_number(row.get("StudyDate") or row.get("SeriesDate")),
     )
 
 

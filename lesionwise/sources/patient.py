@@ -22,11 +22,26 @@ class Foreseen:
     lesions: int = 0  # or 0, where only the masks themselves can tell
 
 
+@dataclass(frozen=True)
+class When:
+    """Which of a patient's visits some files are. In a cohort with no `visits` it is empty."""
+
+    visit: str = ""
+    day: float | None = None
+    is_follow_up: bool = False  # then an outline file may hold no lesion
+
+
+NO_VISIT = When()
+
+
 class PatientFiles(Protocol):
-    """One patient's images and masks: small enough to send to a worker, and read there."""
+    """One patient's images and masks, or one visit's: small enough to send to a worker, and read there."""
 
     @property
     def patient_id(self) -> str: ...
+
+    @property
+    def when(self) -> When: ...
 
     @property
     def fingerprint(self) -> str:
@@ -44,7 +59,7 @@ class PatientFiles(Protocol):
 
 @dataclass(frozen=True)
 class Listing:
-    """The patients of one source, before any pixel is read."""
+    """The patients of one source, before any pixel is read. With `visits`, each patient is there once for each."""
 
     patients: Sequence[PatientFiles]
     series: int
@@ -54,7 +69,7 @@ class Listing:
     notices: list[str] = field(default_factory=list)
     most_at_once: int | None = None  # how many patients may be fetched at one time
     modality: str = ""  # that of most outlined scans, as far as the listing shows
-    stand_ins: dict[str, PatientFiles] = field(default_factory=dict)  # for patients who can only come from the cache
+    stand_ins: dict[str, PatientFiles] = field(default_factory=dict)  # by the fingerprint of what only the cache has
 
     def download_seconds(self, patient_id: str) -> float:
         """How long to allow for a patient's download, on a slow line."""

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
@@ -32,6 +34,7 @@ class RemoteSeries:
     doi: str
     third_party: str = ""  # the analysis result that it belongs to, if any
     idc_prefix: str = ""
+    day_number: int | None = None  # of its study
 
 
 class Refused(Transient):
@@ -60,6 +63,14 @@ def with_retries(action: Callable[[], Value]) -> Value:
 
     worth_retrying = retry_if_exception(lambda error: isinstance(error, Transient) and not isinstance(error, Refused))
     return Retrying(retry=worth_retrying, wait=wait, stop=stop_after_attempt(ATTEMPTS), reraise=True)(action)
+
+
+def day_number(date: object) -> int | None:
+    """NBIA's dates are MM-DD-YYYY, or like IDC's, YYYY-MM-DD."""
+    for form in ("%Y-%m-%d", "%m-%d-%Y"):
+        with suppress(ValueError):
+            return datetime.strptime(str(date)[:10], form).toordinal()
+    return None
 
 
 def slug(name: str) -> str:

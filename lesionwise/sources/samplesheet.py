@@ -6,26 +6,29 @@ from dataclasses import dataclass, replace
 from statistics import mode
 from typing import Self
 
+import pandas as pd
+
 from lesionwise.errors import Exclusion, InputError, Stage, Unusable, on_image
 from lesionwise.imaging.dicom.headers import read_headers
 from lesionwise.imaging.dicom.matching import ONE_SCAN_TWICE, lacks
 from lesionwise.imaging.dicom.series import Acquisition
-from lesionwise.imaging.exam import Exam, Lesion, Scan, assemble
+from lesionwise.imaging.exam import OTHER_OUTLINES, Exam, Lesion, Scan, assemble
 from lesionwise.imaging.files import File, find_file, list_files, with_content
-from lesionwise.imaging.geometry import NO_FILLED_VOXEL
+from lesionwise.imaging.geometry import NO_FILLED_VOXEL, EmptyRoi
 from lesionwise.imaging.masks.other_scans import only_elsewhere, with_carried, with_own_outlines
 from lesionwise.imaging.volumes.labelmaps import EVERY_LABEL, LabelChoice, Segment, find_segments, slicer_names
 from lesionwise.imaging.volumes.overlay import place_segment
 from lesionwise.imaging.volumes.reading import SUFFIXES, Role, Volume, is_volume, read_volume, volume_files
-from lesionwise.sources.patient import Foreseen, Listing, require_match
+from lesionwise.sources.patient import NO_VISIT, Foreseen, Listing, When, require_match
 from lesionwise.sources.sheet_images import check_one_space, read_dicom_image, read_volume_image
+from lesionwise.sources.visits import of_visit, visit_columns, visits_of_rows
 from lesionwise.study import RoiRules
 from lesionwise.study.sections import matches
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import filesystem, parent, resolve
 from lesionwise.tables.ids import patient_key
-from lesionwise.tables.reading import read_table
+from lesionwise.tables.reading import Table, read_table
 
 COLUMNS = ("patient", "image", "mask")
 _TABLE = re.compile(r"\.((csv|tsv|txt)(\.gz)?|xls[xmb]?|ods|parquet|z?sav|dta|sas7bdat|xpt)$", re.IGNORECASE)
@@ -51,6 +54,7 @@ class Row:
 class SheetPatient:
     patient_id: str
     rows: list[Row]
+    when: When = NO_VISIT
 
     @property
     def fingerprint(self) -> str:
@@ -89,7 +93,8 @@ class SheetPatient:
         scans = group(self.rows, lambda row: row.image)
         if len(scans) > 1 and not rules.replicates:
             raise Unusable(
-                f"ambiguous: the samplesheet gives {len(scans)} images; keep the rows of one, or name each in `images`"
+                f"ambiguous: the samplesheet gives {len(scans)} images; keep the rows of one, "
+                "or name each in `images` or `visits`"
             )
         return [{"": rows} for rows in scans.values()]
 
@@ -117,8 +122,14 @@ class SheetPatient:
             with on_image(outlined_on):
                 scan, volume = _read_image(rows[0], rules)
                 stage = "mask"
-                drawn = _read_lesions(rows, volume, rules, names_seen)
+                seen: set[str] = set()
+                drawn = _read_lesions(rows, volume, rules, seen, may_be_empty=self.when.is_follow_up)
+                names_seen |= seen
                 exam, exclusions = assemble(self.patient_id, outlined_on, scan, *drawn, rules)
+            if self.when.is_follow_up and not exam.lesions:  # a complete response
+                return [
+                    replace(exam, doubt=OTHER_OUTLINES if any(not matches(rules.rois, name) for name in seen) else "")
+                ]
             for name, own_rows in others:
                 with on_image(name):
                     stage = "image"
@@ -156,7 +167,7 @@ def _read_image(row: Row, rules: RoiRules) -> tuple[Scan, Volume]:
 
 
 def _read_lesions(
-    rows: list[Row], scan: Volume, rules: RoiRules, names_seen: set[str]
+    rows: list[Row], scan: Volume, rules: RoiRules, names_seen: set[str], *, may_be_empty: bool = False
 ) -> tuple[list[Lesion], list[tuple[str, int, str]]]:
     """The lesions, and the name, number and reason of each segment that Slicer lists and that is empty."""
     lesions, empty = [], []
@@ -169,7 +180,13 @@ def _read_lesions(
         for row in mask_rows:
             if row.lesion and not matches(rules.rois, row.lesion):
                 continue
-            for name, segment in _named(find_segments(volume, scan, row.choice), row, titles):
+            try:
+                segments = _named(find_segments(volume, scan, row.choice), row, titles)
+            except EmptyRoi:
+                if not may_be_empty:
+                    raise
+                continue
+            for name, segment in segments:
                 roi = row.lesion or name
                 names_seen.add(roi)
                 if not matches(rules.rois, roi):
@@ -198,7 +215,7 @@ def _named(segments: list[Segment], row: Row, titles: set[str]) -> list[tuple[st
     if not titles or (row.has_label and lesion.casefold() not in titles):
         return [(f"{lesion} {segment.label}" if len(segments) > 1 else lesion, segment) for segment in segments]
     if not (picked := [s for s in segments if s.mask and s.name.casefold() == lesion.casefold()]):
-        raise Unusable(
+        raise (EmptyRoi if lesion.casefold() in titles else Unusable)(
             f"the mask has no filled segment for the listed lesion {lesion}"
             f"{f' with the label {row.choice.label}' if row.choice.label else ''}; "
             "`lesion` must be a segment's whole name, or be left blank for `rois` to choose"
@@ -234,21 +251,24 @@ def list_samplesheet(
     outlined = ~table.is_missing(masks) | every_row_needs_a_mask
     if outlined.any() and (lesions[outlined] != "").all():
         require_match(rules.rois, set(lesions[outlined]), location)
-    patients, exclusions = [], []
-    for _, numbers in sorted(group(ids.index, lambda number: patient_key(ids[number])).items()):
-        rows, patient_id = [], ids[numbers[0]]
+    patients = []
+    exclusions: list[Exclusion] = []
+    for patient_id, when, numbers in _exams(table, rules, exclusions):
+        rows = []
         for n in numbers:
             row_choice = replace(choice, label=int(labels[n])) if labels[n] else choice
             try:
                 image = _files(images[n], location, "image")
                 mask = _files(masks[n], location, "mask") if outlined[n] else ()
             except Unusable as error:
-                exclusions.append(Exclusion(patient_id, "", "headers", f"in samplesheet row {n}, {error}"))
+                exclusions += of_visit([Exclusion(patient_id, "", "headers", f"in samplesheet row {n}, {error}")], when)
                 break
             described = (lesions[n], row_choice, modalities[n], units[n], descriptions[n])
             rows.append(Row(image, mask, *described, is_dicom=not is_volume(images[n]), has_label=bool(labels[n])))
         else:
-            patients.append(SheetPatient(patient_id, rows))
+            patients.append(SheetPatient(patient_id, rows, when))
+    lost = {exclusion.patient_id for exclusion in exclusions if exclusion.is_of_patient}
+    patients = [patient for patient in patients if patient.patient_id not in lost]
     if not patients:
         first = f" ({exclusions[0].reason})" if exclusions else ""
         raise InputError(f"no patient in {location} has all their files{first}; paths are relative to that file")
@@ -262,6 +282,26 @@ def list_samplesheet(
         notices.append("No uptake is measured on a PET that has no `units` in the samplesheet. Write SUV if it is.")
     scans = len({row.image for row in rows})
     return Listing(patients, scans, exclusions=exclusions, notices=notices, modality=_usual_modality(rows))
+
+
+def _exams(table: Table, rules: RoiRules, exclusions: list[Exclusion]) -> Iterator[tuple[str, When, list[int]]]:
+    """The rows of each patient, or of each of their visits. Adds to `exclusions`."""
+    ids = table.text("patient")
+    ids = ids.groupby(ids.map(patient_key)).transform("first")
+    whens = pd.Series(NO_VISIT, ids.index)
+    if rules.visits:
+        if not (table.has("visit") or table.has("day")):
+            raise InputError(f"{table.location} needs a `visit` or a `day` column, since the cohort has `visits`")
+        whens, left_out = visits_of_rows(
+            ids,
+            visit_columns(table, "visit" if table.has("visit") else None, "day" if table.has("day") else None),
+            rules.visits,
+        )
+        exclusions += left_out
+    exams = group(whens.dropna().index, lambda number: (ids[number], whens[number]))
+    order = {name: place for place, name in enumerate(rules.visits)}
+    for patient_id, when in sorted(exams, key=lambda exam: (patient_key(exam[0]), order.get(exam[1].visit, 0))):
+        yield patient_id, when, exams[patient_id, when]
 
 
 def _usual_modality(rows: list[Row]) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from lesionwise.errors import DownloadFailed, Exclusion, InputError, Transient, some
+from lesionwise.errors import DownloadFailed, Exclusion, InputError, Transient, Unusable, some
 from lesionwise.imaging.dicom.headers import IMAGE_MODALITIES, MASK_MODALITIES, Header, read_headers
 from lesionwise.imaging.dicom.pairing import wanted_masks
 from lesionwise.imaging.dicom.series import Acquisition
@@ -16,11 +16,13 @@ from lesionwise.imaging.files import list_files, scratch_folder
 from lesionwise.sources import idc, nbia
 from lesionwise.sources.catalogue import Catalogue, read_manifest
 from lesionwise.sources.folder import DicomPatient
-from lesionwise.sources.patient import Foreseen, Listing, PatientFiles
+from lesionwise.sources.patient import NO_VISIT, Foreseen, Listing, PatientFiles, When
 from lesionwise.sources.remote import CONTROLLED_ACCESS, RemoteSeries, with_retries
+from lesionwise.sources.visits import by_day, parted
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
 from lesionwise.study.sources import TciaSource
+from lesionwise.study.visits import require_windows
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
 from lesionwise.tables.ids import patient_key
@@ -31,6 +33,7 @@ class TciaPatient:
     patient_id: str
     series: list[RemoteSeries]
     source: TciaSource
+    when: When = NO_VISIT
 
     @property
     def fingerprint(self) -> str:
@@ -38,6 +41,26 @@ class TciaPatient:
 
     def portable(self) -> Self:
         return self
+
+    def by_visit(self, rules: RoiRules) -> Iterator["TciaPatient | Exclusion"]:
+        """By the listing's dates, so that a new visit downloads only itself. A mask goes with its own study's scans."""
+        dates = {series.study_uid: series.day_number for series in self.series if series.modality in IMAGE_MODALITIES}
+        outlined = {series.study_uid for series in self.series if series.modality in _mask_kinds(rules)}
+        if len(dates) < 2 or not outlined:
+            yield replace(self, when=When(next(iter(rules.visits)), 0))
+            return
+        if not all(map(dates.get, outlined)):
+            raise Unusable(
+                "the archive lists a mask in a study with no scan or no date; download the files, and use `dicom`"
+            )
+        first = min(dates[study] or 0 for study in outlined)
+        days = {study: number - first for study, number in dates.items() if number}
+        chosen, passed_over = by_day(self.patient_id, {days[study] for study in outlined}, rules.visits)
+        yield from passed_over
+        for day, when in chosen.items():
+            yield replace(
+                self, series=[series for series in self.series if days.get(series.study_uid) == day], when=when
+            )
 
     def foresee(self, rules: RoiRules) -> Foreseen | Exclusion:
         if not any(series.modality in _mask_kinds(rules) for series in self.series):
@@ -49,8 +72,11 @@ class TciaPatient:
         with scratch_folder() as scratch:
             kinds = _mask_kinds(rules)
             headers = self._fetch([series for series in self.series if series.modality in kinds], Path(scratch))
-            headers += self._fetch(self._images_for(wanted_masks(headers, rules), rules), Path(scratch))
-            yield from DicomPatient(self.patient_id, headers).read(rules, names_seen)
+            masks = wanted_masks(headers, rules)
+            if self.when.is_follow_up and not masks:  # the scan still shows whether it covers the lesions
+                masks = [header for header in headers if header.kind == "mask"]
+            headers += self._fetch(self._images_for(masks, rules), Path(scratch))
+            yield from DicomPatient(self.patient_id, headers, when=self.when).read(rules, names_seen)
 
     def _images_for(self, masks: list[Header], rules: RoiRules) -> list[RemoteSeries]:
         """Those under the masks, and any that could be one of the named `images`, which only its files can show."""
@@ -134,9 +160,13 @@ def list_tcia(
     sizes = {patient_id: sum(series.size for series in of_patient) for patient_id, of_patient in fetched.items()}
     modalities = {series.modality for series in used}
     likeliest = next((modality for modality in ("CT", "PT", "MR") if modality in modalities), "")
+    if rules and rules.visits:
+        require_windows(rules.visits)
+        patients, left_out = parted(patients, lambda patient: patient.by_visit(rules))
+        exclusions += left_out
     copies = catalogue.earlier_copies
     stand_ins: dict[str, PatientFiles] = {
-        patient.patient_id: replace(patient, series=[copies.get(series.uid, series) for series in patient.series])
+        patient.fingerprint: replace(patient, series=[copies.get(series.uid, series) for series in patient.series])
         for patient in patients
         if any(series.uid in copies for series in patient.series)
     }

@@ -31,10 +31,11 @@ from lesionwise.study.sections import (
     read_yaml,
 )
 from lesionwise.study.sources import DicomSource, FeatureSource, JoinedFeatures, Source, TciaSource
+from lesionwise.study.visits import Visits
 from lesionwise.support.hashing import digest
 from lesionwise.support.locations import parent, resolve
 
-PRESETS = ("geady", "aerts", "pet", "mr")
+PRESETS = ("geady", "aerts", "pet", "mr", "ibsi")
 Engine = Literal["kernels", "pyradiomics"]
 DEFAULT_METHOD = "weighted_mean"
 Learner = Literal["rank_ridge", "ridge_cox", "elastic_net_cox", "random_survival_forest"]
@@ -88,6 +89,16 @@ class RoiRules(Section):
     replicates: Pattern | None = None
     images: Mapping[str, ImageRule] = {}
     pet_values: PetValues = "suv"
+    visits: Visits = {}
+    match: Literal["position", "names"] | None = None
+
+    @model_validator(mode="after")
+    def _visits_can_be_followed(self) -> Self:
+        if self.visits and (self.select.date or self.replicates):
+            raise ValueError("`visits` chooses among a patient's scans, so leave out `select.date` and `replicates`")
+        if self.match and not self.visits:
+            raise ValueError("`match` needs `visits`")
+        return self
 
     @field_validator("replicates")
     @classmethod
@@ -101,7 +112,7 @@ class RoiRules(Section):
         for name, image in self.images.items():
             if not re.fullmatch(r"[A-Za-z][A-Za-z\d]*([_-][A-Za-z\d]+)*", name):
                 raise ValueError(f"images: {name!r} will start column names, so use letters, digits and _, as in t1_gd")
-            if name.partition("_")[0] in ("image", "mask", "diagnostics"):
+            if name.partition("_")[0] in ("image", "mask", "diagnostics", "change"):
                 raise ValueError(f"images: other columns start with {name.partition('_')[0]!r}; choose another name")
             alike = [other for other in self.images.values() if other.modality == image.modality]
             if len(alike) > 1 and not image.description:
@@ -118,7 +129,7 @@ class RoiRules(Section):
             pattern.removeprefix("(?i)") for pattern in dict.fromkeys([self.rois, later.rois]) if pattern != ".*"
         ]
         rois = "(?=(?:{})$)(?:{})".format(*patterns) if len(patterns) == 2 else next(iter(patterns), ".*")
-        return self.model_copy(update={"rois": rois, "labels": later.labels})
+        return self.model_copy(update={"rois": rois, "labels": later.labels, "visits": later.visits or self.visits})
 
     def widened_by(self, others: list["RoiRules"]) -> "RoiRules":
         """For a table that was put together from several extractions."""
@@ -137,6 +148,7 @@ class CohortSettings(RoiRules):
     id_map: Location | None = None
     join: JoinedFeatures | None = None
     review: Location | None = None
+    links: Location | None = None
     clinical: ClinicalSettings | None = None
 
     @model_validator(mode="after")
@@ -145,6 +157,12 @@ class CohortSettings(RoiRules):
             raise ValueError("`rois` is required; `lesionwise inspect` lists the ROI names in a folder")
         if self.images and not self.has_images:
             raise ValueError("`images` is for scans; in a feature table, a column's prefix names its image")
+        if self.join and self.visits:
+            raise ValueError("`join` does not go with `visits`; put your own features in a table of the lesions")
+        if self.links and not self.visits:
+            raise ValueError("`links` needs `visits`")
+        if isinstance(self.source, FeatureSource) and bool(self.visits) != bool(self.source.visit or self.source.day):
+            raise ValueError("in a feature table, `visits` goes with the source's `visit` or `day` column; give both")
         return self
 
     @property
@@ -183,6 +201,7 @@ class Aggregation(Section):
     selection: Literal["none", "geady"] = "none"
     volume_correlation: float = Field(default=0.1, gt=0, le=1)
     selected_features: int = Field(default=10, ge=2, le=100)
+    landmark: str | None = None
     holdout: Holdout | None = None
     published_protocol: bool = False
     min_icc: float | None = Field(default=None, gt=0, lt=1)
@@ -295,6 +314,31 @@ class Study(Section):
         return self
 
     @model_validator(mode="after")
+    def _landmark_is_a_visit(self) -> Self:
+        if not (self.aggregation and (landmark := self.aggregation.landmark)):
+            return self
+        if self.signature:
+            raise ValueError("a signature is of the baseline alone, so `aggregation.landmark` needs a study of its own")
+        last_days = set()
+        for name in (self.aggregation.cohort, *self.aggregation.validation):
+            later = dict(list(self.cohorts[name].visits.items())[1:])
+            if landmark not in later:
+                raise ValueError(
+                    f"aggregation.landmark: cohort {name!r} has no visit {landmark!r} after its baseline; "
+                    f"it has {some(later)}"
+                )
+            last_days.add(later[landmark].last_day)
+            if None in last_days and any(
+                outcome.kind != "probability" for outcome in self.cohorts[name].outcomes.values()
+            ):
+                raise ValueError(f"time runs from the landmark, so the visit {landmark!r} needs its `day` and `within`")
+        if len(last_days) > 1:
+            raise ValueError(
+                f"aggregation.landmark: the window of {landmark!r} must end on the same day in every cohort"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _validation_has_the_same_endpoints(self) -> Self:
         for training, other in self.validated_pairs:
             trained, offered = (self.cohorts[name].outcomes for name in (training, other))
@@ -325,6 +369,10 @@ class Study(Section):
         """Those that are modelled, the primary first."""
         training = self._training_in_order()
         return list(dict.fromkeys(endpoint for name in training for endpoint in self.cohorts[name].outcomes))
+
+    @property
+    def landmark(self) -> str | None:
+        return self.aggregation.landmark if self.aggregation else None
 
     @property
     def names_endpoints(self) -> bool:

@@ -92,6 +92,7 @@ class ClinicalSettings(TableFormat, Outcome):
     endpoints: dict[str, Outcome] = Field(default={}, max_length=limits.ENDPOINTS)
     covariates: Names = []
     site: str | None = None
+    baseline_offset: str | None = None
     stage: Names = []
     subgroups: Names = []
     rename: dict[str, str] = {}

@@ -35,12 +35,25 @@ class VolumeColumn(Section):
         return 1000 if self.unit == "ml" else 1
 
 
+class DiameterColumn(Section):
+    column: str
+    unit: Literal["mm", "cm"]
+
+    @property
+    def mm(self) -> int:
+        """In one unit."""
+        return 10 if self.unit == "cm" else 1
+
+
 class FeatureSource(TableFormat):
     features: Location
     patient: str
     lesion: str | None = None
     own_features: Pattern | None = None
     volume: VolumeColumn | None = None
+    diameter: DiameterColumn | None = None
+    visit: str | None = None
+    day: str | None = None
 
 
 class JoinedFeatures(TableFormat):

@@ -16,4 +16,5 @@ TABLE_CELLS = 200_000_000
 SETTINGS_BYTES = 2**20  # a study or parameter file
 MODEL_BYTES = 2**26
 ENDPOINTS = 30
+VISITS = 200
 PATTERN_SECONDS = 0.5  # to match one name

@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date, timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -39,6 +41,10 @@ aggregation:
 signature:
   train: demo
 """
+_WITH_VISITS = """{dicom: .}
+    visits:
+      baseline: {day: 0}
+      week8: {day: 56, within: 21}"""
 
 
 def write_cohort(
@@ -47,13 +53,15 @@ def write_cohort(
     *,
     cause: Literal["texture", "volume"] = "texture",
     broken: int = 1,
+    followed: int = 0,
     seed: int = 0,
 ) -> Path:
     """Write dicom/, outcomes.csv and study.yaml, and return the study's path.
 
     Texture is the grain of a patient's lesions, which all have the same histogram, so that only the
     arrangement of voxels tells of survival. The last `broken` patients lack the five slices
-    through the middle of a lesion, a gap too wide to bridge.
+    through the middle of a lesion, a gap too wide to bridge. The first `followed` patients have a second scan, in
+    follow-up/, which says nothing of survival.
     """
     rows = []
     for number in track(range(patients), "Writing synthetic scans", patients):
@@ -72,12 +80,35 @@ def write_cohort(
             middle = round(np.nonzero(masks[0])[0].mean())
             del slices[middle - 2 : middle + 3]
         save([*slices, masks_file], folder / "dicom" / patient_id)
+        if number < followed:
+            later = np.random.default_rng([seed, number, 1])
+            save(_follow_up(patient_id, image, masks, later), folder / "follow-up" / patient_id)
         log_hazard = 7 * (grain - 0.5) if cause == "texture" else 2 * np.log(np.sum(masks) / 3000)
         death, end = 700 * rng.exponential() * np.exp(-log_hazard), rng.uniform(1500, 4000)
         rows.append((patient_id, int(np.ceil(min(death, end))), int(death <= end), int(rng.integers(40, 85))))
     pd.DataFrame(rows, columns=["patient_id", "days", "died", "age"]).to_csv(folder / "outcomes.csv", index=False)
-    (folder / "study.yaml").write_text(STUDY)
+    (folder / "study.yaml").write_text(STUDY.replace("{dicom: dicom}", _WITH_VISITS) if followed else STUDY)
     return folder / "study.yaml"
+
+
+def _follow_up(patient_id: str, image: Image, masks: list[Bools], rng: np.random.Generator) -> list[Dataset]:
+    """The same phantom at another origin. Its lesions change size or go, and there may be a new one."""
+    centres = [GRID.to_points(np.argwhere(mask).mean(axis=0)[::-1]) for mask in masks]
+    radii = np.cbrt([mask.sum() * GRID.spacing.prod() * 3 / (4 * np.pi) for mask in masks])
+    radii *= (rng.uniform(0.45, 1.2) * rng.uniform(0.8, 1.25, len(masks))).clip(max=1.3)
+    later = [ellipsoid(GRID, centre, np.full(3, r)) for centre, r in zip(centres, radii, strict=True) if r > 4]
+    if rng.random() < 0.25:
+        free = max(_PLACES, key=lambda place: np.linalg.norm(centres - place, axis=1).min())
+        later.append(ellipsoid(GRID, free, np.full(3, 6.0)))
+    voxels = np.where(np.any(masks, axis=0), rng.normal(-20, 12, GRID.shape), image.voxels)
+    for mask in later:
+        voxels[mask] = rng.normal(70, 50, mask.sum())
+    grid = replace(GRID, origin=GRID.origin + rng.uniform(-50, 50, 3).round())
+    day = date(2020, 1, 1) + timedelta(int(rng.integers(46, 67)))
+    study: dict[str, Any] = {"StudyDate": f"{day:%Y%m%d}", "StudyInstanceUID": dicom.make_uid(patient_id, "follow-up")}
+    slices = dicom.ct_series(patient_id, Image(voxels.round().astype(np.int16), grid), "synthetic follow-up", **study)
+    contours = [(f"Tumour_{rank}", dicom.outline(mask, grid)) for rank, mask in enumerate(later, 1)]
+    return [*slices, dicom.rtstruct(slices, contours, "synthetic follow-up RTSTRUCT", **study)]
 
 
 def make_scan(rng: np.random.Generator, lesions: int, grain: float, grid: Grid = GRID) -> tuple[Image, list[Bools]]:

@@ -14,7 +14,7 @@ from lesionwise.cohort.admission import checked
 from lesionwise.cohort.clinical import read_clinical
 from lesionwise.cohort.from_table import read_features
 from lesionwise.errors import InputError
-from lesionwise.study import Holdout
+from lesionwise.study import Holdout, RoiRules
 from lesionwise.study.clinical import ClinicalSettings
 from lesionwise.study.sources import FeatureSource
 from lesionwise.support import limits
@@ -229,7 +229,8 @@ def test_real_workbooks(shared, name, keys, patients, events):
 def features(folder, text, rois=".*", lesion="roi"):
     (folder / "features.csv").write_text(text)
     return checked(
-        read_features(FeatureSource(features=str(folder / "features.csv"), patient="id", lesion=lesion))[0], rois
+        read_features(FeatureSource(features=str(folder / "features.csv"), patient="id", lesion=lesion))[0],
+        RoiRules(rois=rois),
     )
 
 
@@ -297,6 +298,6 @@ def test_no_held_out_patient_slips_into_training(tmp_path):
 def test_a_row_with_nothing_but_an_id_is_excluded(tmp_path):
     (tmp_path / "f.csv").write_text("id,roi,VoxelVolume,Mean\nA,GTV,10,1\nB,,,\n")
     source = FeatureSource(features=str(tmp_path / "f.csv"), patient="id", lesion="roi")
-    table = checked(read_features(source)[0], "GTV")
+    table = checked(read_features(source)[0], RoiRules(rois="GTV"))
     lesions, exclusions = table.rows, table.exclusions
     assert (lesions["patient_id"].tolist(), [(e.patient_id, e.lesion) for e in exclusions]) == (["A"], [("B", "row 3")])

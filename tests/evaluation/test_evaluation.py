@@ -213,7 +213,12 @@ def test_a_site_held_out_from_a_sarcoma_shaped_study(tmp_path):
     assert scrambled.analyses[0].comparison.models == results.analyses[0].comparison.models
     pd.testing.assert_frame_equal(scrambled.tables["aggregation"], results.tables["aggregation"])
     assert verdicts(scrambled)["adds_to_size"] == verdicts(results)["adds_to_size"]
-    assert [verdicts(scrambled)[name].answer for name in ("beats_volume", "holds_elsewhere")] == ["In part", "No"]
+    assert verdicts(scrambled)["beats_volume"].answer == "In part"
+    # Eighty patients with no signal show no gain, but are too few to rule one out.
+    elsewhere = verdicts(scrambled)["holds_elsewhere"]
+    low, high = elsewhere.contests[0].difference.gain.interval()
+    assert low < 0 < 0.02 < high
+    assert elsewhere.answer == "Not shown"
 
 
 def test_the_published_protocol_flatters_noise(tmp_path):

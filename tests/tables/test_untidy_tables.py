@@ -260,13 +260,13 @@ def test_our_own_table_reads_back(tmp_path, write):
     )
     (tmp_path / "lesions").write_bytes(write(written.assign(mask_series_uid="1.2", cohort="a")))
     source = FeatureSource(features=str(tmp_path / "lesions"), patient="patient_id", lesion="lesion")
-    table = checked(read_features(source)[0], ".*")
+    table = checked(read_features(source)[0], RoiRules())
     lesions, exclusions = table.rows, table.exclusions
     pd.testing.assert_frame_equal(lesions.reset_index(drop=True), written)
     assert exclusions == []
     (tmp_path / "lesions").write_bytes(write(written.assign(mask_series_uid="1.2", cohort=list("abbb"))))
     with pytest.raises(InputError, match="several cohorts"):
-        checked(read_features(source)[0], ".*")
+        checked(read_features(source)[0], RoiRules())
 
 
 def test_unmatched_names_are_not_kept(tmp_path):

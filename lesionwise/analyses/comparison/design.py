@@ -8,12 +8,14 @@ from lesionwise.evaluation.baselines import (
     CLINICAL_PLUS_VOLUME,
     COUNT,
     EVERY_SIZE,
+    change_models,
     clinical_models,
     size_baselines,
     size_models,
 )
 from lesionwise.evaluation.data import ModelData
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec, PaperSelection
+from lesionwise.models.steps import CHANGE_TERMS
 from lesionwise.pooling.methods import METHODS, Family, Method, radiomic_methods
 from lesionwise.pooling.patients import Patients
 from lesionwise.study import DEFAULT_METHOD, Aggregation, Study
@@ -90,12 +92,13 @@ class Design:
     @classmethod
     def of(cls, settings: Aggregation, seed: int, *, with_main: bool = False) -> "Design":
         wanted = check_methods(settings.methods)
+        sizes = ("log_total_volume", "log_lesion_count", *(CHANGE_TERMS if settings.landmark else ()))
         template = ModelSpec(
             "",
             "",
             settings.learner,
             paper_selection(settings) if settings.selection == "geady" else None,
-            size_terms=("log_total_volume", "log_lesion_count") if settings.learner == RANK_RIDGE else (),
+            size_terms=sizes if settings.learner == RANK_RIDGE else (),
             min_icc=settings.min_icc,
             seed=seed,
         )
@@ -137,6 +140,7 @@ class Design:
             specs += clinical_models(main or default)
         is_judged = self.judges_main and main is not None and min_lesions == self.min_lesions[0]
         specs += size_models(main) if main and is_judged else []
+        specs += change_models(min_lesions) if is_judged and training.has_landmark else []
         left_out = {name: reason for name, reason in reasons.items() if reason}
         return Subgroup(min_lesions, specs, left_out, self.main if is_judged else "")
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 from lesionwise.analyses.comparison.details import Sample
 from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import FitError
-from lesionwise.evaluation.added_value import global_test
+from lesionwise.evaluation.added_value import ONLY_SIZE, change_test, global_test, has_only_sizes
 from lesionwise.evaluation.baselines import (
     CLINICAL_PLUS_RADIOMICS,
     CLINICAL_PLUS_VOLUME,
     COUNT,
+    FIRST_SIZE,
     PRIMARY_VOLUME,
     SIZE_ALONE,
+    SIZE_AND_CHANGE,
     SIZE_BASELINES,
     SIZE_MODELS,
     VOLUME,
@@ -20,6 +22,7 @@ from lesionwise.evaluation.scores import shuffled
 from lesionwise.evaluation.verdicts import (
     HELD_OUT,
     NO_CONTROL,
+    QUESTIONS,
     Contest,
     Question,
     Verdict,
@@ -38,6 +41,10 @@ class Questions:
     sites: list[Sample] = field(default_factory=list)  # each scored by a model of the others
 
     def verdicts(self) -> list[Verdict]:
+        patients = self.cross_validated.evaluation.data.patients
+        of_change = [self.change_adds_to_baseline()] if patients.has_landmark else []
+        if has_only_sizes(patients):
+            return [*(not_tested(question, ONLY_SIZE) for question in QUESTIONS), *of_change]
         return [
             self.adds_to_size(),
             self.beats_volume(),
@@ -45,7 +52,19 @@ class Questions:
             self._beats_shuffled(),
             self._holds_elsewhere(),
             self._holds_across_sites(),
+            *of_change,
         ]
+
+    def change_adds_to_baseline(self) -> Verdict:
+        evaluation, members = self.cross_validated.evaluation, self.cross_validated.members
+        contests = [
+            self._contest(sample, SIZE_AND_CHANGE, FIRST_SIZE) for sample in (self.cross_validated, *self.others)
+        ]
+        try:
+            test = change_test(evaluation.data, members, evaluation.specs[self.main].seed)
+        except FitError as error:
+            return not_tested("change_adds_to_baseline", str(error))
+        return Verdict("change_adds_to_baseline", [contest for contest in contests if contest.is_decided], test)
 
     def adds_to_size(self) -> Verdict:
         """The contests are told of only where the features hurt, since `holds_elsewhere` has the figures."""

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from lesionwise.features import reference
+from lesionwise.features.ibsi.formulas import restated
+from lesionwise.features.ibsi.settings import is_ibsi
 from lesionwise.features.kernels import filters, intensity, neighbourhoods, pairs, shape, zones
 from lesionwise.features.kernels.region import Neighbours, Region
 from lesionwise.features.parameters import Parameters
@@ -31,9 +33,10 @@ def extract(
         kept = reference.resegmented(voxels, mask, settings)
         reference.check_size(kept, settings, " after resegmenting")
         region, known = Region(kept, outline.border), {name: values[kept[mask]] for name, values in known.items()}
-        # PyRadiomics cuts the outline to the resegmented box before it measures shape.
         outline = region if settings.get("resegmentShape") else outline
-    features = _shape_features(outline.whole[region.box], spacing, parameters)
+    # PyRadiomics cuts the outline to the resegmented box before it measures shape.
+    solid = outline.inside if parameters.follows_ibsi else outline.whole[region.box]
+    features = _shape_features(solid, spacing, parameters)
     classes = {kind: names for kind, names in parameters.features.items() if not kind.startswith("shape")}
     for image_type, settings in every.items():
         for image_name, values in filters.derive(image_type, voxels, region, spacing, settings, known):
@@ -43,7 +46,7 @@ def extract(
                 found = image.features(feature_class)
                 found |= _from_pyradiomics(feature_class, names, found, image.boxed, region.inside, spacing, settings)
                 features |= {f"{image_name}_{feature_class}_{name}": found[name] for name in names if name in found}
-    return reference.all_finite(features)
+    return reference.all_finite(restated(features, len(outline.indices)) if parameters.follows_ibsi else features)
 
 
 def _border(settings: dict[str, Any]) -> int:
@@ -103,7 +106,7 @@ class _Image:
         if feature_class == "gldm":
             return neighbourhoods.dependence_features(self._levels, region, self._neighbours, settings.get("gldm_a", 0))
         if feature_class == "ngtdm":
-            return neighbourhoods.tone_features(self._levels, region, self._neighbours)
+            return neighbourhoods.tone_features(self._levels, region, self._neighbours, ibsi=is_ibsi(settings))
         if settings.get("weightingNorm") or not settings.get("symmetricalGLCM", True):
             return {}
         return self._pairs[feature_class]
@@ -119,4 +122,4 @@ class _Image:
 
     @cached_property
     def _pairs(self) -> dict[str, Values]:
-        return pairs.features(self._levels, self._region, self._neighbours, mcc=self._mcc)
+        return pairs.features(self._levels, self._region, self._neighbours, mcc=self._mcc, ibsi=is_ibsi(self._settings))

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lesionwise.features.ibsi.formulas import grey_levels
+from lesionwise.features.ibsi.settings import is_ibsi
 from lesionwise.features.kernels.region import Region
 from lesionwise.support.arrays import Array, Floats, Ints
 from lesionwise.support.numerics import compiled
@@ -27,8 +29,11 @@ class Levels:
 
 
 def discretise(values: Array, region: Region, settings: dict[str, Any]) -> Levels:
-    """The edges are computed in the image's own type, as PyRadiomics does."""
-    if count := settings.get("binCount"):
+    """PyRadiomics' edges are computed in the image's own type, as it does."""
+    if is_ibsi(settings):
+        values = grey_levels(values, settings)
+        edges = np.arange(1, values.max() + 2)
+    elif count := settings.get("binCount"):
         edges = np.histogram_bin_edges(values, count)
         edges[-1] += 1
     else:

@@ -23,13 +23,16 @@ def dependence_features(levels: Levels, region: Region, neighbours: Neighbours, 
     return {name: value for name, value in zip(_GLDM, found.tolist(), strict=True) if name not in _RETIRED}
 
 
-def tone_features(levels: Levels, region: Region, neighbours: Neighbours) -> dict[str, float]:
+def tone_features(levels: Levels, region: Region, neighbours: Neighbours, *, ibsi: bool) -> dict[str, float]:
+    """PyRadiomics counts a voxel that has no neighbour, and IBSI does not."""
     offsets = region.offsets(neighbours)
     bits = (2 * len(offsets)).bit_length()
     if (int(levels.greys[-1]) + 1) << 2 * bits > 2**31:  # too many neighbours and levels for the kernel's sums
         return {}
-    differences = _tone_differences(levels.ranks, levels.greys, region.indices, offsets, bits)
-    return dict(zip(_NGTDM, _tone_statistics(levels.greys, levels.counts, differences), strict=True))
+    differences, lone = _tone_differences(levels.ranks, levels.greys, region.indices, offsets, bits)
+    counts = levels.counts - lone if ibsi else levels.counts
+    ranks = np.append(0, np.flatnonzero(counts))
+    return dict(zip(_NGTDM, _tone_statistics(levels.greys[ranks], counts[ranks], differences[ranks]), strict=True))
 
 
 @compiled
@@ -49,8 +52,8 @@ def _dependence(tones: Array, ranks: Array, levels: int, indices: Array, offsets
 
 
 @compiled
-def _tone_differences(ranks: Array, greys: Ints, indices: Array, offsets: Array, bits: int) -> Floats:
-    """For each rank, the summed distance of its voxels from the mean of their neighbours in the lesion."""
+def _tone_differences(ranks: Array, greys: Ints, indices: Array, offsets: Array, bits: int) -> tuple[Floats, Ints]:
+    """For each rank, its voxels' summed distance from their neighbours' mean, and how many have no neighbour."""
     first, last = np.int64(indices[0]), np.int64(indices[-1]) + 1
     # Each voxel holds its level, and below that in `bits` a one, so that one sum gives both a total and a count.
     packed, sums = np.zeros(len(ranks), np.int32), np.zeros(len(ranks), np.int32)
@@ -61,11 +64,13 @@ def _tone_differences(ranks: Array, greys: Ints, indices: Array, offsets: Array,
         behind, ahead = packed[first - np.int64(offset) :], packed[first + np.int64(offset) :]
         for k in range(len(own)):
             own[k] += behind[k] + ahead[k]
-    differences = np.zeros(len(greys))
+    differences, lone = np.zeros(len(greys)), np.zeros(len(greys), np.int64)
     for here in indices:
         if sums[here]:
             differences[ranks[here]] += abs(greys[ranks[here]] - (sums[here] >> bits) / (sums[here] & (1 << bits) - 1))
-    return differences
+        else:
+            lone[ranks[here]] += 1
+    return differences, lone
 
 
 @compiled

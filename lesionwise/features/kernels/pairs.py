@@ -30,9 +30,13 @@ _MATRIX_CELLS = 2**21  # held at one time for MCC
 _LEAST_MCC = 1e-5  # below it, PyRadiomics takes the root of its own rounding
 
 
-def features(levels: Levels, region: Region, neighbours: Neighbours, *, mcc: bool) -> dict[str, dict[str, float]]:
-    """Means over the directions that have any pair, or for runs any line with two voxels."""
+def features(
+    levels: Levels, region: Region, neighbours: Neighbours, *, mcc: bool, ibsi: bool
+) -> dict[str, dict[str, float]]:
+    """Means over the directions that have any pair, or for runs any line with two voxels. IBSI's runs take them all."""
     offsets, for_pairs, for_runs = region.passes(neighbours)
+    if ibsi:  # which has only adjacent neighbours, so the two matrices share their directions
+        for_runs = for_pairs
     size = len(levels.greys) - 1 if mcc else 0
     batch = max(_MATRIX_CELLS // max(size, 1) ** 2, 1)
     glcm, glrlm, paired, correlations = np.zeros(len(_GLCM)), np.zeros(len(_GLRLM)), 0, 0.0

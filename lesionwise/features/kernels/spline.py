@@ -9,7 +9,7 @@ from lesionwise.support.arrays import Array, Bools, Floats
 from lesionwise.support.numerics import compiled
 
 _POLE = np.sqrt(3) - 2
-_MARGIN = 24  # a voxel's pull falls by the pole at each step, so here it is 2e-14
+MARGIN = 24  # a voxel's pull falls by the pole at each step, so here it is 2e-14
 _HORIZON = 18  # ITK starts its recursion from this many samples
 _DOUBT = 1e-11  # of the largest magnitude; ten times the rounding in ITK's own positions
 
@@ -22,15 +22,9 @@ def resample(image: Image, positions: list[Floats], felt: tuple[slice, ...]) -> 
     Floating-point values are ITK's but for the last digits, which decide a bin only where values are tied or round.
     """
     on_edge = any((np.abs(at - (n - 0.5)) < 1e-6).any() for at, n in zip(positions, image.grid.shape, strict=True))
-    box = tuple(slice(max(int(at[0]) - _MARGIN, 0), int(at[-1]) + 2 + _MARGIN) for at in positions)
-    along_z, along_y, along_x = (
-        _weights(at, length, side) for at, length, side in zip(positions, image.grid.shape, box, strict=True)
-    )
+    box = tuple(slice(max(int(at[0]) - MARGIN, 0), int(at[-1]) + 2 + MARGIN) for at in positions)
     block = image.part(box)
-    planes = np.empty((len(block), len(along_y), len(along_x)))
-    for plane, result in zip(block, planes, strict=True):
-        np.matmul(along_y, plane.astype(float) @ along_x.T, out=result)
-    values = (along_z @ planes.reshape(len(block), -1)).reshape(len(along_z), len(along_y), len(along_x))
+    values = weighted(block, *map(_weights, positions, image.grid.shape, box))
     if block.dtype.kind not in "iu":
         on_samples = all((np.abs(at - at.round()) < 1e-6).any() for at in positions)
         return values.astype(block.dtype), not (on_edge or on_samples or _has_ties(values[felt]))
@@ -38,6 +32,14 @@ def resample(image: Image, positions: list[Floats], felt: tuple[slice, ...]) -> 
     doubtful = _truncate(values.ravel(), float(limits.min), float(limits.max), doubt).reshape(values.shape)
     matters = doubtful.any() and (doubtful[felt].any() or np.abs(values[doubtful]).max() >= np.abs(values).max())
     return values.astype(block.dtype), not (matters or on_edge)
+
+
+def weighted(block: Array, along_z: Floats, along_y: Floats, along_x: Floats) -> Floats:
+    """The block resampled by a matrix of position x sample for each axis."""
+    planes = np.empty((len(block), len(along_y), len(along_x)))
+    for plane, result in zip(block, planes, strict=True):
+        np.matmul(along_y, plane.astype(float) @ along_x.T, out=result)
+    return (along_z @ planes.reshape(len(block), -1)).reshape(len(along_z), len(along_y), len(along_x))
 
 
 def _has_ties(values: Floats) -> bool:

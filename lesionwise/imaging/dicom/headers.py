@@ -46,6 +46,7 @@ class Roi:
     slice_uids: tuple[str, ...]
     is_empty: bool = False  # as far as the header shows
     frames: tuple[tuple[str, int], ...] = ()  # the file and number of each frame that it names, counting from 1
+    tracking_uid: str = ""
 
 
 class RawPixels(NamedTuple):
@@ -297,6 +298,7 @@ def _structure_set(header: Header, dataset: Dataset) -> Header:
             _uids(slices.get(int(item.ROINumber)) or whole_series, "ReferencedSOPInstanceUID"),
             is_empty=int(item.ROINumber) not in drawn,
             frames=_frames(slices.get(int(item.ROINumber)) or whole_series),
+            tracking_uid=text(item, "TrackingUID"),
         )
         for item in nested(dataset, "StructureSetROISequence")
     ]
@@ -321,6 +323,7 @@ def _segmentation(header: Header, dataset: Dataset) -> Header:
             header.frame_uid,
             slice_uids,
             frames=frames,
+            tracking_uid=text(item, "TrackingUID"),
         )
         for item in nested(dataset, "SegmentSequence")
         if int(item.SegmentNumber) != background

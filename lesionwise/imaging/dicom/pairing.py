@@ -94,7 +94,7 @@ class Images:
             wanted = some(mask.referenced_series) if mask.referenced_series else "that it was drawn on"
             raise Unusable(f"the image series {wanted} is missing, and nothing links the mask to another")
         # If `select` wants none of them, it will pass the ROI over whichever is meant.
-        selected = [image for image in candidates if _is_wanted(image, self._select)] or candidates[:1]
+        selected = [image for image in candidates if is_wanted_image(image, self._select)] or candidates[:1]
         remedy = "; choose with select.description or select.modality"
         return _only(without_by_products(selected), remedy), stale if named else WEAK_LINK
 
@@ -177,13 +177,13 @@ def _why_none(headers: Sequence[Header], rules: RoiRules) -> str:
 
 
 def _on_wanted_images(outlines: list[Outline], select: Selection) -> list[Outline]:
-    kept = [outline for outline in outlines if _is_wanted(outline.image, select)]
+    kept = [outline for outline in outlines if is_wanted_image(outline.image, select)]
     if not kept:
         raise NoneFits("no outlined scan fits select.modality and select.description")
     return kept
 
 
-def _is_wanted(image: Header, select: Selection) -> bool:
+def is_wanted_image(image: Header, select: Selection) -> bool:
     described = matches(select.description or "(?s).*", image.description)
     return bool(described) and select.modality in (None, image.modality)
 
@@ -192,7 +192,9 @@ def has_rival(chosen: Header, headers: Sequence[Header], select: Selection) -> b
     """Whether `select.date` might have taken another of the patient's scans, had it been outlined."""
     if not select.date:
         return False
-    others = [h for h in headers if h.kind == "image" and h.series_uid != chosen.series_uid and _is_wanted(h, select)]
+    others = [
+        h for h in headers if h.kind == "image" and h.series_uid != chosen.series_uid and is_wanted_image(h, select)
+    ]
     return _at_end([chosen, *others], select.date, lambda image: image.moment) != [chosen]
 
 
@@ -202,7 +204,9 @@ def _on_one_image(outlines: list[Outline], select: Selection) -> list[Outline]:
     images = {outline.image.series_uid: outline.image for outline in outlines}
     if len(images) > 1:
         keys = {"select.modality": "modality", "select.date": "moment", "select.description": "description"}
-        raise Unusable(_ambiguous("outlined scans", list(images.values()), keys))
+        are_dated_apart = len({image.moment[:8] for image in images.values()}) > 1
+        follow = ", or follow them with `visits`" * are_dated_apart
+        raise Unusable(_ambiguous("outlined scans", list(images.values()), keys) + follow)
     return outlines
 
 

@@ -81,7 +81,7 @@ def match_by_position(earlier: Image, before: Sequence[Lesion], later: Image, af
     for a, b in pairs:
         status: Status = "merged" if parents[b] > 1 else "split" if children[a] > 1 else "matched"
         doubts = _doubts(old[a], new[b], status, costs[a, b], before, after, is_tracked=(a, b) in tracked)
-        links.append(Link(after[b].name, before[a].name, status, round(distances[a, b], 1), "; ".join(doubts)))
+        links.append(Link(after[b].name, before[a].name, status, round(float(distances[a, b]), 1), "; ".join(doubts)))
     left = [a for a in range(len(old)) if a not in children], [b for b in range(len(new)) if b not in parents]
     can_tell = not registration.doubt or registration.earlier.is_blank
     for a in left[0]:

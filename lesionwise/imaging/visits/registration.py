@@ -14,6 +14,8 @@ from lesionwise.support.arrays import Array, Bools, Floats
 _FINE_MM, _COARSE_MM = 3, 12
 _LEAST_SHARED = 0.3  # of the smaller scan
 _SLIDE_MM = 24
+_PLAIN_OVERLAP = 0.7
+_LEAST_PART_MM3 = 1_000_000  # in less than a litre, one lesion can pass for another
 _LEAST_LOCAL_R = 0.5
 _SAMPLES = 20_000
 _PROBES, _PROBE_MM = 12, 30
@@ -70,13 +72,15 @@ class Registration:
     @classmethod
     def of(cls, earlier: Image, later: Image) -> "Registration":
         first, second = Coarse(earlier), Coarse(later)
+        as_they_are = cls(first, second, sitk.Euler3DTransform())
         if first.is_blank or second.is_blank:
-            return cls(first, second, sitk.Euler3DTransform())
+            return as_they_are
         found = cls(first, second, _refined(first, second, _translation(first, second)))
-        if found.doubt:  # scans that were aligned already may show too little to be aligned again
-            as_they_are = cls(first, second, sitk.Euler3DTransform())
-            return found if as_they_are.likeness <= found.likeness else as_they_are
-        return found
+        if found.overlap > _PLAIN_OVERLAP and not found.doubt:
+            return found
+        # A small overlap can match by chance, as one lesion does another. Scans may also be aligned already.
+        centred = sitk.Euler3DTransform((0, 0, 0), 0, 0, 0, (second.bounds - first.bounds).mean(axis=0).tolist())
+        return max(found, as_they_are, cls(first, second, centred), key=lambda one: (not one.doubt, one.likeness))
 
     def reversed(self) -> "Registration":
         return Registration(self.later, self.earlier, self.move.GetInverse())
@@ -92,15 +96,27 @@ class Registration:
             return "a scan is blank, so the two were taken to be aligned already"
         if self.likeness < _LEAST_DETAIL_R:
             return "the scans could not be aligned with confidence; they may show other places, or other patients"
+        if self.overlap <= _PLAIN_OVERLAP and self._is_shared.sum() * _COARSE_MM**3 < _LEAST_PART_MM3:
+            return "the scans share too little to be aligned with confidence"
         return ""
+
+    @cached_property
+    def _is_shared(self) -> Bools:
+        fixed = self.earlier.whole(_COARSE_MM)
+        moving = self.later.sampled(self.earlier.bounds[0], np.array(fixed.shape[::-1]), _COARSE_MM, self.move)
+        return ~np.isnan(fixed + moving)
+
+    @cached_property
+    def overlap(self) -> float:
+        """As a share of the smaller scan."""
+        smaller = min(np.isfinite(scan.whole(_COARSE_MM)).sum() for scan in (self.earlier, self.later))
+        return float(self._is_shared.sum() / max(smaller, 1))
 
     @cached_property
     def likeness(self) -> float:
         """How well fine detail agrees, at places spread over what the scans share. Any two bodies agree in outline."""
-        corner, mm = self.earlier.bounds[0], _COARSE_MM
+        corner, mm, is_shared = self.earlier.bounds[0], _COARSE_MM, self._is_shared
         fixed = self.earlier.whole(mm)
-        moving = self.later.sampled(corner, np.array(fixed.shape[::-1]), mm, self.move)
-        is_shared = ~np.isnan(fixed + moving)
         if not is_shared.any():
             return 0
         # Inside the body, as its skin would match anyone's.
@@ -119,7 +135,7 @@ class Registration:
         )
         if in_detail:
             cube, around = _detail(cube), _detail(around)
-        r = _correlations(cube, around, np.count_nonzero(~np.isnan(cube)), around.shape)
+        r = _correlations(cube, around, int(np.isfinite(cube).sum()), around.shape)
         r = r[(slice(2 * slide + 1),) * 3]
         best = np.unravel_index(r.argmax(), r.shape)
         return _FINE_MM * (np.array(best[::-1], float) - slide), float(r[best])
@@ -160,7 +176,7 @@ def _correlations(fixed: Floats, moving: Floats, smaller: float, shape: tuple[in
 def _translation(earlier: Coarse, later: Coarse) -> Floats:
     """The best of them all, since origins can be a metre apart."""
     fixed, moving = earlier.whole(_COARSE_MM), later.whole(_COARSE_MM)
-    smaller = min(np.count_nonzero(~np.isnan(values)) for values in (fixed, moving))
+    smaller = min(int(np.isfinite(values).sum()) for values in (fixed, moving))
     r = _correlations(fixed, moving, smaller, tuple(np.add(fixed.shape, moving.shape)))
     best = np.array(np.unravel_index(r.argmax(), r.shape))
     steps = np.where(best < moving.shape, best, best - r.shape)
@@ -182,8 +198,12 @@ def _refined(earlier: Coarse, later: Coarse, translation: Floats) -> Any:
         method.SetOptimizerScalesFromPhysicalShift()
         method.SetInitialTransform(move, inPlace=True)
         method.SetNumberOfWorkUnits(1)  # or the sums, and so the links, would depend on the machine
+        did_warn = method.GetGlobalWarningDisplay()
+        method.SetGlobalWarningDisplay(False)
         try:
             method.Execute(fixed, moving)
         except RuntimeError:  # they slid apart; `likeness` will show it
             break
+        finally:
+            method.SetGlobalWarningDisplay(did_warn)
     return move

@@ -7,7 +7,7 @@ import numpy as np
 
 from lesionwise.errors import Unusable, some
 from lesionwise.imaging.exam import check_lesion_count
-from lesionwise.imaging.geometry import Mask, bounding_box
+from lesionwise.imaging.geometry import EmptyRoi, Mask, bounding_box
 from lesionwise.imaging.volumes.reading import Volume
 from lesionwise.support.arrays import Array, Bools
 
@@ -53,12 +53,12 @@ def find_segments(volume: Volume, scan: Volume, choice: LabelChoice = EVERY_LABE
             _check_are_outlines(labels, masks, scan, choice.label)
         segments += [Segment(named.get(n) or str(n), n, masks.get(n)) for n in sorted(masks.keys() | named.keys())]
     if not (filled := [segment.label for segment in segments if segment.mask]):
-        raise Unusable("the mask is empty: it has no filled voxel")
+        raise EmptyRoi("the mask is empty: it has no filled voxel")
     if choice.label is None:
         check_lesion_count(len(segments))
         return segments
     if choice.label not in filled:
-        raise Unusable(f"the mask has no label {choice.label}, which `label` asks for; it has {some(filled)}")
+        raise EmptyRoi(f"the mask has no label {choice.label}, which `label` asks for; it has {some(filled)}")
     return [segment for segment in segments if segment.label == choice.label]
 
 

@@ -1,0 +1,1 @@
+"""What `standard: ibsi` changes, written from the IBSI reference manual (Zwanenburg et al. 2020)."""
