@@ -38,8 +38,8 @@ def cohort_of(
     labels: Mapping[str, str] | None,
     features: str | None,
     volume: str | None,
-    visits: GivenVisits | None,
-    landmark: str | None,
+    visits: GivenVisits | None = None,
+    landmark: str | None = None,
 ) -> Cohort:
     found, visits = lesions_of(lesions, features, volume, visits, needs_visits=bool(landmark))
     clinical = clinical or Clinical.blank(pd.Index(found.patient_ids))
