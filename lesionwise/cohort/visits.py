@@ -1,7 +1,7 @@
 """A table of several visits, parted into its baseline and what followed."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from lesionwise.cohort.corrections import corrected
-from lesionwise.cohort.lesions import DIAMETER, LINKS, MASK_VOLUME, VISITS, FollowUp, LesionKey, LesionTable
+from lesionwise.cohort.lesions import DIAMETER, LINKS, MASK_VOLUME, VISITS, FollowUp, LesionTable
 from lesionwise.cohort.timeline import Assessment, Size, Timeline
 from lesionwise.errors import Exclusion, InputError, counted, some
 from lesionwise.features.names import SIZES
@@ -56,7 +56,7 @@ def split_off_follow_up(lesions: LesionTable, listed: pd.DataFrame, visits: Visi
     sized = replace(every, rows=every.rows[every.rows[MASK_VOLUME] > 0])
     sizes = dict(zip(sized.keys, map(Size, sized.counted_once(MASK_VOLUME), _diameters(sized)), strict=True))
     by_patient = group(sizes, lambda key: key.patient_id)
-    unmeasured = {key for key, size in zip(lesions.keys, lesions.rows[MASK_VOLUME], strict=True) if np.isnan(size)}
+    by_name = _ByName.of(lesions)
     is_linked = LINKS in listed and match != "names"
     if match == "position" and not is_linked:
         raise InputError(f"{lesions.source} has no positions to match by; leave out `match`, or give the scans")
@@ -71,7 +71,7 @@ def split_off_follow_up(lesions: LesionTable, listed: pd.DataFrame, visits: Visi
             for visit in days
         }
         names = {visit: list(of_visit) for visit, of_visit in own.items()}
-        between = _among(stored) if is_linked else partial(_by_names, patient, names, unmeasured)
+        between = _among(stored) if is_linked else partial(by_name.links, patient, names)
         links = follow(names, between)
         if corrections := lesions.corrections.get(patient):
             links = follow(names, _among(corrected(links, corrections, names)))
@@ -87,11 +87,30 @@ def split_off_follow_up(lesions: LesionTable, listed: pd.DataFrame, visits: Visi
     )
 
 
-def _by_names(
-    patient: str, names: dict[str, list[str]], unmeasured: set[LesionKey], earlier: str, later: str
-) -> Iterator[Link]:
-    blank = [key.lesion for key in unmeasured if (key.patient_id, key.visit) == (patient, later)]
-    return by_names(names[earlier], names[later], blank)
+@dataclass(frozen=True)
+class _ByName:
+    """What a table's rows say of the lesions that have no size at a visit."""
+
+    volumes: dict[tuple[str, str], dict[str, float]]  # by patient and visit, and by lesion in lower case
+    lists_the_gone: bool  # as zeros, beside lesions that remain. A missing row is then a missing measurement
+
+    @classmethod
+    def of(cls, lesions: LesionTable) -> "_ByName":
+        volumes: dict[tuple[str, str], dict[str, float]] = {}
+        for key, volume in zip(lesions.keys, lesions.rows[MASK_VOLUME], strict=True):
+            volumes.setdefault((key.patient_id, key.visit), {})[key.lesion.casefold()] = volume
+        return cls(volumes, any(0 in own.values() and np.nansum([*own.values()]) > 0 for own in volumes.values()))
+
+    def links(self, patient: str, names: dict[str, list[str]], earlier: str, later: str) -> Iterator[Link]:
+        volumes = self.volumes.get((patient, later), {})
+        for link in by_names(names[earlier], names[later]):
+            volume = volumes.get(link.earlier_lesion.casefold())
+            if link.status == "gone" and volume is None and self.lists_the_gone:
+                yield replace(
+                    link, status="not_covered", doubt="it has no row; if it went, give it size 0 like the others"
+                )
+            else:
+                yield replace(link, status="not_covered") if link.status == "gone" and np.isnan(volume or 0) else link
 
 
 def _among(links: list[Link]) -> Between:

@@ -1,7 +1,7 @@
 """What became of each lesion from one visit to the next."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -79,12 +79,9 @@ def _with_status(pairs: list[Link]) -> Iterator[Link]:
         yield replace(link, status="merged" if parents[link.lesion] > 1 else "split" if is_split else "matched")
 
 
-def by_names(before: Sequence[str], after: Sequence[str], unmeasured: Collection[str] = ()) -> Iterator[Link]:
-    """One name is one lesion. `unmeasured` are listed at the later visit with no size."""
+def by_names(before: Sequence[str], after: Sequence[str]) -> Iterator[Link]:
+    """One name is one lesion."""
     earlier, later = ({name.casefold(): name for name in names} for names in (before, after))
     for key, name in earlier.items():
-        if key in later:
-            yield Link(later[key], name, "matched")
-        else:
-            yield Link("", name, "not_covered" if key in map(str.casefold, unmeasured) else "gone")
+        yield Link(later[key], name, "matched") if key in later else Link("", name, "gone")
     yield from (Link(name, "", "new") for key, name in later.items() if key not in earlier)
