@@ -99,6 +99,9 @@ def extract(
     pet_values: Annotated[
         Literal["suv", "stored"], Option(help="Convert PET to SUV by body weight, or keep its stored values.")
     ] = "suv",
+    rim: Annotated[
+        float | None, Option(metavar="MM", help="Measure a rim of this width round each lesion too, as rim_*.")
+    ] = None,
     out: Out = _RESULTS,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
@@ -115,11 +118,9 @@ def extract(
     if kind == "dicom" and not rois:
         raise InputError("--rois is needed for DICOM; `lesionwise inspect` lists the ROI names in a folder")
     keys = {kind: source, "patient_ids": patient_ids} if kind == "dicom" else {kind: source}
-    study = {
-        "name": "extract",
-        "extraction": params,
-        "cohorts": {kind: {"source": keys, "rois": rois or ".*", "id_map": id_map, "pet_values": pet_values}},
-    }
+    regions = {} if rim is None else {"rim": {"outside_mm": rim}}
+    cohort = {"source": keys, "rois": rois or ".*", "id_map": id_map, "pet_values": pet_values, "regions": regions}
+    study = {"name": "extract", "extraction": params, "cohorts": {kind: cohort}}
     commands.extract(parse_study(study, origin="extract").with_engine(engine), out, workers, scheduler)
 
 

@@ -15,14 +15,13 @@ from lesionwise.cohort.from_scans import feature_table
 from lesionwise.cohort.lesions import RECIPE
 from lesionwise.cohort.visits import link_warning
 from lesionwise.errors import Exclusion, InputError, Transient, Unusable, cause, in_words, some
-from lesionwise.features.cropping import Crop, Cropper
-from lesionwise.features.description import View
-from lesionwise.features.lesions import LesionJob, compute
-from lesionwise.features.parameters import Parameters, feature_names, load_parameters, parse_parameters, preset_for
+from lesionwise.features.description import Views
+from lesionwise.features.lesions import LesionJob, compute, crop_lesions
+from lesionwise.features.parameters import Parameters, load_parameters, parse_parameters, preset_for
 from lesionwise.features.recipe import Recipe
 from lesionwise.features.records import Extraction, Vector
 from lesionwise.features.suitability import is_plainly_ct, refuse_flattened
-from lesionwise.imaging.exam import Lesion
+from lesionwise.imaging.exam import Exam, Lesion, Scan
 from lesionwise.imaging.volumes.labelmaps import find_segments
 from lesionwise.imaging.volumes.overlay import check_blanks, place_segment
 from lesionwise.imaging.volumes.reading import Role, Volume, is_volume, read_volume
@@ -44,6 +43,7 @@ def extract(
     *,
     rois: str | None = None,
     images: Mapping[str, Mapping[str, Any]] | None = None,
+    regions: Mapping[str, Mapping[str, float]] | None = None,
     visits: Mapping[str, Any] | Sequence[str] | None = None,
     match: Literal["position", "names"] = "position",
     pet_values: PetValues = "suv",
@@ -64,11 +64,16 @@ def extract(
         The name of a preset, a PyRadiomics parameter file, or a dictionary with the content of such a file.
         Its resampling and normalising are applied. The default is the preset for each scan's kind: "geady" for CT,
         "pet" or "mr". A lone image does not say its kind, so it needs `params` unless it shows air or fat in HU.
+        The preset "ibsi", or `standard: ibsi` in the file, gives IBSI's values under PyRadiomics' names.
     rois
         A regular expression for the whole names of the ROIs to use, ignoring case. DICOM needs one.
     images
         For several scans of each patient in a folder or samplesheet, as in a study file:
         ``{"ct": {"modality": "CT"}, "pet": {"modality": "PT"}}``. An image's `extraction` takes what `params` takes.
+    regions
+        Rims that give each lesion more features, as in a study file: ``{"rim": {"outside_mm": 5}}`` adds
+        `rim_original_firstorder_Mean` and so on, and `inside_mm` measures inside the lesion's edge. A rim leaves out
+        the other lesions and any padding. One that is empty, or thinner than a voxel, gives NaN and a note.
     visits
         To follow the lesions of a folder or samplesheet over time, as in a study file:
         ``{"baseline": {"day": 0}, "week8": {"day": 56, "within": 21}}``. `follow` then gives links and response.
@@ -109,7 +114,7 @@ def extract(
     """
     if engine not in get_args(Engine):
         raise InputError(f"`engine` must be one of {some(get_args(Engine))}, not {engine!r}")
-    keys: dict[str, Any] = {"rois": rois or ".*", "pet_values": pet_values}
+    keys: dict[str, Any] = {"rois": rois or ".*", "pet_values": pet_values, "regions": regions or {}}
     keys |= {"visits": visits, "match": match} if visits else {}
     extraction = replace(_extraction(params, images or {}, keys), engine=engine)
     if mask is None:
@@ -184,14 +189,20 @@ def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple
         segments = [segment for segment in segments if matches(pattern, segment.name)]
         lesions = [place_segment(segment, labels, scan) for segment in segments if segment.mask]
         lesions = [lesion.noted(*check_blanks(scan, lesion.mask)[1]) for lesion in lesions]
-        cropper = Cropper(scan.image, parameters)
+        exam = Exam.of(Scan(scan.image, blanks=scan.blanks), lesions)
+        views, failures = crop_lesions(exam, {"": parameters}, extraction)
     except Unusable as error:
         raise InputError(str(error)) from None
-    crops = cropper.crop_each([lesion.mask for lesion in lesions], itk_only=extraction.engine == "pyradiomics")
-    vectors = [_features(lesion, crop, parameters, extraction) for lesion, crop in zip(lesions, crops, strict=True)]
-    names = max((vector.names for vector in vectors), key=len, default=()) or feature_names(parameters, "`params`")
+    vectors = [
+        _features(lesion, views[place], extraction) if place in views else Vector(failure=failures[place])
+        for place, lesion in enumerate(lesions)
+    ]
+    names = max((vector.names for vector in vectors), key=len, default=()) or extraction.feature_names("CT", "`params`")
     described = pd.DataFrame(
-        [(lesion.number, lesion.name, "; ".join(note.text for note in lesion.notes)) for lesion in lesions],
+        [
+            (lesion.number, lesion.name, "; ".join(note.text for note in (*lesion.notes, *vector.notes)))
+            for lesion, vector in zip(lesions, vectors, strict=True)
+        ],
         columns=["label", "lesion", "notes"],
     ).assign(**{RECIPE: Recipe({"": parameters}, extraction.rules).as_text()})
     exclusions = [Exclusion("", segment.name, "mask", "the ROI is empty") for segment in segments if not segment.mask]
@@ -201,16 +212,13 @@ def _of_label_map(scan: Volume, labels: Volume, extraction: Extraction) -> tuple
     return pd.concat([described, feature_table(vectors, tuple(names))], axis=1), exclusions
 
 
-def _features(lesion: Lesion, crop: Crop | Unusable, parameters: Parameters, extraction: Extraction) -> Vector:
-    if isinstance(crop, Unusable):
-        return Vector(failure=str(crop))
-    view = View(crop, parameters)
+def _features(lesion: Lesion, views: Views, extraction: Extraction) -> Vector:
     try:
-        vector = compute(LesionJob({"": view}, "real", extraction.seed), extraction)
+        vector = compute(LesionJob(views, "real", extraction.seed), extraction)
     except Exception:
-        feature_names(parameters, "`params`")  # raises InputError if the settings are at fault
+        extraction.feature_names("CT", "`params`")  # raises InputError if the settings are at fault
         raise
-    if view.flattened:
+    if views[""].flattened:
         remedy = "set `params` to 'pet' for SUV, to 'mr', or to a smaller binWidth"
         warnings.warn(f"{lesion.name} has one or two grey levels, so its texture means little; {remedy}", stacklevel=4)
     return vector

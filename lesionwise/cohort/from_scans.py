@@ -47,13 +47,18 @@ class LesionFeatures:
     @property
     def notes(self) -> list[Note]:
         if not self.real.failure:
-            return self.record.notes
+            return [*self.record.notes, *self.real.notes]
         return [*self.record.notes, Note("no_features", f"no features: {self.real.failure}")]
 
     @property
     def control(self) -> Vector:
         """A gap would weaken the control alone. The real values can only make it harder to beat."""
-        if self.shuffled is None or self.shuffled.failure or self.real.failure:
+        if (
+            self.shuffled is None
+            or self.shuffled.failure
+            or self.real.failure
+            or self.shuffled.notes != self.real.notes
+        ):
             return self.real
         return self.shuffled
 

@@ -15,13 +15,14 @@ from pydantic import TypeAdapter
 from lesionwise.cohort.corrections import Correction
 from lesionwise.cohort.timeline import Timeline
 from lesionwise.errors import Exclusion, InputError
-from lesionwise.features.names import VOLUMES, feature_columns, volume_column
+from lesionwise.features.names import VOLUMES, feature_columns, image_of, volume_column
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.recipe import Recipe, read_recipe
 from lesionwise.features.records import Audit, Extraction, OnImage, SharedPart
 from lesionwise.imaging.dicom.series import kind_of
 from lesionwise.imaging.notes import Note
 from lesionwise.sources.patient import Listing
+from lesionwise.study.regions import Regions, prefix_of
 from lesionwise.study.sources import VolumeColumn
 from lesionwise.study.visits import Visits
 from lesionwise.support.arrays import Array, Floats
@@ -48,6 +49,13 @@ class LesionKey(NamedTuple):
     patient_id: str
     lesion: str
     visit: str = ""
+
+
+class Place(NamedTuple):
+    """Where a feature was measured. A lone scan has no name, nor has the lesion itself."""
+
+    image: str = ""
+    region: str = ""
 
 
 @dataclass(frozen=True)
@@ -136,6 +144,18 @@ class LesionTable:
         if not (recipes and recipes[0].rules):
             return next(iter(recipes), None)
         return replace(recipes[0], rules=recipes[0].rules.widened_by([own.rules for own in recipes if own.rules]))
+
+    @property
+    def regions(self) -> Regions:
+        return recipe.regions if (recipe := self.recipe) else {}
+
+    @cached_property
+    def places(self) -> dict[str, Place]:
+        """By feature. A change has its feature's place, while shape and the user's own belong to the lesion."""
+        images = recipe.settings if (recipe := self.recipe) else {}
+        regional = {prefix_of(*place): Place(*place) for place in product(images, self.regions)}
+        prefixes = {name: image_of(name.removeprefix(CHANGE) if self.landmark else name) for name in self.features}
+        return {name: regional.get(prefix, Place(prefix)) for name, prefix in prefixes.items()}
 
     @property
     def settings(self) -> dict[str, Parameters]:

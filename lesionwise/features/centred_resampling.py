@@ -9,6 +9,7 @@ from lesionwise.support.arrays import Array, Bools, Floats
 
 # Of a spacing, as NIfTI stores it in single precision. It must not add a voxel to the grid, and so move every other.
 _SPACING_ERROR = 1e-7
+_ON_THE_EDGE = 1e-4  # of a voxel
 
 
 def resample(
@@ -53,9 +54,9 @@ def _weights(positions: Floats, length: int, order: int) -> Floats:
 
 
 def _half_covered(mask: Mask, positions: list[Floats], shape: tuple[int, ...]) -> Bools:
-    """The mask, interpolated linearly and cut at one half."""
-    weights = [
-        (1 - np.abs(at.clip(0, length - 1)[:, np.newaxis] - np.arange(side.start, side.stop))).clip(0)
-        for at, length, side in zip(positions, shape, mask.box, strict=True)
-    ]
+    """The mask, interpolated linearly and cut at one half. As in MIRP, it ends at the outermost voxel centres."""
+    weights = []
+    for at, length, side in zip(positions, shape, mask.box, strict=True):
+        is_measured = np.abs(at - at.clip(0, length - 1)) < _ON_THE_EDGE
+        weights.append((1 - np.abs(at[:, np.newaxis] - np.r_[side])).clip(0) * is_measured[:, np.newaxis])
     return spline.weighted(mask.voxels, *weights) >= 0.5 - 5e-7  # a half, to six decimals

@@ -2,8 +2,8 @@
 
 import base64
 import io
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
@@ -18,6 +18,7 @@ from lesionwise.features.uptake import measure_uptake, uptake_totals
 from lesionwise.imaging.exam import Exam, Lesion, Scan
 from lesionwise.imaging.geometry import Grid, Image, Mask, bounding_box
 from lesionwise.imaging.notes import Note
+from lesionwise.study.regions import prefix_of
 from lesionwise.support.arrays import Bools, Floats
 from lesionwise.support.hashing import digest
 
@@ -33,6 +34,11 @@ class View:
 
     crop: Crop
     parameters: Parameters
+    regions: dict[str, Crop | str] = field(default_factory=dict)  # by name: each one's crop, or why it has none
+
+    @property
+    def size(self) -> int:
+        return sum(crop.voxels.size for crop in (self.crop, *self.regions.values()) if isinstance(crop, Crop))
 
     @property
     def flattened(self) -> bool | None:
@@ -57,6 +63,7 @@ def describe(
     if islands := far_islands(mask, grid):
         notes.append(islands)
     crops = {name: views[name].crop if views else _bare(scan, masks[name]) for name, scan in exam.scans.items()}
+    regions = {prefix_of(name, region): crop for name, view in views.items() for region, crop in view.regions.items()}
     in_suv = sorted(name for name, scan in exam.scans.items() if scan.is_suv)
     return LesionRecord(
         lesion.name,
@@ -67,7 +74,7 @@ def describe(
         tuple(grid.to_points(centre[::-1]).tolist()),
         notes,
         {name: _on_image(scan, masks[name], views.get(name)) for name, scan in exam.scans.items()},
-        _content(patient_id, crops),
+        _content(patient_id, crops | regions),
         failure,
         measure_uptake(exam.scans[in_suv[0]].image, masks[in_suv[0]]) if in_suv else None,
         _shared_parts(exam, lesion, overlaps, in_suv[0] if in_suv else None),
@@ -112,9 +119,12 @@ def _bare(scan: Scan, mask: Mask) -> Crop:
     return Crop(scan.image.part(mask.box), mask.voxels, scan.image.grid.spacing)
 
 
-def _content(patient_id: str, crops: dict[str, Crop]) -> str:
+def _content(patient_id: str, crops: Mapping[str, Crop | str]) -> str:
     parts: list[object] = [name for name in crops if name]
     for crop in crops.values():
+        if isinstance(crop, str):
+            parts.append(crop)
+            continue
         parts += [crop.voxels.shape, str(crop.voxels.dtype), crop.spacing.tolist()]
         parts += [np.ascontiguousarray(array).data for array in (crop.voxels, crop.mask)]
         parts += [values.data for _, values in sorted(crop.filtered.items())]

@@ -1,24 +1,29 @@
 """The two steps that run on workers: read a patient into crops, and turn a crop into features."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
+from math import nan
 
 from lesionwise.errors import Exclusion, Unusable, on_image
 from lesionwise.features import kernels, reference
 from lesionwise.features.audit import audit_lesion
 from lesionwise.features.controls import control_copy
-from lesionwise.features.cropping import Cropper
+from lesionwise.features.cropping import Crop, Cropper
 from lesionwise.features.description import View, Views, axial_diameter, describe
 from lesionwise.features.names import name_on
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.records import Extraction, PatientRecord, Variant, Vector, Work
 from lesionwise.features.suitability import suited
 from lesionwise.imaging.exam import Exam, overlapping
+from lesionwise.imaging.geometry import Mask
+from lesionwise.imaging.masks.regions import region_mask
+from lesionwise.imaging.notes import Note
 from lesionwise.sources.patient import PatientFiles
 from lesionwise.study import Engine
+from lesionwise.study.regions import prefix_of
 from lesionwise.support.hashing import seed_from
 
 _LIBRARIES = ("lesionwise", "pyradiomics-bhklab", "SimpleITK", "PyWavelets", "numpy", "scipy", "numba")
@@ -34,7 +39,7 @@ class LesionJob:
 
     @property
     def size(self) -> int:
-        return sum(view.crop.voxels.size for view in self.views.values())
+        return sum(view.size for view in self.views.values())
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,7 @@ def read_patient(
 
 def _add_exam(record: PatientRecord, views: dict[int, Views], exam: Exam, extraction: Extraction, audit: bool) -> None:
     settings = extraction.settings(exam.outlined_on, exam.outlined.acquisition.modality)
-    cut, failures = _cut(exam, settings, extraction.engine)
+    cut, failures = crop_lesions(exam, settings, extraction)
     for place, (lesion, others) in enumerate(zip(exam.lesions, overlapping(exam.lesions), strict=True)):
         if place in cut:
             views[len(record.lesions)] = cut[place]
@@ -103,39 +108,63 @@ def _add_exam(record: PatientRecord, views: dict[int, Views], exam: Exam, extrac
             record.audits.extend(audit_lesion(record.patient_id, on_scan, exam.scans[name].image, settings[name]))
 
 
-def _cut(exam: Exam, settings: dict[str, Parameters], engine: Engine) -> tuple[dict[int, Views], dict[int, str]]:
+def crop_lesions(
+    exam: Exam, settings: dict[str, Parameters], extraction: Extraction
+) -> tuple[dict[int, Views], dict[int, str]]:
     """By each lesion's place in the exam: its crops, or why it has none."""
     views: dict[int, Views] = {place: {} for place in range(len(exam.lesions))}
-    failures = {}
+    failures, rules = {}, extraction.rules
     for name, parameters in settings.items():
+        cropper = Cropper(exam.scans[name].image, parameters, exam.scans[name].acquisition)
         masks = {place: exam.masks(exam.lesions[place])[name] for place in views}
-        crops = Cropper(exam.scans[name].image, parameters, exam.scans[name].acquisition).crop_each(
-            [*masks.values()], itk_only=engine == "pyradiomics"
-        )
-        for place, crop in zip(masks, crops, strict=True):
-            if isinstance(crop, Unusable):
-                failures[place] = f"image {name}: {crop}" if name else str(crop)
+        for place, crop in _cropped(cropper, masks, extraction.engine).items():
+            if isinstance(crop, str):
+                failures[place] = f"image {name}: {crop}" if name else crop
                 del views[place]
             else:
                 views[place][name] = View(crop, parameters)
+        for region in rules.regions if parameters.without_shape().features else ():
+            rims = {place: region_mask(exam, exam.lesions[place], rules, region, name) for place in views}
+            for place, crop in _cropped(cropper, rims, extraction.engine).items():
+                views[place][name].regions[region] = crop
     return views, failures
+
+
+def _cropped(cropper: Cropper, masks: Mapping[int, Mask | Unusable], engine: Engine) -> dict[int, Crop | str]:
+    """Each mask's crop, or why it has none."""
+    usable = {place: mask for place, mask in masks.items() if isinstance(mask, Mask)}
+    crops = dict(zip(usable, cropper.crop_each([*usable.values()], itk_only=engine == "pyradiomics"), strict=True))
+    return {place: crop if isinstance(crop, Crop) else str(crop) for place, crop in ({**masks} | crops).items()}
 
 
 def compute(job: LesionJob, extraction: Extraction) -> Vector:
     """A lesion that can have no features gives the reason, which is as worth caching as values are."""
     engine = kernels if extraction.engine == "kernels" else reference
-    features = {}
+
+    def measure(prefix: str, crop: Crop | str, parameters: Parameters) -> dict[str, float]:
+        if isinstance(crop, str):
+            raise Unusable(crop)
+        crop = control_copy(crop, job.variant, job.seed, parameters)
+        values = engine.extract(crop.voxels, crop.mask, crop.spacing, parameters, crop.filtered)
+        return {name_on(prefix, name): value for name, value in values.items()}
+
+    own: dict[str, float] = {}
     try:
         for image, view in job.views.items():
-            if image and not view.parameters.features:  # it had only shape, which the outlined image gives
-                continue
-            with on_image(image):
-                crop = control_copy(view.crop, job.variant, job.seed, view.parameters)
-                features[image] = engine.extract(crop.voxels, crop.mask, crop.spacing, view.parameters, crop.filtered)
+            if not image or view.parameters.features:  # or else it had only shape, which the outlined image gives
+                with on_image(image):
+                    own |= measure(image, view.crop, view.parameters)
     except Unusable as error:
         return Vector.of({}, str(error), _library_versions())
-    joined = {name_on(image, name): value for image, values in features.items() for name, value in values.items()}
-    return Vector.of(joined, computed_by=_library_versions())
+    features, notes = dict.fromkeys(extraction.with_regions([*own]), nan) | own, []
+    for image, view in job.views.items():
+        for region, crop in view.regions.items():
+            try:
+                features |= measure(prefix_of(image, region), crop, view.parameters.without_shape())
+            except Unusable as error:  # the checks that it shares with a lesion speak of one
+                reason = str(error).replace("the lesion", "the region")
+                notes.append(Note("no_region", f"no {region} features: {reason}").on(image))
+    return Vector.of(features, computed_by=_library_versions(), notes=notes)
 
 
 def compute_each(jobs: Sequence[LesionJob], extraction: Extraction) -> list[Vector]:

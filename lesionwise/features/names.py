@@ -1,4 +1,4 @@
-"""PyRadiomics' feature names, as [image_]filter_class_Feature, and the ways that tables spell them."""
+"""PyRadiomics' feature names, as [image_][region_]filter_class_Feature, and the ways that tables spell them."""
 
 import itertools
 import re
@@ -8,6 +8,7 @@ from functools import cache
 from typing import Literal
 
 from lesionwise.errors import InputError
+from lesionwise.study.regions import prefix_of
 
 Group = Literal["intensity", "shape", "texture", "wavelet"]
 VOLUMES = ("original_shape_VoxelVolume", "original_shape_MeshVolume")
@@ -31,13 +32,19 @@ def feature_columns(columns: Iterable[object]) -> list[str]:
 
 
 def image_of(name: str) -> str:
-    """The image that a feature was measured on: `pet` for pet_original_firstorder_Mean, or "" if it names none."""
+    """`pet` for pet_original_firstorder_Mean, or "". It takes in a region's name, which only a table can tell apart."""
     return _part(name, "image")
 
 
 def name_on(image: str, name: str) -> str:
     """A feature's name once it is joined to other images'. Shape belongs to the lesion, and so to no image."""
     return f"{image}_{name}" if image and not is_shape(name) else name
+
+
+def names_in(region: str, names: Iterable[str]) -> list[str]:
+    """The features that a region gives, from the lesion's own. It has no shape."""
+    on_images = ((image_of(name), name) for name in names if not is_shape(name))
+    return [name_on(prefix_of(image, region), name.removeprefix(f"{image}_")) for image, name in on_images]
 
 
 def is_shape(name: str) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 from lesionwise.features.parameters import Parameters, every_feature
 from lesionwise.study import RoiRules
+from lesionwise.study.regions import Regions
 
 # The settings that move a value, with PyRadiomics' defaults.
 _DEFAULTS: dict[str, Any] = {
@@ -53,6 +54,10 @@ class Recipe:
     settings: dict[str, Parameters]  # by the image's name, which is "" for a lone scan
     rules: RoiRules | None = None  # None where PyRadiomics kept the record, which is too little to extract by
 
+    @property
+    def regions(self) -> Regions:
+        return self.rules.regions if self.rules else {}
+
     def as_text(self) -> str:
         """JSON, in which a class that has all its features does not list them."""
         settings = {
@@ -72,6 +77,11 @@ class Recipe:
         """Each setting that makes a feature of these lesions measure something else than the other's."""
         standards = product(self.settings.values(), other.settings.values())  # shape has one name on every image
         differences = [f"standard is {a.standard}, not {b.standard}" for a, b in standards if a.standard != b.standard]
+        differences += [
+            f"the region {name} is {self.regions[name]}, not {region}"
+            for name, region in other.regions.items()
+            if self.regions.get(name, region) != region
+        ]
         for image, mine in self.settings.items():
             theirs = other.settings.get(image, mine)
             for image_type in [name for name in mine.image_types if name in theirs.image_types]:

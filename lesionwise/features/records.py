@@ -1,6 +1,6 @@
 """What extraction leaves in the cache, and the keys that it is kept under."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from importlib.metadata import version
@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from lesionwise.errors import Exclusion, InputError
-from lesionwise.features.names import name_on
+from lesionwise.features.names import name_on, names_in
 from lesionwise.features.parameters import PRESET_FOR, Parameters, feature_names, preset_for, require_one_standard
 from lesionwise.features.recipe import Recipe
 from lesionwise.features.uptake import Uptake
@@ -148,19 +148,24 @@ class Extraction:
     def feature_names(self, modality: str, origin: str) -> list[str]:
         """Raises InputError for settings that cannot work. `modality` matters only where it chooses the preset."""
         settings = self.settings(next(iter(self.rules.outlined_images), ""), modality)
-        return [
+        own = [
             name_on(image, name)
             for image, parameters in settings.items()
             if parameters.features or not image
             for name in feature_names(parameters, f"the settings for the image {image}" if image else origin)
         ]
+        return self.with_regions(own)
+
+    def with_regions(self, own: Sequence[str]) -> list[str]:
+        """The names of a lesion's own features, and then those of each region's."""
+        return [*own, *(name for region in self.rules.regions for name in names_in(region, own))]
 
     def patient_key(self, patient: PatientFiles) -> str:
-        return digest(self._every_setting, self.files_key(patient))
+        return digest(self._every_setting, self.files_key(patient), *self.rules.regions.items())
 
     def files_key(self, patient: PatientFiles) -> str:
         """All that decides which voxels the lesions have."""
-        rules = self.rules.model_dump(exclude={"labels", "visits", "match"})
+        rules = self.rules.model_dump(exclude={"labels", "visits", "match", "regions"})
         is_visit = bool(patient.when.visit), patient.when.is_follow_up
         return digest(READER_VERSION, rules, patient.patient_id, is_visit, patient.fingerprint)
 
@@ -200,6 +205,7 @@ class CacheEntry(TypedDict):
     values: dict[str, float]
     failure: str
     computed_by: NotRequired[str]
+    notes: NotRequired[list[Note]]
 
 
 CACHE_ENTRY = TypeAdapter(CacheEntry)
@@ -214,21 +220,24 @@ class Vector:
     failure: str = ""  # why there are none
     transient: bool = False
     computed_by: str = ""  # the libraries and their versions
+    notes: tuple[Note, ...] = ()  # on each region whose values are NaN
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", _shared(self.names))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By way of the constructor, so that names from different workers are shared too."""
-        return Vector, (self.names, self.values, self.failure, self.transient, self.computed_by)
+        return Vector, (self.names, self.values, self.failure, self.transient, self.computed_by, self.notes)
 
     @classmethod
-    def of(cls, values: dict[str, float], failure: str = "", computed_by: str = "not recorded") -> "Vector":
-        return cls(tuple(values), np.array(list(values.values())), failure, computed_by=computed_by)
+    def of(
+        cls, values: dict[str, float], failure: str = "", computed_by: str = "not recorded", notes: Iterable[Note] = ()
+    ) -> "Vector":
+        return cls(tuple(values), np.array(list(values.values())), failure, computed_by=computed_by, notes=tuple(notes))
 
     def cache_entry(self) -> CacheEntry:
         values = dict(zip(self.names, self.values.tolist(), strict=True))
-        return {"values": values, "failure": self.failure, "computed_by": self.computed_by}
+        return {"values": values, "failure": self.failure, "computed_by": self.computed_by, "notes": list(self.notes)}
 
     def under(self, names: tuple[str, ...]) -> Floats:
         """The values in this order, with NaN for any that it lacks."""

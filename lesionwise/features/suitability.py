@@ -32,7 +32,7 @@ _PRESET_REMEDY = {"PT": "`pet`, or to ", "MR": "`mr`, or to ", "": "`pet` for SU
 def suited(exam: Exam, extraction: Extraction) -> Exam:
     """The exam, with its scan's modality if that chooses the settings. Raises Unusable if no preset suits a scan."""
     if extraction.needs_modality:
-        exam = Exam.of(_with_known_modality(exam.outlined), exam.lesions)
+        exam = replace(exam, scans={"": _with_known_modality(exam.outlined)})
     for name, parameters in extraction.settings(exam.outlined_on, exam.outlined.acquisition.modality).items():
         with on_image(name):
             _check_units(exam.scans[name], parameters)

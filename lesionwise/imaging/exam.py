@@ -12,6 +12,7 @@ from lesionwise.imaging.geometry import Image, Mask
 from lesionwise.imaging.notes import Note
 from lesionwise.study import RoiRules
 from lesionwise.support import limits
+from lesionwise.support.arrays import Bools
 
 OTHER_OUTLINES = "the later file has outlines, but none matches `rois`"
 _SAME_TUMOUR_DICE = 0.5  # in an RTSTRUCT and a SEG
@@ -46,6 +47,7 @@ class Scan:
     notes: list[Note] = field(default_factory=list)  # on anything that was corrected
     frame_uid: str | None = None  # None for a volume, which names no frame of reference
     is_carried_to: bool = False  # whether its masks come from the outlined scan's
+    blanks: Bools | None = field(default=None, compare=False, repr=False)  # a volume's voxels that were not numbers
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ Code = Literal[
     "missing_slices",
     "near_nan",
     "no_features",
+    "no_region",
     "odd_mean",
     "odd_size",
     "odd_spread",

@@ -118,7 +118,7 @@ class ModelFile(Stored):
     @property
     def training(self) -> Training:
         settings = {"": self.extraction} if self.extraction else self.image_extractions
-        return Training(self.modalities, Recipe(settings) if settings else None, self.trained_on)
+        return Training(self.modalities, Recipe(settings, self.rules) if settings else None, self.trained_on)
 
     def with_rules(self, rois: str | None, labels: Mapping[str, str] | None = None) -> "ModelFile":
         """For lesions that are named otherwise than in training."""

@@ -227,6 +227,12 @@ def _extractions(study: Study) -> dict[str, Extraction]:
                 f"cohorts {name!r} and {other_name!r} extract the image {unlike[0]} with different settings, so one "
                 "feature's name would stand for two things. Give them the same `extraction`, or different names"
             )
+        regions, others = extraction.rules.regions, other.rules.regions
+        if unlike := [region for region in regions if others.get(region, regions[region]) != regions[region]]:
+            raise InputError(
+                f"the region {unlike[0]} is {regions[unlike[0]]} in cohort {name!r} and {others[unlike[0]]} in "
+                f"{other_name!r}, so one feature's name would stand for two things. Give them one width, or two names"
+            )
     return extractions
 
 

@@ -39,7 +39,7 @@ def read_volume_image(files: tuple[File, ...], modality: str, units: str, *, suv
     # These files have no UID, and one scan under two IDs must still be caught.
     uid = f"voxels-{digest(np.ascontiguousarray(volume.image.voxels).data)[:32]}"
     acquisition = Acquisition(modality, pixel_spacing=x, slice_spacing=z, units=units)
-    return Scan(volume.image, uid, acquisition, is_suv, partial(check_blanks, volume)), volume
+    return Scan(volume.image, uid, acquisition, is_suv, partial(check_blanks, volume), blanks=volume.blanks), volume
 
 
 def _against_suv(voxels: Array, units: str) -> str:

@@ -1,6 +1,5 @@
 """The study file, as pydantic models. docs/study-file.md describes every key."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -17,6 +16,7 @@ from pydantic import (
 
 from lesionwise.errors import InputError, some
 from lesionwise.study.clinical import ClinicalSettings, Outcome
+from lesionwise.study.regions import Regions, check_name, check_region_names
 from lesionwise.study.sections import (
     Location,
     Names,
@@ -91,6 +91,7 @@ class RoiRules(Section):
     pet_values: PetValues = "suv"
     visits: Visits = {}
     match: Literal["position", "names"] | None = None
+    regions: Regions = {}
 
     @model_validator(mode="after")
     def _visits_can_be_followed(self) -> Self:
@@ -110,10 +111,7 @@ class RoiRules(Section):
     @model_validator(mode="after")
     def _images_can_be_told_apart(self) -> Self:
         for name, image in self.images.items():
-            if not re.fullmatch(r"[A-Za-z][A-Za-z\d]*([_-][A-Za-z\d]+)*", name):
-                raise ValueError(f"images: {name!r} will start column names, so use letters, digits and _, as in t1_gd")
-            if name.partition("_")[0] in ("image", "mask", "diagnostics", "change"):
-                raise ValueError(f"images: other columns start with {name.partition('_')[0]!r}; choose another name")
+            check_name("images", name, "t1_gd")
             alike = [other for other in self.images.values() if other.modality == image.modality]
             if len(alike) > 1 and not image.description:
                 raise ValueError(f"images.{name} needs a `description`, since another image is {image.modality} too")
@@ -121,6 +119,7 @@ class RoiRules(Section):
             raise ValueError("with `images`, give each its own `description`, in place of select.description")
         if self.images and not self.outlined_images:
             raise ValueError(f"select.modality is {self.select.modality}, and none of `images` is")
+        check_region_names(self.regions, self.images)
         return self
 
     def narrowed_by(self, later: "RoiRules") -> "RoiRules":
@@ -134,7 +133,9 @@ class RoiRules(Section):
     def widened_by(self, others: list["RoiRules"]) -> "RoiRules":
         """For a table that was put together from several extractions."""
         patterns = sorted({rules.rois.removeprefix("(?i)") for rules in (self, *others)})
-        return self if len(patterns) == 1 else self.model_copy(update={"rois": "|".join(patterns)})
+        regions = {name: region for rules in (*others[::-1], self) for name, region in rules.regions.items()}
+        rois = self.rois if len(patterns) == 1 else "|".join(patterns)
+        return self.model_copy(update={"rois": rois, "regions": regions})
 
     @property
     def outlined_images(self) -> list[str]:
@@ -157,6 +158,8 @@ class CohortSettings(RoiRules):
             raise ValueError("`rois` is required; `lesionwise inspect` lists the ROI names in a folder")
         if self.images and not self.has_images:
             raise ValueError("`images` is for scans; in a feature table, a column's prefix names its image")
+        if self.regions and not self.has_images:
+            raise ValueError("`regions` is for scans; a table that lesionwise extracted records its own")
         if self.join and self.visits:
             raise ValueError("`join` does not go with `visits`; put your own features in a table of the lesions")
         if self.links and not self.visits:

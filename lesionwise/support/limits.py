@@ -17,4 +17,6 @@ SETTINGS_BYTES = 2**20  # a study or parameter file
 MODEL_BYTES = 2**26
 ENDPOINTS = 30
 VISITS = 200
+REGIONS = 20
+REGION_MM = 50
 PATTERN_SECONDS = 0.5  # to match one name

@@ -8,11 +8,6 @@ import numpy as np
 from lesionwise.features.ibsi.settings import range_bottom
 from lesionwise.support.arrays import Array, Floats
 
-NOT_IN_IBSI = (
-    *("Maximum2DDiameterSlice", "Maximum2DDiameterColumn", "Maximum2DDiameterRow"),
-    *("TotalEnergy", "StandardDeviation", "MCC"),
-)
-
 
 def grey_levels(values: Array, settings: dict[str, Any]) -> Floats:
     """The level of each of a lesion's values, from 1. A flat lesion takes the middle of a fixed number of bins."""

@@ -13,7 +13,7 @@ from lesionwise.support.arrays import Array
 def following_ibsi(feature_class: str, stock: type) -> type:
     """A subclass of one of PyRadiomics' own."""
     changes = {"glrlm": _EveryDirection, "ngtdm": _WithoutLoneVoxels}.get(feature_class, _IbsiLevels)
-    return type(stock.__name__, (changes, stock), {})
+    return type(stock.__name__, (changes, stock), {"__module__": stock.__module__})  # which names its logger
 
 
 class _IbsiLevels:
