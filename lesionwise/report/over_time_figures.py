@@ -25,7 +25,9 @@ def waterfall(response: pd.DataFrame) -> Figure:
         colours = rows["response"].map(_COLOURS)
         axis.bar(places, heights, color=colours, edgecolor=colours, linewidth=0.8 * (len(rows) <= _MOST_NAMED))
         is_new = (rows["new_lesions"] > 0).to_numpy()
-        marks = axis.scatter(places[is_new], heights.clip(lower=0)[is_new] + 5, 14, "black", "^", label="New lesion")
+        marks = axis.scatter(
+            places[is_new], heights.clip(lower=0)[is_new] + 5, s=14, c="black", marker="^", label="New lesion"
+        )
         names = [short(name, 14) for name in rows["patient_id"]] if len(rows) <= _MOST_NAMED else []
         axis.set_xticks(places[: len(names)], names, rotation=90, fontsize=7)
         axis.set(xlabel="" if names else f"{len(rows):,} patients", ylabel="Best change in the sum of diameters (%)")
@@ -43,7 +45,7 @@ def spider(response: pd.DataFrame, by_cohort: dict[str, list[str]]) -> Figure:
         lines = [own[["x", "y"]].to_numpy(float) for _, own in rows.groupby("patient_id")]
         axis.add_collection(LineCollection(lines, colors=GREY, linewidths=0.6, alpha=0.6 if len(lines) < 100 else 0.2))
         later = rows[rows["response"] != ""]
-        axis.scatter(later["x"], later["y"], 12, later["response"].map(_COLOURS), zorder=3)
+        axis.scatter(later["x"], later["y"], s=12, c=later["response"].map(_COLOURS), zorder=3)
         axis.set(xlabel="Day" if has_days else "", ylabel="Change in the sum of diameters (%)")
         if not has_days:
             axis.set_xticks(range(len(visits)), [short(name, 14) for name in visits])

@@ -15,7 +15,7 @@ from lesionwise.imaging.visits.registration import Registration, depth_inside
 from lesionwise.support.arrays import Floats
 
 _ALLOWANCE_MM = 10  # beside the larger lesion's radius; a shrinking tumour's centre can move by twice this
-_TOUCHING_MM = 3
+_TOUCHING_MM = 2
 _WELL_INSIDE_MM = 5
 _SURE_COST, _MOST_COST, _NEAR_COST = 0.5, 1, 2
 
@@ -41,14 +41,14 @@ class _Spot:
         return cls(lesion, image, centre, radius, expected, is_covered)
 
     def gap_to(self, point: Floats) -> float:
-        """From its nearest voxel, or if the point is plainly far, from its centre."""
+        """From the face of its nearest voxel, or if the point is plainly far, from its centre."""
         mask, grid = self.lesion.mask, self.image.grid
         if (far := np.linalg.norm(point - self.centre)) > np.linalg.norm(
             mask.voxels.shape * grid.spacing[::-1]
         ) + _TOUCHING_MM:
             return float(far)
         offsets = (np.argwhere(mask.voxels) + mask.start)[:, ::-1] - grid.to_index(point)
-        return float(np.linalg.norm(offsets * grid.spacing, axis=1).min())
+        return float(np.linalg.norm((abs(offsets) - 0.5).clip(0) * grid.spacing, axis=1).min())
 
     @property
     def is_cut(self) -> bool:
