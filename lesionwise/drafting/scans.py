@@ -9,9 +9,10 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
-from lesionwise.drafting.lines import as_pattern, comment, only, setting, with_counts
+from lesionwise.cohort.lesions import MASK_VOLUME
+from lesionwise.drafting.lines import as_pattern, comment, indented, only, setting, with_counts
 from lesionwise.errors import Unusable, counted, some
-from lesionwise.features.names import canonical
+from lesionwise.features.names import canonical, has_volume
 from lesionwise.features.suitability import NO_MODALITY, is_plainly_ct
 from lesionwise.imaging.dicom.headers import Header
 from lesionwise.imaging.dicom.pairing import Images
@@ -78,6 +79,9 @@ def in_feature_table(table: Table) -> tuple[list[str], Found]:
     patient = only([title for title in titles if re.search(_PATIENT_TITLE, title, re.I)])
     lesion = only([title for title in titles if re.search(_LESION_TITLE, title, re.I)])
     keys = setting("patient", patient, f"Beside its features, the table has {some(titles, 20)}.")
+    if not (table.has(MASK_VOLUME) or has_volume(list(filter(None, map(canonical, table.header))))):
+        column = only([title for title in titles if re.search("vol", title, re.I)])
+        keys += ["volume:", *indented([*setting("column", column), *setting("unit", None, "ml or mm3")])]
     ids = table.text(patient)[lambda text: text != ""] if patient else pd.Series(dtype="str")
     if patient and ids.is_unique:
         return keys, Found(ids.tolist(), [])
