@@ -187,6 +187,7 @@ def predict(
     ] = None,
     site: Annotated[str | None, Option(help="A column of sites, or everyone's site, if the model knows sites.")] = None,
     join: Annotated[str | None, Option(metavar="TABLE", help="Your own features, if training joined some.")] = None,
+    explain: Annotated[bool, Option("--explain", help="Also write what makes up each patient's risk.")] = False,
 ) -> None:
     """Score new patients with a model."""
     from lesionwise.flows.predict import PredictOptions, score_input
@@ -208,6 +209,7 @@ def predict(
         clinical,
         join,
         site,
+        explain,
     )
     score_input(model, options, out)
 

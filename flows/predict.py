@@ -13,7 +13,7 @@ from lesionwise.errors import InputError, RunError, counted, some
 from lesionwise.features.names import canonical
 from lesionwise.features.records import Extraction
 from lesionwise.models.file import ModelFile, load_model
-from lesionwise.models.prediction import admit, clinical_for, lesions_for, score
+from lesionwise.models.prediction import admit, clinical_for, explained, lesions_for, score
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.samplesheet import COLUMNS, is_table, list_samplesheet
 from lesionwise.store import Store
@@ -41,6 +41,7 @@ class PredictOptions:
     clinical: str | None = None
     join: str | None = None
     site: str | None = None
+    explain: bool = False
 
 
 def score_input(model: str, options: PredictOptions, out: str) -> None:
@@ -53,8 +54,10 @@ def score_input(model: str, options: PredictOptions, out: str) -> None:
         (e.patient_id, " at ".join(filter(None, [e.lesion, e.visit])), e.stage, e.reason) for e in scored.exclusions
     ]
     folder.write(name, to_csv(scored.scores))
+    if options.explain:
+        folder.write(_beside(name, "explained"), to_csv(explained(file, scored)))
     exclusions = pd.DataFrame(rows, columns=["patient_id", "lesion", "stage", "reason"], dtype="str")
-    folder.write(_exclusions_file(name), to_csv(exclusions))
+    folder.write(_beside(name, "exclusions"), to_csv(exclusions))
     for patient, lesion, _, reason in rows:
         what = f"Left out {lesion} of" if lesion else "Not scored:"
         print(printable(f"{what} {patient or 'a file'}: {reason}"), file=sys.stderr)
@@ -62,7 +65,13 @@ def score_input(model: str, options: PredictOptions, out: str) -> None:
         raise RunError("no patient could be scored")
     unusual, filled = ((scored.scores[flag] != "").sum() for flag in ("outside_training_range", "filled_in"))
     counts = f"far outside the training range: {unusual:,}; with a value filled in: {filled:,}"
-    show([*scored.cautions, f"Scored {counted(len(scored.scores), 'patient')}; {counts}. Scores: {out}"])
+    show(
+        [
+            *repr(file).splitlines(),
+            *scored.cautions,
+            f"Scored {counted(len(scored.scores), 'patient')}; {counts}. Scores: {out}",
+        ]
+    )
 
 
 def _cohort(file: ModelFile, options: PredictOptions) -> Cohort:
@@ -114,12 +123,12 @@ def _check_out(out: str, options: PredictOptions) -> None:
         "--id-map": options.id_map,
     }
     for name, location in inputs.items():
-        if location and resolve(location) in (out, _exclusions_file(out)):
+        if location and resolve(location) in (out, _beside(out, "exclusions"), _beside(out, "explained")):
             raise InputError(f"--out would write over {name}; give the scores another name")
 
 
-def _exclusions_file(scores: str) -> str:
-    return f"{scores[:-4]}.exclusions.csv"
+def _beside(scores: str, part: str) -> str:
+    return f"{scores[:-4]}.{part}.csv"
 
 
 def _lists_images(table: str) -> bool:

@@ -20,6 +20,7 @@ _HOMES = {
     "validate": "lesionwise.api.models",
     "load_model": "lesionwise.models.file",
     "predict": "lesionwise.api.models",
+    "explain": "lesionwise.api.models",
     "extract": "lesionwise.api.features",
     "follow": "lesionwise.api.visits",
     "read_outcomes": "lesionwise.api.study",
@@ -28,6 +29,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from lesionwise.api.features import extract as extract
+    from lesionwise.api.models import explain as explain
     from lesionwise.api.models import fit as fit
     from lesionwise.api.models import predict as predict
     from lesionwise.api.models import recalibrate as recalibrate

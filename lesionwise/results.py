@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # slow to import, and a run may have no model
     from lesionwise.analyses.comparison.analysis import Comparison
     from lesionwise.analyses.signature.analysis import SignatureResult
     from lesionwise.evaluation.verdicts import Verdict
+    from lesionwise.models.file import Evidence
 
 LESION_COLUMNS = ["cohort", "patient_id", "lesion", "image_series_uid", "mask_series_uid", "voxel_count"]
 EXCLUSION_COLUMNS = ["cohort", "patient_id", "lesion", "stage", "reason"]
@@ -60,6 +61,25 @@ class Analysis:
         """The main model's or, in a study of a signature alone, the signature's."""
         judged = self.comparison or self.signature
         return judged.verdicts if judged else []
+
+    def evidence(self, judged: str, *, signature: bool = False) -> Evidence:
+        """For a model file."""
+        from lesionwise.evaluation.verdicts import ASKED
+        from lesionwise.models.file import Evidence, Judgement, Validation
+
+        verdicts = self.signature.verdicts if signature and self.signature else self.verdicts
+        elsewhere = [own for verdict in verdicts if verdict.question == "holds_elsewhere" for own in verdict.contests]
+        return Evidence(
+            judged=judged,
+            verdicts=[
+                Judgement(question=own.question, asks=ASKED[own.question], verdict=own.answer) for own in verdicts
+            ],
+            validation=[
+                Validation(cohort=own.where, patients=own.score.patients, events=own.score.events)
+                for own in elsewhere
+                if own.is_decided
+            ],
+        )
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -208,17 +228,17 @@ class Results:
     def _model_files(self, analysis: Analysis) -> Iterator[tuple[str, bytes]]:
         from lesionwise.models.file import ModelFile
 
-        aggregation, signature = self.study.aggregation, self.study.signature
-        if analysis.comparison and aggregation:
-            cohort = analysis.cohorts[aggregation.cohort].without_holdout()
-            for name, model in analysis.comparison.models.items():
-                yield name, ModelFile.of(model, cohort, self.study).to_json()
-            for name, model in analysis.comparison.recalibrated.items():
-                file = ModelFile.of(analysis.comparison.models["main"], cohort, self.study)
-                yield recalibrated_name(name), file.recalibrated(model, analysis.cohorts[name]).to_json()
-        if analysis.signature and analysis.signature.model and signature:
-            cohort = analysis.cohorts[signature.train].without_holdout()
-            yield "signature", ModelFile.of(analysis.signature.model, cohort, self.study).to_json()
+        if comparison := analysis.comparison:
+            cohort, models = analysis.trained_in().without_holdout(), comparison.models
+            for name, model in models.items():
+                judged = "this model" if model is models.get("main") else "its main model, which is not this one"
+                file = ModelFile.of(model, cohort, self.study, analysis.evidence(judged))
+                yield name, file.to_json()
+                for other, local in comparison.recalibrated.items() if name == "main" else ():
+                    yield recalibrated_name(other), file.recalibrated(local, analysis.cohorts[other]).to_json()
+        if analysis.signature and (signature := analysis.signature.model):
+            cohort, evidence = analysis.trained_in(signature=True), analysis.evidence("this model", signature=True)
+            yield "signature", ModelFile.of(signature, cohort.without_holdout(), self.study, evidence).to_json()
 
 
 def recalibrated_name(cohort: str) -> str:

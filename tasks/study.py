@@ -25,7 +25,7 @@ from lesionwise.pipeline.extraction import PatientFailed
 from lesionwise.pipeline.history import Provenance
 from lesionwise.pipeline.plan import make_plan
 from lesionwise.pipeline.stages import Published, Run, Stages
-from lesionwise.report.page import data_uri
+from lesionwise.report.exhibits import data_uri
 from lesionwise.results import Results
 from lesionwise.support.progress import Monitor
 from lesionwise.tasks.failures import redacting

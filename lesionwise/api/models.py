@@ -11,7 +11,7 @@ from lesionwise.analyses.comparison.tables import method_table, with_agreement
 from lesionwise.api import warn_of
 from lesionwise.api.arguments import LESIONS, OUTCOMES, GivenVisits, Pooling, clinical_of, cohort_of, data_for, spec_of
 from lesionwise.cohort.admission import Cohort
-from lesionwise.cohort.lesions import LesionTable
+from lesionwise.cohort.lesions import RECIPE, LesionTable
 from lesionwise.errors import FitError, InputError, in_words
 from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.baselines import clinical_models, measured, size_baselines
@@ -21,12 +21,15 @@ from lesionwise.evaluation.scores import Evaluation
 from lesionwise.models.calibration import NO_SIGNAL
 from lesionwise.models.file import ModelFile
 from lesionwise.models.frozen import FrozenModel
-from lesionwise.models.prediction import Scored, admit, clinical_for, lesions_for, score
+from lesionwise.models.prediction import Scored, admit, clinical_for, explained, lesions_for, score
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec
 from lesionwise.models.training import calibrate, recalibrated
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import DEFAULT_METHOD
+from lesionwise.study.sections import matches
 from lesionwise.tables.reading import Table
+
+ONE_IMAGE = "1"  # the ID of a patient who has none
 
 
 def fit(
@@ -227,7 +230,8 @@ def predict(
     file
         A model, from `fit` or `load_model`.
     lesions
-        One row a lesion, with `patient_id` and the model's features, as `extract` gives them.
+        One row a lesion, with `patient_id` and the model's features, as `extract` gives them. The table of
+        one image and its mask needs no `patient_id`: its labels are all the lesions of one patient.
     clinical
         For a model with covariates, one row a patient: `patient_id` and those columns. Without it, they must be
         columns of `lesions`.
@@ -256,12 +260,64 @@ def predict(
     --------
     >>> scores, not_scored = lesionwise.predict(model, lesions)
     """
-    file, covariates = _checked(file).with_rules(rois), None
-    if file.model.covariates or file.site:
-        table = Table.of(lesions, LESIONS) if clinical is None else Table.of(clinical, "the clinical table")
-        covariates = clinical_for(file, table, "patient_id", site)
-    scored = _score(file, admit(file, _lesions_for(file, lesions), covariates), batch, site)
+    scored = _score(file, _admitted(file, lesions, clinical, rois, site), batch, site)
     return scored.scores, scored.not_scored
+
+
+def explain(
+    model: ModelFile,
+    lesions: pd.DataFrame,
+    *,
+    clinical: pd.DataFrame | None = None,
+    batch: str | None = None,
+    rois: str | None = None,
+    site: str | None = None,
+) -> pd.DataFrame:
+    """Say what makes up each patient's risk.
+
+    Correlated features share their weight, so a sum over each `group` says more than any one term.
+
+    Parameters
+    ----------
+    model
+        From `fit` or `load_model`. It must be linear.
+    lesions, clinical, batch, rois, site
+        As for `predict`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each `patient_id` and `term`, weightiest first, with its `contribution`, `group` and `value`.
+        A patient's contributions add up to their risk. `driving_lesion` is the one without which it would move most.
+
+    Raises
+    ------
+    InputError
+        As for `predict`.
+
+    Examples
+    --------
+    >>> lesionwise.explain(model, lesions).groupby(["patient_id", "group"])["contribution"].sum()
+    """
+    scored = _score(model, _admitted(model, lesions, clinical, rois, site), batch, site)
+    warn_of(scored.exclusions)
+    return explained(model, scored)
+
+
+def _admitted(
+    model: ModelFile, lesions: pd.DataFrame, clinical: pd.DataFrame | None, rois: str | None, site: str | None
+) -> Cohort:
+    model, covariates = _checked(model).with_rules(rois), None
+    if "patient_id" not in lesions and {"label", RECIPE} <= set(lesions):  # one image's features, from `extract`
+        lesions = lesions.copy().assign(patient_id=ONE_IMAGE)
+        names, pattern = lesions["lesion"].astype(str), model.rules.rois
+        if names.str.isdecimal().all() and not any(matches(pattern, name) for name in names):
+            warnings.warn(f"The mask's labels have no names, so each is taken to match '{pattern}'.", stacklevel=3)
+            model = model.with_rules(".*")
+    if model.model.covariates or model.site:
+        table = Table.of(lesions, LESIONS) if clinical is None else Table.of(clinical, "the clinical table")
+        covariates = clinical_for(model, table, "patient_id", site)
+    return admit(model, _lesions_for(model, lesions), covariates)
 
 
 def _checked(model: object) -> ModelFile:

@@ -85,6 +85,14 @@ class Cohort:
         return self.endpoint_name in self.clinical.endpoints
 
     @property
+    def outcome_name(self) -> str:
+        """The endpoint, in words. One that the study does not name need not be survival, so its columns name it."""
+        endpoint = self.clinical.endpoints.get(self.endpoint_name)
+        if endpoint and list(self.clinical.endpoints) == [SURVIVAL]:
+            return endpoint.keys.name
+        return self.endpoint_name.replace("_", " ")
+
+    @property
     def readings(self) -> list[str]:
         """How its tables were read."""
         return [*self.lesions.readings, *(endpoint.reading() for endpoint in self.clinical.endpoints.values())]

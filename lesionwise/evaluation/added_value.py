@@ -1,6 +1,6 @@
 """Does radiomics add to size, or to size and the covariates? The terms that the global test allows for."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from lesionwise.features.names import SIZES
 from lesionwise.models.specs import ModelSpec, with_gaps
 from lesionwise.models.steps import fit_in_turn, medians
 from lesionwise.pooling.patients import Patients
-from lesionwise.stats.added_value import added_value_p, restricted_cubic_spline, signal_needed
+from lesionwise.stats.added_value import added_value_p, beyond_others, restricted_cubic_spline, signal_needed
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Bools, Floats
 
@@ -47,27 +47,52 @@ def global_test(spec: ModelSpec, data: ModelData, members: Bools, *, covariates:
 
     A patient who lacks a confounder is left out. No filled-in value or indicator stops features standing in for it.
     """
-    members = members & spec.covers(data.patients) & _are_measured(data.patients, members)
+    members = _tested(spec, data, members)
     for column in data.patients.covariates.values() if covariates else ():
         members &= pd.notna(column)
     patients, outcomes = data.patients[members], data.outcomes[members]
     if outcomes.shortfall:
         raise FitError(("those with every covariate are " if covariates else "") + outcomes.shortfall)
-    features, terms = _features(spec, patients), _size_terms(patients) | _change_terms(patients)
+    others = {"the covariates": _covariate_terms(patients)} if covariates else {}
+    return _beyond_size(_features(spec, patients).to_numpy(), others, data, members, spec.seed)
+
+
+def regions_test(spec: ModelSpec, data: ModelData, members: Bools, regional: Collection[str]) -> AddedValue:
+    """Do the `regional` features add to size and the lesion's own? Raises FitError as `global_test` does."""
+    members = _tested(spec, data, members)
+    patients, outcomes = data.patients[members], data.outcomes[members]
+    if outcomes.shortfall:
+        raise FitError(outcomes.shortfall)
+    features = _features(spec, patients)
+    is_regional = features.columns.isin(list(regional))
+    if is_regional.all() or not is_regional.any():
+        raise FitError("the main model does not have features of both the lesion and its regions")
+    own, of_regions = features.loc[:, ~is_regional], features.loc[:, is_regional]
+    beyond, terms = beyond_others(of_regions.to_numpy(), own.to_numpy(), outcomes)
+    return _beyond_size(beyond, {"the lesion's own features": terms}, data, members, spec.seed)
+
+
+def _tested(spec: ModelSpec, data: ModelData, members: Bools) -> Bools:
+    return members & spec.covers(data.patients) & _are_measured(data.patients, members)
+
+
+def _beyond_size(features: Floats, others: dict[str, Floats], data: ModelData, members: Bools, seed: int) -> AddedValue:
+    """And beyond the `others`, overall and within each scanner factor."""
+    patients, outcomes = data.patients[members], data.outcomes[members]
+    terms = _size_terms(patients) | _change_terms(patients)
     slopes = _by_site(
         np.column_stack([columns.reshape(len(patients), -1)[:, 0] for columns in terms.values()]), outcomes
     )
-    if covariates:
-        terms["the covariates"] = _covariate_terms(patients)
+    terms |= others
     adjusted_for = np.column_stack([*terms.values(), slopes])
-    p_values = {"": added_value_p(features, adjusted_for, outcomes, spec.seed)}
+    p_values = {"": added_value_p(features, adjusted_for, outcomes, seed)}
     for factor, more, within, known in _scanner_tests(data, members):
         try:
             every_term = np.column_stack([adjusted_for, more])
-            p_values[factor] = added_value_p(features[known], every_term[known], within[known], spec.seed)
+            p_values[factor] = added_value_p(features[known], every_term[known], within[known], seed)
         except FitError:  # the factor cannot be told from the features
             p_values[factor] = 1.0
-    return _result(p_values, features, adjusted_for, list(terms), outcomes, spec.seed)
+    return _result(p_values, features, adjusted_for, list(terms), outcomes, seed)
 
 
 def change_test(data: ModelData, members: Bools, seed: int) -> AddedValue:
@@ -132,7 +157,7 @@ def events_for(ratio: float, power: float, spec: ModelSpec, patients: Patients) 
         np.column_stack(list((_size_terms(patients) | _change_terms(patients)).values())),
         np.log(ratio) ** 2,
     )
-    signal = signal_needed(_features(spec, patients), terms, unknown, power, spec.seed)
+    signal = signal_needed(_features(spec, patients).to_numpy(), terms, unknown, power, spec.seed)
     return int(np.ceil(signal**2 * (1 + effect / 2) / effect))
 
 
@@ -144,7 +169,7 @@ def _is_size(name: str, patients: Patients) -> bool:
     return name == patients.features.volume or name.endswith(SIZES)
 
 
-def _features(spec: ModelSpec, patients: Patients) -> Floats:
+def _features(spec: ModelSpec, patients: Patients) -> pd.DataFrame:
     """With their gaps. Volume and the diameters are size itself, and would pass wherever a spline is not exact."""
     steps = replace(spec, selection=None, size_terms=(), covariates=False).row_steps(patients)
     rows = with_gaps(fit_in_turn(steps, patients, None), patients)
@@ -152,7 +177,7 @@ def _features(spec: ModelSpec, patients: Patients) -> Floats:
     is_size = np.array([name == rows.volume or _is_size(name, patients) for name in names], bool)
     if is_size.all():
         raise FitError(ONLY_SIZE)
-    return rows.free[:, ~is_size]
+    return pd.DataFrame(rows.free, columns=names, copy=False).loc[:, ~is_size]
 
 
 def _size_terms(patients: Patients) -> dict[str, Floats]:

@@ -8,7 +8,10 @@ import numpy as np
 from lesionwise.errors import FitError
 from lesionwise.evaluation.data import ModelData
 from lesionwise.models.calibration import Forecast
+from lesionwise.models.explanation import Importance, importance
+from lesionwise.models.learners import LinearLearner
 from lesionwise.models.specs import Fitted, ModelSpec, assign_folds
+from lesionwise.models.steps import apply
 from lesionwise.models.training import calibrate
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.intervals import CROSS_VALIDATION_WIDENING
@@ -83,6 +86,7 @@ class FoldScores:
     selected: list[str] = field(default_factory=list)  # features, or for a choice among models the one chosen
     volume_filter: tuple[int, int] | None = None  # how many features it saw, and how many it dropped
     forecast: Forecast | None = None  # for those test patients who have a risk
+    importance: dict[str, Importance] = field(default_factory=dict)  # of each term of the main model
     failure: str = ""
 
 
@@ -118,8 +122,18 @@ def score_fold(data: ModelData, job: FoldJob) -> dict[str, FoldScores]:
             scores[spec.name] = FoldScores(failure=str(error))
         else:
             risks = [None if np.isnan(value) else value for value in risk.tolist()]
-            scores[spec.name] = FoldScores(risks, _selected(spec, fitted), _volume_filter(spec, fitted), forecast)
+            terms = _importance(fitted, training) if spec.is_main and spec.name in job.forecasts else {}
+            scores[spec.name] = FoldScores(
+                risks, _selected(spec, fitted), _volume_filter(spec, fitted), forecast, terms
+            )
     return scores
+
+
+def _importance(fitted: Fitted, training: Patients) -> dict[str, Importance]:
+    if not isinstance(learner := fitted.step("learn"), LinearLearner):
+        return {}
+    standardised = apply(dict(list(fitted.steps.items())[:-1]), training[fitted.learned_from])
+    return importance(standardised.values, learner.weights_, fitted.terms)
 
 
 def _selected(spec: ModelSpec, fitted: Fitted) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from lesionwise.cohort.admission import Cohort
 from lesionwise.evaluation.added_value import AddedValue
 from lesionwise.evaluation.scores import Difference, Evaluation, Score
+from lesionwise.stats.intervals import Estimate
 from lesionwise.support.arrays import Bools
 from lesionwise.support.grouping import group
 
@@ -18,7 +19,18 @@ Question = Literal[
     "holds_elsewhere",
     "holds_across_sites",
     "change_adds_to_baseline",
+    "regions_add_to_lesion",
 ]
+ASKED: dict[Question, str] = {
+    "adds_to_size": "Does radiomics add to size?",
+    "beats_volume": "Does it rank patients better than size?",
+    "adds_to_clinical": "Does it add to the clinical model?",
+    "beats_shuffled": "Does it beat shuffled voxels?",
+    "holds_elsewhere": "Does it hold in other cohorts?",
+    "holds_across_sites": "Does it hold in each hospital?",
+    "change_adds_to_baseline": "Does the change in size add to the first size?",
+    "regions_add_to_lesion": "Do the regions add to the lesion itself?",
+}
 QUESTIONS: tuple[Question, ...] = get_args(Question)[:6]  # those that every study is asked
 Answer = Literal["Yes", "No", "Not shown", "In part", "In training only", "Not tested"]
 LEVEL = 0.05
@@ -36,6 +48,7 @@ class Contest:
     model: str
     rival: str
     score: Score  # in which the difference goes by the rival's name
+    rival_score: Score | None = None  # among all the patients whom it scores, as in the tables
     missing_rivals: tuple[str, ...] = ()  # baselines of the training cohort that might have done better here
     has_endpoint: bool = True
     conditions: dict[str, "Contest"] = field(default_factory=dict)  # what a win must survive, by confounder or rival
@@ -55,7 +68,8 @@ class Contest:
         def against(judged: Evaluation, members: Bools, names: Sequence[str]) -> Contest:
             score = judged.score(model, members, {name: name for name in names})
             gains = {name: difference.gain.value for name, difference in score.differences.items()}
-            return cls(where, model, min(gains, key=gains.__getitem__, default=names[0]), score)
+            rival = min(gains, key=gains.__getitem__, default=names[0])
+            return cls(where, model, rival, score, judged.score(rival, members) if gains else None)
 
         contest = against(evaluation, among, rivals)
         if not contest.wins_alone(LEVEL):
@@ -73,6 +87,12 @@ class Contest:
     @property
     def is_decided(self) -> bool:
         return self.rival in self.score.differences
+
+    @property
+    def indices(self) -> tuple[Estimate, Estimate]:
+        """The model's and the rival's, each as the tables give it. The contest must be decided."""
+        assert self.score.c_index and self.rival_score and self.rival_score.c_index
+        return self.score.c_index, self.rival_score.c_index
 
     @property
     def gain(self) -> float:

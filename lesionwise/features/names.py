@@ -47,6 +47,16 @@ def names_in(region: str, names: Iterable[str]) -> list[str]:
     return [name_on(prefix_of(image, region), name.removeprefix(f"{image}_")) for image, name in on_images]
 
 
+def class_of(name: str) -> str:
+    """Such as glcm. Empty for a feature that is not PyRadiomics'."""
+    return _part(name, "kind")
+
+
+def filter_of(name: str) -> str:
+    """Such as original, wavelet or log, without its band or width."""
+    return _part(name, "filter").partition("-")[0]
+
+
 def is_shape(name: str) -> bool:
     return _part(name, "kind").startswith("shape")
 

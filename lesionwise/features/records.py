@@ -39,6 +39,7 @@ class OnImage:
     outline: str  # the digest of its mask
     picture: str  # a data: URI
     flattened: bool | None = None  # whether binning leaves it one or two grey levels
+    picture_mm: float = 0  # its width
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from lesionwise.cohort.admission import Cohort, Training
 from lesionwise.cohort.fingerprints import Fingerprints
 from lesionwise.cohort.from_table import ONE_VISIT, VisitKeys
-from lesionwise.errors import InputError, RunError, some
+from lesionwise.errors import InputError, RunError, counted, some
 from lesionwise.features.parameters import Parameters
 from lesionwise.features.recipe import Recipe
 from lesionwise.models.calibration import Stored
@@ -46,6 +46,26 @@ class SideTable(Stored):
         return cls(**keys.model_dump(include=set(cls.model_fields)))
 
 
+class Validation(Stored):
+    cohort: str
+    patients: int
+    events: int
+
+
+class Judgement(Stored):
+    question: str  # as in verdicts.csv
+    asks: str
+    verdict: str
+
+
+class Evidence(Stored):
+    """What a study found out about a model, so that its scores never travel without it."""
+
+    judged: str  # which model the verdicts are on, in words
+    verdicts: list[Judgement]
+    validation: list[Validation]
+
+
 class ModelFile(Stored):
     """A model with everything needed to read and score a new patient."""
 
@@ -55,6 +75,8 @@ class ModelFile(Stored):
     study: str
     cohort: str
     endpoint: str = SURVIVAL
+    outcome: str = ""  # the endpoint, in words
+    evidence: Evidence | None = None
     synthetic: bool
     rules: RoiRules
     extraction: Parameters | None  # of a lone scan
@@ -76,7 +98,9 @@ class ModelFile(Stored):
     model: FrozenModel
 
     @classmethod
-    def of(cls, model: FrozenModel, cohort: Cohort, study: Study | None = None) -> "ModelFile":
+    def of(
+        cls, model: FrozenModel, cohort: Cohort, study: Study | None = None, evidence: Evidence | None = None
+    ) -> "ModelFile":
         """From the cohort that it learned from, and in a study what the study file says of that cohort's tables."""
         lesions, keys = cohort.lesions, study.cohorts[cohort.name] if study else None
         training, source = cohort.as_training(model.needed_features), keys.source if keys else None
@@ -90,6 +114,8 @@ class ModelFile(Stored):
             study=study.name if study else "",
             cohort=cohort.name,
             endpoint=cohort.endpoint_name,
+            outcome=cohort.outcome_name,
+            evidence=evidence,
             synthetic=bool(study and study.synthetic),
             rules=recipe.rules.narrowed_by(cohort.rules) if recipe.rules else cohort.rules,
             extraction=recipe.settings.get(""),
@@ -114,6 +140,29 @@ class ModelFile(Stored):
         site = str(cohort.clinical.site.name) if model.site_thresholds else None
         marks = Fingerprints.of(cohort.lesions, model.needed_features)
         return self.model_copy(update={"model": model, "site": site, "recalibrated_on": marks})
+
+    def __repr__(self) -> str:
+        """What it predicts, whom it learned from, and how it was judged."""
+        model, outcome = self.model, self.outcome or self.endpoint.replace("_", " ")
+        event = "positive" if model.predicts == "probability" else "event"
+
+        def size(patients: int, events: int) -> str:
+            return f"{counted(patients, 'patient')}, {counted(events, event)}"
+
+        origin = f" of study {self.study!r}" if self.study else ""
+        done = "Recalibrated on" if self.recalibrated_on else "Trained on"
+        lines = [
+            f"A model{origin} for {outcome}: {counted(len(model.terms), 'term')}, lesions pooled as {model.method!r}.",
+            f"{done} {size(model.training_patients, model.training_events)}.",
+        ]
+        if not self.evidence:
+            return "\n".join([*lines, "It carries no verdicts, so nothing here says that it beats tumour size."])
+        scored = [f"{own.cohort!r} ({size(own.patients, own.events)})" for own in self.evidence.validation]
+        lines.append(f"Scored in {', '.join(scored)}." if scored else "It has not been scored in another cohort.")
+        lines.append(f"The study's verdicts on {self.evidence.judged}:")
+        return "\n".join([*lines, *(f"  {own.asks} {own.verdict}" for own in self.evidence.verdicts)])
+
+    __str__ = __repr__
 
     @property
     def training(self) -> Training:

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, InstanceOf, model_validator
 
 from lesionwise.cohort.clinical import Levels
+from lesionwise.errors import counted
 from lesionwise.models.calibration import Calibration, Forecast, Stored
 from lesionwise.models.combat import ComBat
 from lesionwise.models.learners import Learner, LinearLearner
@@ -118,15 +119,26 @@ class FrozenModel(Calibration):
 
     def risk(self, rows: Rows) -> Floats:
         """Each patient must be one whom the model can score."""
+        if self.own_learner:
+            return self.own_learner.transform(replace(rows, values=self.standardised(rows)))
+        return linear_risk(self.standardised(rows), self.weights)
+
+    @property
+    def weights(self) -> Floats:
+        return np.array([term.weight for term in self.terms])
+
+    def standardised(self, rows: Rows) -> Floats:
         _, means, scales = _parts(self.terms)
         term_values = np.where(np.isnan(rows.values), np.array([term.fill for term in self.terms], float), rows.values)
         if knots := [term.knots for term in self.terms if term.knots]:  # these terms come first
             scores = normal_scores(term_values[:, : len(knots)], np.array(knots), np.array(self.knot_ranks))
             term_values = np.hstack([scores, term_values[:, len(knots) :]])
-        standard = (term_values - means) / scales
-        if self.own_learner:
-            return self.own_learner.transform(replace(rows, values=standard))
-        return linear_risk(standard, np.array([term.weight for term in self.terms]))
+        return (term_values - means) / scales
+
+    def __repr__(self) -> str:
+        return f"<a model of {counted(len(self.terms), 'term')}, with lesions pooled as {self.method!r}>"
+
+    __str__ = __repr__
 
     def forecast(self, patients: Patients, sites: list[str]) -> Forecast:
         competing = self.competing.forecast(patients, sites) if self.competing else None

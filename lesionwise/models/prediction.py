@@ -15,6 +15,7 @@ from lesionwise.cohort.lesions import CHANGE, MASK_VOLUME, LesionTable, beyond_v
 from lesionwise.errors import Exclusion, InputError, counted, some
 from lesionwise.features.names import canonical
 from lesionwise.models.calibration import NO_SIGNAL
+from lesionwise.models.explanation import explanation
 from lesionwise.models.file import ModelFile, SideTable
 from lesionwise.models.scoring import score_patients
 from lesionwise.pooling.patients import Patients
@@ -137,10 +138,17 @@ def score(file: ModelFile, cohort: Cohort, batch: str | None = None, site: str |
     return Scored(scores, patients[kept], sites[kept].tolist(), sorted(exclusions), cautions)
 
 
+def explained(file: ModelFile, scored: Scored) -> pd.DataFrame:
+    """The rows of scores.explained.csv."""
+    if file.model.own_learner:
+        raise InputError("only a linear model's risk is a sum of contributions")
+    return explanation(file.model, scored.patients, scored.sites)
+
+
 def _cautions(file: ModelFile, cohort: Cohort, sites: Array) -> Iterator[str]:
     lesions = cohort.lesions
-    if file.rules.rois != ".*" and not lesions.has_names:
-        yield f"The table does not name its lesions, so each is taken to match '{file.rules.rois}'."
+    if cohort.rules.rois != ".*" and not lesions.has_names:
+        yield f"The table does not name its lesions, so each is taken to match '{cohort.rules.rois}'."
     if cohort.has_endpoint and not (file.trained_on and file.trained_on.features):
         yield "This model cannot recognise its training patients. Check that none of them is in this table."
     records = {"the model's training table": file.training.recipe, "this table": lesions.recipe}
@@ -154,6 +162,8 @@ def _cautions(file: ModelFile, cohort: Cohort, sites: Array) -> Iterator[str]:
     if file.landmark and file.model.predicts != "probability":
         day = file.rules.visits[file.landmark].last_day
         yield f"Chances run from day {day:g} after the baseline, for a patient who is free of the event on that day."
+    if file.evidence and not any(own.verdict in ("Yes", "In part") for own in file.evidence.verdicts):
+        yield "No verdict of its study was a Yes, so this model's scores may tell no more than tumour size."
     if not file.model.calibration_slope:
         yield NO_SIGNAL
     if file.synthetic:

@@ -19,7 +19,7 @@ from lesionwise.pipeline.fit_cache import CachedFits
 from lesionwise.pipeline.history import PastRun, Provenance, confirm, previous_run
 from lesionwise.pipeline.plan import Plan, make_plan
 from lesionwise.pipeline.provenance import changes, describe_inputs, is_up_to_date
-from lesionwise.report.page import report_files
+from lesionwise.report.page import report_files, report_tables
 from lesionwise.results import Analysis, Results
 from lesionwise.review.applying import apply_review
 from lesionwise.review.doubts import with_cohort_doubts
@@ -108,15 +108,14 @@ def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Pro
     name = run.store.publish(files | {"provenance.json": json.dumps(provenance, indent=1).encode()})
     folder = run.store.run_folder(name)
     summary = _account(results, provenance) + results.notices
-    tables = results.tables
     if results.analyses:
-        from lesionwise.report.answers import summary_lines, verdict_table  # slow to import
+        from lesionwise.report.answers import summary_lines  # slow to import
 
-        summary, tables = summary + summary_lines(results), tables | {"verdicts": verdict_table(results)}
+        summary += summary_lines(results)
     if models := [path.removeprefix("models/") for path in files if path.startswith("models/")]:
         models.sort(key=lambda model: model.rpartition("/")[2] not in ("main.json", "signature.json"))
         summary.append(f"Models: {folder}/models/ ({some(models, 3, quote=False)})")
-    return Published(folder, [*summary, f"Report: {folder}/report.html"], tables)
+    return Published(folder, [*summary, f"Report: {folder}/report.html"], results.tables | report_tables(results))
 
 
 @dataclass(frozen=True)

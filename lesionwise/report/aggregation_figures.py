@@ -22,8 +22,9 @@ from lesionwise.report.drawing import (
     panels,
     short,
 )
-from lesionwise.report.wording import events_name, index_name, model_title, subgroup_name
-from lesionwise.results import Analysis
+from lesionwise.report.listings import capital
+from lesionwise.report.model_names import model_title, rival_name, sample_name
+from lesionwise.report.wording import Words, subgroup_name
 from lesionwise.support.arrays import Ints
 
 _FAMILIES = {
@@ -34,23 +35,24 @@ _FAMILIES = {
     "baseline": ("black", "v"),
     "clinical": (PURPLE, "P"),
 }
+_SMALL: Any = {"ha": "center", "va": "bottom", "fontsize": 6.5}
 
 
 def _forest(
-    table: pd.DataFrame, analysis: Analysis, columns: tuple[str, str, str], label: str, filled: str = ""
+    table: pd.DataFrame, words: Words, columns: tuple[str, str, str], label: str, filled: str = ""
 ) -> tuple[Figure, list[tuple[Any, pd.DataFrame]]]:
     """One panel for each subgroup, one line for each method."""
     table = table.dropna(subset=columns[0])
-    methods = sorted(
-        dict.fromkeys(table["method"]),
-        key=lambda name: tested_methods().index(name) if name in tested_methods() else 99,
-    )
+    methods = list(dict.fromkeys(table["method"]))
+    titles = dict(table[["method", "title"]].drop_duplicates("method").to_numpy())
     subgroups = list(table.groupby("min_lesions"))
-    figure, axes = panels(len(subgroups), 2.6, 1.5 + 0.23 * len(methods), margin=2.3, sharex=True, sharey=True)
+    figure, axes = panels(len(subgroups), 2.6, 1.5 + 0.26 * len(methods), margin=2.3, sharex=True, sharey=True)
     for axis, (min_lesions, rows) in zip(axes, subgroups, strict=True):
         for row in rows.to_dict("records"):
             (colour, marker), y = _FAMILIES[family_of(row["method"])], methods.index(row["method"])
             axis.plot([row[columns[1]], row[columns[2]]], [y, y], color=colour, linewidth=1.6)
+            if row["reversed"] is True:
+                axis.annotate("in reverse", (row[columns[0]], y), (0, 3), textcoords="offset points", **_SMALL)
             axis.plot(
                 row[columns[0]],
                 y,
@@ -58,14 +60,9 @@ def _forest(
                 color=colour,
                 markerfacecolor=colour if not filled or row[filled] else "white",
             )
-        patients, events = (
-            counted(int(rows["n_patients"].max()), "patient"),
-            counted(int(rows["n_events"].max()), events_name(analysis)),
-        )
-        axis.set(
-            title=f"{subgroup_name(min_lesions)}\n{patients}, {events}", xlabel=label, ylim=(len(methods) - 0.4, -0.6)
-        )
-        axis.set_yticks(range(len(methods)), map(model_title, methods))
+        size = words.size(int(rows["n_patients"].max()), int(rows["n_events"].max()))
+        axis.set(title=f"{subgroup_name(min_lesions)}\n{size}", xlabel=label, ylim=(len(methods) - 0.4, -0.6))
+        axis.set_yticks(range(len(methods)), map(titles.get, methods))
         axis.grid(axis="y", color="#eeeeee")
     return figure, [(axis, rows) for axis, (_, rows) in zip(axes, subgroups, strict=True)]
 
@@ -76,8 +73,8 @@ def _legend(figure: Figure, methods: pd.Series, *extra: Line2D) -> None:
     figure.legend(handles=[*handles, *extra], loc="outside lower center", ncols=4 if len(figure.axes) > 1 else 2)
 
 
-def methods_by_subgroup(table: pd.DataFrame, analysis: Analysis) -> Figure:
-    figure, drawn = _forest(table, analysis, ("c_index", "ci_low", "ci_high"), f"Held-out {index_name(analysis)}")
+def methods_by_subgroup(table: pd.DataFrame, words: Words) -> Figure:
+    figure, drawn = _forest(table, words, ("c_index", "ci_low", "ci_high"), f"Held-out {words.index}")
     for axis, rows in drawn:
         axis.axvline(0.5, color=GREY, linestyle=":", zorder=0)
         for volume in rows.loc[rows["method"] == VOLUME, "c_index"]:
@@ -86,24 +83,20 @@ def methods_by_subgroup(table: pd.DataFrame, analysis: Analysis) -> Figure:
         Line2D([], [], color=GREY, linestyle=":", label="chance"),
         Line2D([], [], color="black", linestyle="--", label="total volume"),
     )
-    _legend(figure, table["method"], chance, volume)
+    drawn_methods = table.dropna(subset="c_index")["method"]
+    _legend(figure, drawn_methods, chance, *[volume] * (VOLUME in set(drawn_methods)))
     return figure
 
 
-def differences(table: pd.DataFrame, rival: str, analysis: Analysis) -> Figure:
+def differences(table: pd.DataFrame, rival: str, words: Words) -> Figure:
     table = table[table["method"] != VOLUME].dropna(subset=f"delta_{rival}")
     bound = "delta" if rival == "volume" else f"delta_{rival}"
-    label = f"{index_name(analysis)} minus " + ("total volume's" if rival == "volume" else "shuffled voxels'")
-    figure, drawn = _forest(
-        table, analysis, (f"delta_{rival}", f"{bound}_low", f"{bound}_high"), label, f"beats_{rival}"
-    )
+    label = f"{words.index} minus " + ("total volume's" if rival == "volume" else "shuffled voxels'")
+    figure, drawn = _forest(table, words, (f"delta_{rival}", f"{bound}_low", f"{bound}_high"), label, f"beats_{rival}")
     for axis, _ in drawn:
         axis.axvline(0, color="black", linewidth=1, zorder=0)
-    _legend(
-        figure,
-        table["method"],
-        Line2D([], [], color=GREY, marker="o", linestyle="", label="filled: better after correction"),
-    )
+    filled = Line2D([], [], color=GREY, marker="o", linestyle="", label="filled: better after correction")
+    _legend(figure, table["method"], *[filled] * bool(table[f"beats_{rival}"].any()))
     return figure
 
 
@@ -140,7 +133,7 @@ def perturbation_icc(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def sites_forest(contests: list[Contest], analysis: Analysis) -> Figure:
+def sites_forest(contests: list[Contest], words: Words) -> Figure:
     """Each site, scored by a model of the others: its index, and its gain over the strongest measure of size there."""
     figure, (indices, gains) = panels(2, 2.8, 1.3 + 0.34 * len(contests), margin=2, sharey=True)
     for y, contest in enumerate(contests):
@@ -149,22 +142,36 @@ def sites_forest(contests: list[Contest], analysis: Analysis) -> Figure:
         for axis, estimate in ((indices, index), (gains, gain)):
             axis.plot(estimate.interval(), [y, y], color=BLUE, linewidth=1.6)
             axis.plot(estimate.value, y, "s", color=BLUE)
-        indices.plot(contest.difference.rival_index, y, "v", color="black")
-    events = events_name(analysis)
-    labels = [
-        f"{short(own.where, 24)}\n{own.score.patients:,} patients, {counted(own.score.events, events)}"
-        for own in contests
-    ]
-    indices.set(
-        yticks=range(len(contests)), yticklabels=labels, ylim=(len(contests) - 0.5, -0.5), xlabel=index_name(analysis)
-    )
+        indices.plot(contest.indices[1].value, y, "v", color="black")
+    labels = [f"{short(own.where, 24)}\n{words.size(own.score.patients, own.score.events)}" for own in contests]
+    indices.set(yticks=range(len(contests)), yticklabels=labels, ylim=(len(contests) - 0.5, -0.5), xlabel=words.index)
     indices.axvline(0.5, color=GREY, linestyle=":", zorder=0)
     gains.axvline(0, color="black", linewidth=1, zorder=0)
-    gains.set(xlabel=f"{index_name(analysis)} minus size's")
+    gains.set(xlabel=f"{words.index} minus size's")
     gains.locator_params(axis="x", nbins=4)
     marks = {"model of the other sites": (BLUE, "s"), "strongest measure of size": ("black", "v")}
     handles = [
         Line2D([], [], color=colour, marker=mark, linestyle="", label=name) for name, (colour, mark) in marks.items()
     ]
     figure.legend(handles=handles, loc="outside lower center", ncols=2)
+    return figure
+
+
+def overview(contests: list[Contest], names: list[str], words: Words) -> Figure:
+    """A model beside its strongest rival, in each sample. `names` are the contests' models."""
+    figure = Figure(figsize=(4.3, 0.6 + 0.72 * max(len(contests), 1.5)))
+    axis, labels = figure.subplots(), {}
+    for place, (contest, name) in enumerate(zip(contests, names, strict=True)):
+        heading = f"{short(sample_name(contest.where), 28)}: {counted(contest.score.patients, 'patient')}"
+        axis.text(0.01, 3 * place, heading, weight="bold", va="center", transform=axis.get_yaxis_transform())
+        pair = zip(contest.indices, (name, rival_name(contest)), (BLUE, "black"), strict=True)
+        for y, (index, label, colour) in enumerate(pair, 3 * place + 1):
+            axis.plot(index.interval(lowest=0), [y, y], color=colour, linewidth=1.6)
+            axis.plot(index.value, y, "o", color=colour)
+            labels[y] = capital(label).replace(" in reverse", "\nin reverse")
+    axis.vlines([0.5] * len(contests), *(np.arange(len(contests)) * 3 + end for end in (0.5, 2.5)), GREY, ":")
+    axis.set(xlabel=f"{words.index} (0.5 is chance)", ylim=(3 * len(contests) - 0.3, -0.5))
+    axis.set_yticks(list(labels), labels.values())
+    axis.spines["left"].set_visible(False)
+    axis.tick_params(left=False)
     return figure

@@ -12,30 +12,11 @@ from lesionwise.evaluation.accuracy import agreement
 from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, SIZE_AND_CHANGE, SIZE_BASELINES, SIZE_MODELS
 from lesionwise.evaluation.scanners import TOGETHER
 from lesionwise.evaluation.scores import GAPS
-from lesionwise.evaluation.verdicts import USEFUL_GAIN, Contest, Question, Verdict
+from lesionwise.evaluation.verdicts import ASKED, USEFUL_GAIN, Contest, Verdict
 from lesionwise.report.listings import capital
-from lesionwise.report.wording import (
-    endpoint_name,
-    events_name,
-    factor_name,
-    index_name,
-    listed,
-    model_name,
-    p_equals,
-    with_interval,
-)
+from lesionwise.report.model_names import contender_name, model_name, rival_name, words_of
+from lesionwise.report.wording import factor_name, listed, number, p_equals, p_value, with_interval
 from lesionwise.results import Analysis, Results
-
-QUESTIONS: dict[Question, str] = {
-    "adds_to_size": "Does radiomics add to size?",
-    "beats_volume": "Does it rank patients better than size?",
-    "adds_to_clinical": "Does it add to the clinical model?",
-    "beats_shuffled": "Does it beat shuffled voxels?",
-    "holds_elsewhere": "Does it hold in other cohorts?",
-    "holds_across_sites": "Does it hold in each hospital?",
-    "change_adds_to_baseline": "Does the change in size add to the first size?",
-}
-
 
 _MOST_TOLD = 3  # sites; the figure has them all
 _FOR_POWER = 2.8  # standard errors: 1.96 + 0.84
@@ -51,35 +32,51 @@ class Answer:
 
 def answers(analysis: Analysis, verdicts: list[Verdict]) -> list[Answer]:
     return [
-        Answer(QUESTIONS[verdict.question], verdict.answer, _figure(verdict, analysis), _text(verdict, analysis))
+        Answer(ASKED[verdict.question], verdict.answer, _figure(verdict, analysis), _text(verdict, analysis))
         for verdict in verdicts
     ]
 
 
 def verdict_table(results: Results) -> pd.DataFrame:
-    """verdicts.csv. Beside a main model, the signature's questions have a prefix."""
+    """verdicts.csv."""
     rows = []
     for analysis in results.analyses:
-        judged = {"": analysis.verdicts}
-        if analysis.comparison and analysis.signature:
-            judged["signature_"] = analysis.signature.verdicts
         role = "secondary" if analysis.secondaries else "primary"
-        for prefix, verdicts in judged.items():
-            for verdict in verdicts:
-                text = " ".join(filter(None, [_text(verdict, analysis), secondary_note(analysis)]))
-                rows.append(
-                    (
-                        analysis.endpoint,
-                        prefix + verdict.question,
-                        verdict.answer,
-                        verdict.p_value,
-                        text,
-                        role,
-                        verdict.raw_p_value,
-                    )
-                )
+        for question, verdict in _by_question(analysis):
+            text = " ".join(filter(None, [_text(verdict, analysis), secondary_note(analysis)]))
+            rows.append((analysis.endpoint, question, verdict.answer, verdict.p_value, text, role, verdict.raw_p_value))
     table = pd.DataFrame(rows, columns=["endpoint", "question", "verdict", "p_value", "text", "role", "raw_p_value"])
     return table.astype({"p_value": float, "raw_p_value": float})
+
+
+def comparison_table(results: Results) -> pd.DataFrame:
+    """comparisons.csv: each model against a rival, that a verdict tells of."""
+    rows = []
+    for analysis in results.analyses:
+        for question, verdict in _by_question(analysis):
+            for contest in (contest for contest in verdict.contests if contest.is_decided):
+                (model, rival), paired = contest.indices, contest.difference
+                names = analysis.endpoint, question, contest.where, contest.model, contest.rival, paired.is_reversed
+                rows.append(
+                    (
+                        *names,
+                        model.value,
+                        rival.value,
+                        paired.patients,
+                        contest.gain,
+                        *paired.gain.interval(),
+                        contest.p_value,
+                    )
+                )
+    columns = ["endpoint", "question", "sample", "model", "rival", "reversed", "c_index", "rival_c_index", "n_patients"]
+    return pd.DataFrame(rows, columns=[*columns, "delta", "delta_low", "delta_high", "raw_p_value"])
+
+
+def _by_question(analysis: Analysis) -> Iterator[tuple[str, Verdict]]:
+    """Beside a main model, the signature's questions have a prefix."""
+    yield from ((verdict.question, verdict) for verdict in analysis.verdicts)
+    if analysis.comparison and analysis.signature:
+        yield from ((f"signature_{verdict.question}", verdict) for verdict in analysis.signature.verdicts)
 
 
 def summary_lines(results: Results) -> list[str]:
@@ -88,7 +85,7 @@ def summary_lines(results: Results) -> list[str]:
     for analysis in results.analyses:
         worded = answers(analysis, analysis.verdicts)
         if analysis.folder:
-            lines.append(f"{capital(endpoint_name(analysis))} ({'secondary' if analysis.secondaries else 'primary'}):")
+            lines.append(f"{words_of(analysis).title} ({'secondary' if analysis.secondaries else 'primary'}):")
         for answer in [answer for answer in worded if answer.figure] or worded[:1]:
             finding = f"({answer.figure})." if answer.figure else f"- {answer.text}"
             lines.append(f"  {answer.question} {answer.verdict} {finding}")
@@ -97,7 +94,10 @@ def summary_lines(results: Results) -> list[str]:
 
 def secondary_note(analysis: Analysis) -> str:
     if analysis.secondaries > 1:
-        return "A secondary endpoint: each verdict has Holm's correction, over the secondary endpoints that it tested."
+        return (
+            "A secondary endpoint. Each verdict's p-value has Holm's correction, over the secondary endpoints that its "
+            "question was put to. Other p-values and the intervals have none."
+        )
     return "A secondary endpoint." if analysis.secondaries else ""
 
 
@@ -108,22 +108,26 @@ def _figure(verdict: Verdict, analysis: Analysis) -> str:
         return _p(verdict)
     decided = [contest for contest in verdict.contests if contest.is_decided]
     shown = min(decided, key=lambda contest: contest.gain)  # of several samples, the least flattering
-    rival = shown.difference.rival_index
-    both = f"{rival + shown.gain:.3f} against {rival:.3f} for {_rival_name(shown)}"
-    p = _p(verdict) if shown.p_value == verdict.raw_p_value else p_equals(shown.p_value)
-    return f"{index_name(analysis)} {both}, {p}"
+    model, rival = (number(index.value) for index in shown.indices)
+    text = f"{words_of(analysis).index} {model} against {rival} for {rival_name(shown)}"
+    if len(decided) > 1:
+        text += f" in {shown.where}"
+    if not _has_the_same_patients(shown):
+        text += f" ({number(shown.gain, '+.3f')} in the {shown.difference.patients:,} with both)"
+    if shown.p_value == verdict.raw_p_value:
+        return f"{text}, {_p(verdict)}"
+    return f"{text}, {'uncorrected ' * (verdict.correction > 1)}{p_equals(shown.p_value)}"
+
+
+def _has_the_same_patients(contest: Contest) -> bool:
+    assert contest.rival_score
+    return contest.score.patients == contest.rival_score.patients == contest.difference.patients
 
 
 def _p(verdict: Verdict) -> str:
     assert verdict.p_value is not None and verdict.raw_p_value is not None
     corrected, raw = p_equals(verdict.p_value), p_equals(verdict.raw_p_value)
-    return corrected if corrected == raw else f"{corrected}; uncorrected, {raw}"
-
-
-def _rival_name(contest: Contest) -> str:
-    if contest.rival.endswith("_shuffled"):
-        return "shuffled voxels"
-    return model_name(contest.rival) + (" in reverse" if contest.difference.is_reversed else "")
+    return corrected if corrected == raw else f"{corrected} (uncorrected, {p_value(verdict.raw_p_value)})"
 
 
 def _text(verdict: Verdict, analysis: Analysis) -> str:
@@ -153,7 +157,9 @@ def _transfer(verdict: Verdict, contest: Contest, analysis: Analysis) -> Iterato
     parts = []
     if "observed_over_expected" in figures:
         by = "" if pd.isna(years := figures["observed_by_year"]) else f" by {counted(int(years), 'year')}"
-        parts.append(f"observed over expected {events_name(analysis)}s{by} is {figures['observed_over_expected']:.2f}")
+        parts.append(
+            f"observed over expected {words_of(analysis).event}s{by} is {figures['observed_over_expected']:.2f}"
+        )
     if "calibration_slope" in figures:
         slope, low, high = (figures[f"calibration_slope{end}"] for end in ("", "_low", "_high"))
         parts.append(f"the calibration slope is {with_interval(slope, low, high, '.2f')}")
@@ -172,12 +178,15 @@ def _global_test(verdict: Verdict, analysis: Analysis) -> Iterator[str]:
         allowed_for = listed(["size", *test.adjusted_for[test.adjusted_for.index("the covariates") :]])
     finding = "does not show" if verdict.answer == "Not shown" else "finds"
     subject = f"A test of {counted(test.n_features, 'feature')} together {finding} that they predict"
+    if verdict.question == "regions_add_to_lesion":
+        subject = f"A test of the regions' {counted(test.n_features, 'feature')} {finding} that they predict"
+        allowed_for = listed(["size", *test.adjusted_for[test.adjusted_for.index("the lesion's own features") :]])
     if verdict.question == "change_adds_to_baseline":
         subject, allowed_for = f"A test {finding} that the change in size predicts", f"the baseline's {allowed_for}"
     yield (
         f"{subject} "
-        f"{endpoint_name(analysis)} beyond {allowed_for} ({_p(verdict)}; "
-        f"{counted(test.n_patients, 'patient')}, {counted(test.n_events, events_name(analysis))})."
+        f"{words_of(analysis).name} beyond {allowed_for} ({_p(verdict)}; "
+        f"{counted(test.n_patients, 'patient')}, {counted(test.n_events, words_of(analysis).event)})."
     )
     factors = [factor_name(factor) for factor in test.p_values if factor not in ("", TOGETHER)]
     if factor := verdict.undone_by:
@@ -194,7 +203,7 @@ def _global_test(verdict: Verdict, analysis: Analysis) -> Iterator[str]:
         if test.detectable_ratio:
             yield f"It had 80% power for a feature with {ratio} of {test.detectable_ratio:.2f} per SD."
         else:
-            yield f"With so few {events_name(analysis)}s, it had under 80% power for any effect."
+            yield f"With so few {words_of(analysis).event}s, it had under 80% power for any effect."
 
 
 def _meaning(verdict: Verdict) -> str:
@@ -229,17 +238,12 @@ def _meaning(verdict: Verdict) -> str:
 def _contest(contest: Contest, analysis: Analysis) -> str:
     if not contest.is_decided:
         return f"In {contest.where} there is no estimate: {contest.score.reason or 'too few patients'}."
-    rival, gain = contest.difference.rival_index, contest.difference.gain
+    (model, rival), gain = (number(index.value) for index in contest.indices), contest.difference.gain
+    index, change = words_of(analysis).index, with_interval(gain.value, *gain.interval(), "+.3f")
     if contest.model in (CLINICAL_PLUS_RADIOMICS, SIZE_AND_CHANGE):
-        change = with_interval(gain.value, *gain.interval(), "+.3f")
         added = "it" if contest.model == SIZE_AND_CHANGE else "them"
-        return f"In {contest.where}, adding {added} moves the {index_name(analysis)} from {rival:.3f} by {change}."
-    is_main = analysis.comparison and analysis.comparison.main and contest.model == analysis.comparison.main.name
-    model = "the main model" if is_main else model_name(contest.model)
-    paired = contest.difference.patients
-    who = f", among the {paired:,} patients who have both" if paired < contest.score.patients else ""
-    return (
-        f"In {contest.where}{who}, the {index_name(analysis)} is {rival + gain.value:.3f} for {model} and "
-        f"{rival:.3f} for {_rival_name(contest)}, a difference of "
-        f"{with_interval(gain.value, *gain.interval(), '+.3f')}."
-    )
+        return f"In {contest.where}, adding {added} moves the {index} from {rival} to {model}, by {change}."
+    both = f"In {contest.where}, the {index} is {model} for the {contender_name(contest, analysis)} and {rival} for {rival_name(contest)}"
+    if _has_the_same_patients(contest):
+        return f"{both}, a difference of {change}."
+    return f"{both}. Among the {contest.difference.patients:,} patients who have both, the difference is {change}."

@@ -1,12 +1,14 @@
 """What all figures share: a style, colours that colour-blind readers can tell apart, and file forms."""
 
 import io
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 # Okabe and Ito's palette.
 BLUE, ORANGE, GREEN, VERMILION, SKY, PURPLE, GREY = (
@@ -19,6 +21,7 @@ BLUE, ORANGE, GREEN, VERMILION, SKY, PURPLE, GREY = (
     "#767676",
 )
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION, "#F0E442", "#000000")
+_LETTERS_AN_INCH = 14
 _STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -35,15 +38,24 @@ _STYLE: Any = {
 class Drawing:
     svg: bytes
     png: bytes
+    untitled: bytes  # SVG, for a page that gives the title itself
 
 
-def render(draw: Callable[[], Figure]) -> Drawing:
+def render(draw: Callable[[], Figure], title: str, about: str) -> Drawing:
+    def saved(**options: Any) -> bytes:
+        figure.savefig(buffer := io.BytesIO(), **options)
+        return buffer.getvalue()
+
     with matplotlib.rc_context(_STYLE):
-        figure, svg, png = draw(), io.BytesIO(), io.BytesIO()
-        figure.savefig(png, format="png", dpi=300, pil_kwargs={"compress_level": 3})
+        figure, as_svg = draw(), {"format": "svg", "dpi": 150, "metadata": {"Date": None}}
+        untitled = saved(**as_svg)
         figure.set_layout_engine("none")  # laid out once is enough
-        figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
-    return Drawing(svg.getvalue(), png.getvalue())
+        width, height = figure.get_size_inches()
+        lines = [line for text in (title, about) for line in textwrap.wrap(text, int(_LETTERS_AN_INCH * width))]
+        figure.text(0.1 / width, 1 + 0.05 / height, "\n".join(lines), va="bottom")
+        box = Bbox([[0, 0], [width, height + 0.15 + 0.155 * len(lines)]])
+        png = saved(format="png", dpi=300, bbox_inches=box, pil_kwargs={"compress_level": 3})
+        return Drawing(saved(bbox_inches=box, **as_svg), png, untitled)
 
 
 def panels(

@@ -39,9 +39,9 @@ def cell(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, int | float | np.number):
         return (
-            f"{value:,.0f}"
+            f"{value:z,.0f}"
             if float(value).is_integer() or abs(float(value)) >= 100
-            else f"{value:.3g}".replace("-", "\u2212")
+            else f"{value:z.3g}".replace("-", "\u2212")
         )
     return str(value)
 

@@ -1,5 +1,6 @@
-"""The methods and the checklist, written from what the run really did. model_text.py has the sentences on models."""
+"""The methods, written from what the run really did. model_text.py has the sentences on models."""
 
+import re
 from collections.abc import Iterator
 
 from lesionwise.cohort.admission import Cohort
@@ -7,16 +8,19 @@ from lesionwise.errors import counted
 from lesionwise.features import controls
 from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
+from lesionwise.report.flow import CAUSES, lost_before_any_model
+from lesionwise.report.listings import capital
 from lesionwise.report.over_time import visit_sentences
+from lesionwise.report.wording import for_author, listed
 from lesionwise.results import Results
 from lesionwise.review.applying import Tally
-from lesionwise.study.clinical import Outcome
 from lesionwise.study.sources import TciaSource
 from lesionwise.support.grouping import group
 from lesionwise.support.versions import versions
 
 _REFERENCES = {
     "van Griethuysen 2017": "van Griethuysen JJM et al. Cancer Research 77:e104. doi:10.1158/0008-5472.CAN-17-0339",
+    "Zwanenburg 2020": "Zwanenburg A et al. Radiology 295:328. doi:10.1148/radiol.2020191145",
     "Geady 2024": "Geady C et al. medRxiv. doi:10.1101/2024.07.04.24309964",
     "Aerts 2014": "Aerts HJWL et al. Nature Communications 5:4006. doi:10.1038/ncomms5006",
     "Welch 2019": "Welch ML et al. Radiotherapy and Oncology 130:2. PMID 30416044",
@@ -28,8 +32,17 @@ _REFERENCES = {
 }
 
 
-def for_author(what: str) -> str:
-    return f"[AUTHOR: {what}]"
+_INTERPOLATORS = {"NearestNeighbor": "nearest-neighbour", "Linear": "linear", "BSpline": "cubic B-spline"}
+_NUMBERED = {"1": "NearestNeighbor", "2": "Linear", "3": "BSpline"}  # as SimpleITK numbers them
+_CLASSES = {"shape": "shape", "shape2D": "2D shape", "firstorder": "first-order"}
+_IMAGE_TYPES = {
+    "Original": "the unfiltered image",
+    "Wavelet": "its wavelet decompositions",
+    "LoG": "its Laplacian of Gaussian",
+    "SquareRoot": "its square root",
+    "LBP2D": "its 2D local binary patterns",
+    "LBP3D": "its 3D local binary patterns",
+}
 
 
 def methods_paragraphs(results: Results) -> tuple[list[str], dict[str, str]]:
@@ -39,8 +52,11 @@ def methods_paragraphs(results: Results) -> tuple[list[str], dict[str, str]]:
     if results.analyses:
         from lesionwise.report import model_text  # slow to import
 
-        parts[0] += model_text.endpoint_sentences(results)
-        parts[2:] = [*model_text.model_sentences(results), [*model_text.signature_sentences(results), closing]]
+        parts[2:] = [
+            list(model_text.endpoint_sentences(results)),
+            *model_text.model_sentences(results),
+            [*model_text.signature_sentences(results), closing],
+        ]
     paragraphs = list(filter(None, map(" ".join, parts)))
     return paragraphs, {key: reference for key, reference in _REFERENCES.items() if key in " ".join(paragraphs)}
 
@@ -57,7 +73,11 @@ def _data(results: Results) -> Iterator[str]:
                 f"doi:{credit['doi']}, {credit['licence']}" for credit in credits
             )
         size = f"{counted(len(cohort), 'patient')} with {counted(len(cohort.lesions), 'lesion')}"
-        yield f"Cohort {name} had {size} ({origin})."
+        sites = cohort.clinical.site.nunique()
+        yield f"Cohort {name} had {size}{f', from {sites:,} sites' * (sites > 1)} ({origin})."
+        if lost := lost_before_any_model(results, name):
+            causes = [f"{CAUSES[cause].lower()}, {lost[cause]:,}" for cause in CAUSES if lost[cause]]
+            yield f"Of {len(cohort) + lost.total():,} patients identified, {lost.total():,} had been excluded ({'; '.join(causes)})."
         if citations := [credit["citation"] for credit in credits if credit["citation"]]:
             yield f"Its data are cited as: {'; '.join(citations)}."
         if keys.review:
@@ -95,11 +115,10 @@ def _extraction(results: Results) -> Iterator[str]:
     pyradiomics = f"PyRadiomics (pyradiomics-bhklab {versions()['pyradiomics-bhklab']}; van Griethuysen 2017)"
     checked = sum(len(log.audits) for log in results.logs.values())
     if all(log.extraction.engine == "kernels" for log in results.logs.values()):
-        yield f"Values came from compiled kernels that follow {pyradiomics}" + (
-            f", and agreed with it to 1e-6 on {checked} sampled lesions." if checked else "."
-        )
+        agreed = f", and agreed with it to a relative error of 1e-6 in {counted(checked, 'sampled lesion')}"
+        yield f"Features were computed by a reimplementation of {pyradiomics}{agreed * bool(checked)}."
     else:
-        yield f"Values came from {pyradiomics}."
+        yield f"Features were computed by {pyradiomics}."
     if any(cohort.lesions.shuffled is not None for cohort in imaged.values()):
         yield (
             "As a negative control, extraction and modelling were repeated with the voxels shuffled inside each "
@@ -135,76 +154,51 @@ def _measurement(cohort: Cohort) -> Iterator[str]:
     settings = cohort.lesions.settings
     for name, parameters in settings.items():
         yield _settings(f"The {name} images" if len(settings) > 1 else "Images", parameters)
+    if any(parameters.follows_ibsi for parameters in settings.values()):
+        yield "Resampling, discretisation and feature definitions followed the IBSI reference manual (Zwanenburg 2020)."
+    else:
+        yield "Resampling, discretisation and feature definitions were PyRadiomics', which depart from the IBSI standard."
+    for name, region in cohort.lesions.regions.items():
+        others = ", excluding other lesions" * bool(region.outside_mm)
+        yield f"Intensity and texture were also measured in a rim of {region} each lesion's edge (“{name}”){others}."
     yield f"This gave {counted(len(feature_columns(lesions.columns)), 'feature')} for each lesion."
 
 
 def _settings(images: str, parameters: Parameters) -> str:
     setting, steps = parameters.setting, []
     if setting["normalize"]:
-        steps.append(f"normalised over each scan and scaled by {setting['normalizeScale']}")
-    spacing = " \u00d7 ".join(f"{step:g}" if step else "native" for step in setting["resampledPixelSpacing"] or ())
-    steps.append(f"resampled to {spacing} mm ({setting['interpolator']})" if parameters.resamples else "not resampled")
-    text = f"{images} were {', then '.join(steps)}."
-    if setting["resegmentRange"]:
-        text += f" Masks were resegmented to {setting['resegmentRange']} ({setting.get('resegmentMode', 'absolute')})."
-    filters = ", ".join(f"{name} ({_binning(parameters.settings_for(name))})" for name in parameters.image_types)
-    return f"{text} Features ({', '.join(parameters.features)}) were computed on these image types: {filters}."
+        steps.append(f"z-score normalised over each scan and scaled by {setting['normalizeScale']}")
+    if parameters.resamples:
+        spacing = " \u00d7 ".join(f"{step:g}" if step else "native" for step in setting["resampledPixelSpacing"])
+        kind = _NUMBERED.get(str(setting["interpolator"]), str(setting["interpolator"]).removeprefix("sitk"))
+        how = _INTERPOLATORS.get(kind) or re.sub("(?<=[a-z])(?=[A-Z])", " ", kind)
+        steps.append(f"resampled to {spacing} mm by {how} interpolation")
+    text = f"{images} were {', then '.join(steps) or 'not resampled'}."
+    if bounds := setting["resegmentRange"]:
+        units = {"sigma": " standard deviations of the mean", "relative": " of the maximum"}.get(
+            setting.get("resegmentMode", ""), ""
+        )
+        kept = f"from {min(bounds):g} to {max(bounds):g}" if len(bounds) > 1 else f"from {bounds[0]:g}"
+        text += f" Masks were resegmented to intensities {kept}{units}."
+    classes = listed([_CLASSES.get(kind, kind.upper()) for kind in parameters.features])
+    by_binning = group(parameters.image_types, lambda name: _binning(parameters.settings_for(name)))
+    on = [
+        f"{listed([_image_type(name, parameters) for name in names])}, with {binning}"
+        for binning, names in by_binning.items()
+    ]
+    return f"{text} {capital(classes)} features were computed on {'; and on '.join(on)}."
+
+
+def _image_type(name: str, parameters: Parameters) -> str:
+    settings, text = parameters.settings_for(name), _IMAGE_TYPES.get(name, f"its {name.lower()}")
+    if name == "LoG":
+        return f"{text} (sigma {listed([f'{sigma:g}' for sigma in settings.get('sigma', ())])} mm)"
+    return f"{text} ({settings.get('wavelet', 'coif1')})" if name == "Wavelet" else text
 
 
 def _binning(settings: dict[str, object]) -> str:
-    return f"{settings['binCount']} bins" if settings.get("binCount") else f"bin width {settings.get('binWidth', 25)}"
-
-
-def checklist(results: Results) -> list[tuple[str, str]]:
-    """What CLEAR and TRIPOD ask for: where the run has it, or a mark where only the author can."""
-    study = results.study
-    outcomes = [
-        f"{name}{f', {endpoint}' if study.names_endpoints else ''}: {_columns(outcome)}"
-        for name, cohort in study.cohorts.items()
-        for endpoint, outcome in cohort.outcomes.items()
-    ]
-    internal = []
-    if study.aggregation:
-        internal = ["repeated cross-validation", *(["a held-out set"] if study.aggregation.holdout else [])]
-    external = list(dict.fromkeys(name for _, name in study.validated_pairs))
-    scanners = any(len(checks.scanners) for checks in results.checks.values())
-    return [
-        ("Design, setting, dates, eligibility", for_author("not known to the run")),
-        ("Ethics, consent, registration, funding", for_author("not known to the run")),
-        (
-            "Participant flow",
-            f"{counted(len(results.exclusions), 'exclusion')}; Patient flow gives every cause",
-        ),
-        ("Outcome", f"{'; '.join(outcomes) or 'none'}. {for_author('its definition and time origin')}"),
-        ("Sample size", f"See Cohorts. {for_author('how it was decided')}"),
-        (
-            "Scanners and protocol",
-            ("See Scanners. " if scanners else "") + for_author("protocol, contrast and timing"),
-        ),
-        (
-            "Segmentation",
-            "; ".join(f"{name}: ROIs matching {cohort.rois}" for name, cohort in study.cohorts.items())
-            + f". {for_author('readers and their agreement')}",
-        ),
-        ("Preprocessing and features", "See the paragraph above; provenance.json has every setting"),
-        (
-            "Missing data",
-            "Cohorts gives the counts. Patients without an outcome were excluded. "
-            "In cross-validation, missing numbers took the training "
-            "median, and a missing category set no indicator",
-        ),
-        (
-            "Validation",
-            f"Internal: {', '.join(internal) or 'none'}. Other cohorts: {', '.join(external) or 'none'}",
-        ),
-        ("Leakage", "Every learned step was fitted on training patients alone"),
-        ("Full model", "Each linear model's weights, scaling and baseline hazard or intercept are in models/"),
-        ("Software", ", ".join(f"{name} {number}" for name, number in versions().items())),
-        ("Data and code availability", for_author("where others can get them")),
-    ]
-
-
-def _columns(outcome: Outcome) -> str:
-    if outcome.outcome:
-        return f"yes or no in “{outcome.outcome}”"
-    return f"event in “{outcome.event}”, time from “{outcome.follow_up}”"
+    return (
+        f"{settings['binCount']} bins"
+        if settings.get("binCount")
+        else f"a fixed bin width of {settings.get('binWidth', 25)}"
+    )

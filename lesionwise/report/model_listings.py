@@ -12,17 +12,8 @@ from lesionwise.evaluation.baselines import VOLUME
 from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT
 from lesionwise.models.scoring import HORIZON_YEARS
 from lesionwise.report.listings import Column, TextTable, as_it_is, capital, listing
-from lesionwise.report.wording import (
-    c_index,
-    difference,
-    events_name,
-    index_name,
-    model_title,
-    p_value,
-    ratio_name,
-    sample_name,
-    with_interval,
-)
+from lesionwise.report.model_names import contender_name, model_title, rival_name, sample_name, words_of
+from lesionwise.report.wording import c_index, difference, number, p_value, with_interval
 from lesionwise.results import Analysis
 
 
@@ -35,42 +26,73 @@ def model_listings(analysis: Analysis) -> dict[str, TextTable | None]:
         tables["model_subgroups"] = subgroups[subgroups["model"] == MAIN]
     if (accuracy := tables.get("model_accuracy")) is not None:
         tables["separation"] = accuracy[accuracy["model"] != RECALIBRATED]
+    if (sites := tables.get("sites")) is not None:
+        tables["sites"] = pd.concat(ranked_methods(rows, analysis) for _, rows in sites.groupby("site", sort=False))
+    for name in ("model_subgroups", "signature_subgroups"):
+        if name in tables:
+            tables[name] = tables[name][tables[name]["n_patients"] > 0]
     listings = {name: listing(tables.get(file), columns) for name, (file, columns) in _plain_tables(analysis).items()}
+    listings["comparisons"] = as_it_is(_comparisons(analysis))
     summaries = {"feature_screen": _screen, "lesion_influence": _influence, "stability": _stability}
     listings |= {name: as_it_is(summarise(tables[name])) for name, summarise in summaries.items() if name in tables}
     if "signature_hazard_ratios" in tables:
         listings["terms"] = as_it_is(_terms(analysis))
     if "lesion_influence" in tables and analysis.comparison and (main := analysis.comparison.main):
-        listings["drivers"] = as_it_is(_drivers(tables["lesion_influence"], main.name))
+        listings["driving_lesions"] = as_it_is(_driving_lesions(tables["lesion_influence"], main.name))
     if analysis.comparison:
         listings["left_out"] = as_it_is(_left_out(analysis.comparison.left_out))
         listings["development"] = as_it_is(_development(analysis, analysis.comparison))
     return listings
 
 
+def ranked_methods(table: pd.DataFrame, analysis: Analysis) -> pd.DataFrame:
+    """Best first, with each one's `title`. Rows with no patients, or that only repeat another, are left off."""
+    main = analysis.comparison.main if analysis.comparison else None
+    is_main = (table["method"] == main.name) & (table["min_lesions"] == main.min_lesions) if main else False
+    titles = table["method"].map(model_title)
+    table = table.assign(title=titles.mask(table["method"] == (main and main.name), titles + " (main model)"))
+    figures = ["min_lesions", "n_patients", "c_index", "ci_low", "ci_high"]
+    is_repeat = (table["same_as"] != "") | (table.duplicated(figures) & table["c_index"].notna())
+    kept = table[(table["n_patients"] > 0) & (~is_repeat | is_main | (table["method"] == VOLUME))]
+    return kept.sort_values(["min_lesions", "c_index"], ascending=[True, False], kind="stable")
+
+
 def method_listings(table: pd.DataFrame, analysis: Analysis) -> dict[int, TextTable | str | None]:
-    """For each subgroup a table or, if no row has a number, the reason. Identical methods have one row."""
+    """For each subgroup that has patients, a table or, if no row has a number, the reason."""
     columns: dict[str, Column] = {
-        "Method": _title,
-        "In the files": "method",
+        "Method": "title",
         **_counts(analysis),
-        index_name(analysis): c_index,
+        words_of(analysis).index: c_index,
         "Minus total volume": _minus("volume"),
         "Minus shuffled": _minus("shuffled"),
+        "In the files": "method",
         "Why there is no number": "reason",
     }
     return {
         n: listing(rows, columns) if rows["c_index"].notna().any() else str(rows["reason"].iloc[-1])
-        for n, rows in table[table["same_as"] == ""].groupby("min_lesions")
+        for n, rows in ranked_methods(table, analysis).groupby("min_lesions")
     }
 
 
-def _title(row: Any) -> str:
-    return model_title(row["method"])
+def _comparisons(analysis: Analysis) -> pd.DataFrame:
+    rows = {}
+    for contest in (own for verdict in analysis.verdicts for own in verdict.contests if own.is_decided):
+        gain, (model, rival) = contest.difference.gain, contest.indices
+        rows[contest.where, contest.model, contest.rival] = {
+            "Scored in": capital(contest.where),
+            "Model": capital(contender_name(contest, analysis)),
+            words_of(analysis).index: number(model.value),
+            "Against": capital(rival_name(contest)),
+            f"Its {words_of(analysis).index}": number(rival.value),
+            "Patients with both": contest.difference.patients,
+            "Difference": with_interval(gain.value, *gain.interval(), "+.3f"),
+            "p": p_value(contest.p_value),
+        }
+    return pd.DataFrame(rows.values())
 
 
 def _counts(analysis: Analysis) -> dict[str, Column]:
-    return {"Patients": "n_patients", f"{capital(events_name(analysis))}s": "n_events"}
+    return {"Patients": "n_patients", f"{capital(words_of(analysis).event)}s": "n_events"}
 
 
 def _minus(rival: str) -> Column:
@@ -91,7 +113,7 @@ def _p(column: str) -> Column:
 
 
 def _rounded(column: str) -> Column:
-    return lambda row: "" if pd.isna(row.get(column)) else f"{row[column]:.3f}"
+    return lambda row: "" if pd.isna(row.get(column)) else number(row[column])
 
 
 def _cohort(row: Any) -> str:
@@ -100,7 +122,7 @@ def _cohort(row: Any) -> str:
 
 def _plain_tables(analysis: Analysis) -> dict[str, tuple[str, dict[str, Column]]]:
     """Each listing that only words a file: the file, and its columns."""
-    index, ratio = index_name(analysis), ratio_name(analysis)
+    index, ratio = words_of(analysis).index, words_of(analysis).ratio
     sample: dict[str, Column] = {"Scored in": lambda row: sample_name(row["sample"])}
     model: dict[str, Column] = {"Model": lambda row: model_title(row["model"])}
     separation: dict[str, Column] = {
@@ -168,7 +190,7 @@ def _plain_tables(analysis: Analysis) -> dict[str, tuple[str, dict[str, Column]]
             "sites",
             {
                 "Site": "site",
-                "Model": _title,
+                "Model": "title",
                 **_counts(analysis),
                 index: c_index,
                 "Minus total volume": _minus("volume"),
@@ -201,15 +223,16 @@ def _development(analysis: Analysis, comparison: Comparison) -> pd.DataFrame:
         samples |= dict(list(comparison.tables["validation"].groupby("cohort", sort=False)))
     columns = {}
     for where, table in samples.items():
-        rows = {row["method"]: row for row in table[table["min_lesions"] == main.min_lesions].to_dict("records")}
-        of_main = rows[main.name]
+        table = table[table["min_lesions"] == main.min_lesions]
+        (of_main,) = table[table["method"] == main.name].to_dict("records")
+        rows = {row["method"]: row for row in ranked_methods(table, analysis).to_dict("records")}
         rivals = [name for name in rows if family_of(name) in ("baseline", "clinical")]
         columns[sample_name(where)] = {
-            "Patients": f"{of_main['n_patients']:,}, with {counted(of_main['n_events'], events_name(analysis))}",
+            "Patients": f"{of_main['n_patients']:,}, with {counted(of_main['n_events'], words_of(analysis).event)}",
             model_title(MAIN): c_index(of_main) or f"none: {of_main['reason']}",
             **{model_title(name): c_index(rows[name]) or f"none: {rows[name]['reason']}" for name in rivals},
         }
-    return pd.DataFrame(columns).rename_axis(index_name(analysis)).reset_index()
+    return pd.DataFrame(columns).rename_axis(words_of(analysis).index).reset_index()
 
 
 def _left_out(table: pd.DataFrame) -> pd.DataFrame:
@@ -221,7 +244,7 @@ def _left_out(table: pd.DataFrame) -> pd.DataFrame:
 def _terms(analysis: Analysis) -> pd.DataFrame:
     ratios = analysis.tables["signature_hazard_ratios"]
     worded = [with_interval(row.ratio, row.ci_low, row.ci_high, ".2f") for row in ratios.itertuples()]
-    terms = pd.DataFrame({f"{ratio_name(analysis)} for each SD": worded}, pd.Index(ratios["term"], name="Feature"))
+    terms = pd.DataFrame({f"{words_of(analysis).ratio} for each SD": worded}, pd.Index(ratios["term"], name="Feature"))
     if (found := analysis.tables.get("volume_correlation")) is not None:
         correlations = found.pivot(index="feature", columns="cohort", values="spearman")
         terms = terms.reindex([*terms.index, "signature"]).join(correlations.add_prefix("Spearman with volume in "))
@@ -263,7 +286,7 @@ def _influence(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _drivers(table: pd.DataFrame, main: str) -> pd.DataFrame:
+def _driving_lesions(table: pd.DataFrame, main: str) -> pd.DataFrame:
     drivers = table[(table["model"].str.partition("-min")[0] == main) & table["drives_risk"]]
     top = drivers.loc[drivers["change_in_sd"].abs().nlargest(8).index]
     titles = {

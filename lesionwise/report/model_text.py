@@ -8,183 +8,212 @@ from lesionwise.analyses.signature.selection import FeatureChoice
 from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import SIZE_BASELINES
 from lesionwise.evaluation.folds import FOLDS
+from lesionwise.evaluation.scanners import TOGETHER
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec
 from lesionwise.models.steps import CHANGE_TERMS
-from lesionwise.report.wording import endpoint_name, listed, model_name
+from lesionwise.report.finding import definition
+from lesionwise.report.model_listings import ranked_methods
+from lesionwise.report.model_names import model_name, term_name, words_of
+from lesionwise.report.wording import factor_name, for_author, listed
 from lesionwise.results import Analysis, Results
 from lesionwise.stats.added_value import PERMUTATIONS
 from lesionwise.stats.ranks import MOST_COMMON_SHARE
 from lesionwise.study import Aggregation
-from lesionwise.study.clinical import OutcomeKind
 from lesionwise.support.versions import versions
 
 _REGRESSIONS = {"survival": "Cox", "incidence": "cause-specific Cox", "probability": "logistic"}
 _LEARNERS = {
-    RANK_RIDGE: "a ridge {} model on the features' normal scores, beside log total volume and log lesion count",
-    "ridge_cox": "a ridge {} model",
-    "elastic_net_cox": "an elastic-net {} model",
+    RANK_RIDGE: "a ridge-penalised {} regression on rank-normalised features",
+    "ridge_cox": "a ridge-penalised {} regression",
+    "elastic_net_cox": "an elastic-net {} regression",
     "random_survival_forest": "a random survival forest of 100 trees",
 }
 _PENALTIES = {
-    RANK_RIDGE: "Size was not penalised, and the features' penalty was chosen by marginal likelihood.",
-    "ridge_cox": "The penalty was chosen from 1 to 10,000 by five-fold search.",
-    "elastic_net_cox": "The penalty had equal lasso and ridge parts, and was chosen by five-fold search.",
+    RANK_RIDGE: "The size terms were not penalised, and the penalty was chosen by marginal likelihood.",
+    "ridge_cox": "The penalty was chosen from 1 to 10,000 by five-fold cross-validation.",
+    "elastic_net_cox": "The penalty had equal lasso and ridge parts, and was chosen by five-fold cross-validation.",
 }
 
 
-def main_model_sentence(main: ModelSpec, kind: OutcomeKind) -> str:
+def _has_several_lesions(analysis: Analysis) -> bool:
+    cohort = analysis.trained_in()
+    return len(cohort.lesions) > len(cohort)
+
+
+def main_model_sentence(analysis: Analysis) -> str:
     """What follows "The main model is"."""
-    learner = _LEARNERS[main.learner].format(_REGRESSIONS[kind])
-    who = f", in patients with {main.min_lesions} or more lesions" if main.min_lesions > 1 else ""
-    learner += ", with the change in volume and any new lesion" * (CHANGE_TERMS[0] in main.size_terms)
-    return f"{learner}, with lesions pooled as “{model_name(main.name)}”{who}"
+    assert analysis.comparison and (main := analysis.comparison.main)
+    text, several = _LEARNERS[main.learner].format(_REGRESSIONS[analysis.kind]), _has_several_lesions(analysis)
+    if main.size_terms:
+        sizes = ["log total volume", *["log lesion count"] * several]
+        sizes += ["the log change in volume", "any new lesion"] * (CHANGE_TERMS[0] in main.size_terms)
+        text += f", together with {listed(sizes)}"
+    if several:
+        text += f", with each patient's lesions aggregated as “{model_name(main.name)}”"
+    return text + f", in patients with {main.min_lesions} or more lesions" * (main.min_lesions > 1)
 
 
 def endpoint_sentences(results: Results) -> Iterator[str]:
-    analyses = results.analyses
-    if analyses and analyses[0].folder:
-        yield f"The primary endpoint was {endpoint_name(analyses[0])}."
-    if secondary := list(map(endpoint_name, analyses[1:])):
-        if len(secondary) == 1:
-            yield f"The secondary endpoint was {secondary[0]}."
-        else:
-            yield f"Secondary endpoints were {listed(secondary)}, with Holm's correction for their number."
-    for analysis in analyses:
+    for analysis in results.analyses:
+        words, role = words_of(analysis), "A secondary" if analysis.secondaries else "The primary"
+        name = f"{words.name} " if analysis.folder else ""
+        yield f"{role} endpoint was {name}{for_author(f'its definition; the table had {definition(analysis)}')}."
         if analysis.kind == "incidence":
             yield (
-                f"For {endpoint_name(analysis)}, {_competing_event(analysis)} competed: models were cause-specific, "
-                "observed incidence was Aalen and Johansen's, and predicted incidence joined a model of each event."
+                f"{_competing_event(analysis)} was treated as a competing risk: models were cause-specific, and cumulative "
+                "incidence was estimated by the Aalen-Johansen method and predicted from a model of each event."
             )
         if analysis.kind == "probability":
-            yield (
-                f"As {endpoint_name(analysis)} is a yes or no, its models were logistic, and the area under the ROC "
-                "curve took the place of the C-index."
-            )
+            yield "This binary endpoint was modelled by logistic regression, and judged by the area under the ROC curve."
+        cohorts = [own for name, own in analysis.cohorts.items() if name in results.study.modelled_cohorts]
+        sizes = [
+            f"{counted(len(own), 'patient')} ({counted(int(own.outcome_table['event'].sum()), words.event)}) in {own.name}"
+            for own in cohorts
+            if own.has_endpoint
+        ]
+        yield f"It was analysed in {listed(sizes)}."
+    if len(results.analyses) > 2:
+        yield "For each question, the p-values of the secondary endpoints were adjusted by Holm's method."
 
 
 def _competing_event(analysis: Analysis) -> str:
-    outcomes = (cohort.clinical.endpoints.get(analysis.endpoint) for cohort in analysis.cohorts.values())
-    outcome = next(filter(None, outcomes)).keys
-    codes = [f"“{code}”" for code in outcome.competing_values or ()]
-    other = [f"the event of {outcome.competing_endpoint.replace('_', ' ')}"] if outcome.competing_endpoint else []
-    return listed([*codes, *other])
+    keys = analysis.trained_in().clinical.endpoints[analysis.endpoint].keys
+    events = [f"“{code}”" for code in keys.competing_values or ()]
+    if other := keys.competing_endpoint:
+        is_death = other.replace("_", " ").casefold() in ("overall survival", "os", "survival", "death")
+        events.append("Death" if is_death else f"The event that ends {other.replace('_', ' ')}")
+    return listed(events[::-1], "or")
 
 
 def model_sentences(results: Results) -> list[list[str]]:
     """A paragraph on the models, and one on how they were judged."""
-    settings = results.study.aggregation
-    if not settings:
+    if not (settings := results.study.aggregation):
         return []
     for analysis in results.analyses:
         comparison = analysis.comparison
         if comparison and comparison.main and comparison.tables["aggregation"]["c_index"].notna().any():
-            clinical = results.study.cohorts[settings.cohort].clinical
-            covariates = clinical.covariates if clinical else []
             return [
-                list(_models(comparison, comparison.main, analysis.kind, settings, covariates)),
-                list(_evaluation(comparison, results, settings)),
+                list(_models(analysis, comparison, comparison.main, settings)),
+                [
+                    *_tests(comparison),
+                    *_evaluation(analysis, comparison, settings),
+                    *_other_measures(results, comparison, settings),
+                ],
             ]
     return [["There were too few patients or events to evaluate a model."]]
 
 
-def _models(
-    comparison: Comparison, main: ModelSpec, kind: OutcomeKind, settings: Aggregation, covariates: list[str]
-) -> Iterator[str]:
-    yield f"The main model, which the study file fixed, was {main_model_sentence(main, kind)}."
+def _models(analysis: Analysis, comparison: Comparison, main: ModelSpec, settings: Aggregation) -> Iterator[str]:
+    yield f"The main model was {main_model_sentence(analysis)} {for_author('whether it was prespecified')}."
     if main.learner in _PENALTIES:
         yield _PENALTIES[main.learner]
     steps = []
     if settings.min_icc:
         steps.append(f"features with an ICC under {settings.min_icc} were dropped")
     if settings.combat:
-        steps.append(f"ComBat was fitted by {settings.combat} (Johnson 2007)")
-    steps.append("missing numbers were set to the median")
+        steps.append(f"features were harmonised by {factor_name(settings.combat)} with ComBat (Johnson 2007)")
+    if comparison.tables["missing_data"]["n_missing"].any():
+        steps.append("missing values were imputed with the median")
     if settings.selection == "geady":
         steps.append(
             f"features with one value in {MOST_COMMON_SHARE:.0%} of patients or an absolute Spearman correlation with "
             f"volume over {settings.volume_correlation} were dropped"
         )
-        steps.append(f"up to {settings.selected_features} were selected by mRMR (Geady 2024; not for dissimilarities)")
-    yield f"Using training patients alone, {listed([*steps, 'all terms were standardised'])}."
-    if covariates:
-        yield (
-            f"Three nested clinical models held {listed(covariates)} (categories as indicators): alone, with size, and "
-            "with size and radiomics."
-        )
-    table = comparison.tables["aggregation"].dropna(subset="c_index").query("same_as == ''")
-    others = [name for name in tested_methods() if name in set(table["method"]) - {main.name, BEST}]
-    if others:
+        steps.append(f"up to {settings.selected_features} were selected by mRMR (Geady 2024)")
+    yield f"Within each training set, {listed([*steps, 'all predictors were standardised'])}."
+    if covariates := list(analysis.trained_in().clinical.covariates):
+        yield f"Three nested clinical models included {listed(covariates)}: alone, with size, and with size and radiomics."
+    table = ranked_methods(comparison.tables["aggregation"], analysis).dropna(subset="c_index")
+    if others := set(table["method"]) & set(tested_methods()) - {main.name, BEST}:
         least = [str(count) for count in table["min_lesions"].unique()]
-        among = "" if least == ["1"] else f", among patients with at least {listed(least)} lesions"
+        among = "" if least == ["1"] else f", in patients with at least {listed(least, 'or')} lesions"
         yield (
-            f"As a secondary analysis, {counted(len(others), 'other way')} of pooling lesions (Geady 2024, with "
-            f"additions) went through the same steps{among}. Superiority to total volume was corrected for all these "
-            "comparisons by the maximum statistic."
+            f"As a secondary analysis, {counted(len(others), 'other method')} of aggregating lesions (after Geady 2024) "
+            f"went through the same steps{among}. Their comparisons with total volume were adjusted for multiplicity "
+            "by the maximum statistic."
         )
     if BEST in set(table["method"]):
-        yield "To score the choice among them, an inner three-fold cross-validation also chose one in each fold."
+        yield "The choice among these methods was itself evaluated by nested three-fold cross-validation."
 
 
-def _evaluation(comparison: Comparison, results: Results, settings: Aggregation) -> Iterator[str]:
-    if test := comparison.verdicts[0].test:
+def _tests(comparison: Comparison) -> Iterator[str]:
+    tests = {verdict.question: verdict.test for verdict in comparison.verdicts if verdict.test}
+    if test := tests.get("adds_to_size"):
         yield (
-            "The primary question, whether radiomics adds to size, was judged by a global score test of "
-            f"{counted(test.n_features, 'feature')} "
-            f"(all that vary, but volume; after Goeman 2005; "
-            f"{PERMUTATIONS:,} permutations), allowing for {listed(test.adjusted_for)}, with total "
-            "volume as a restricted cubic spline."
+            f"Whether radiomics adds to size, the primary question, was assessed by a global score test of the "
+            f"{counted(test.n_features, 'non-constant feature')} other than volume and diameter (after Goeman 2005; "
+            f"{PERMUTATIONS:,} permutations). It was adjusted for {listed(test.adjusted_for)}, with total volume as a "
+            "restricted cubic spline."
         )
-    if settings.landmark and (test := comparison.verdicts[-1].test):
+        if factors := [factor_name(factor) for factor in test.p_values if factor not in ("", TOGETHER)]:
+            yield f"The test was repeated stratified by {listed(factors)}, and the largest p-value is reported."
+    if "adds_to_clinical" in tests:
+        yield "Added value over the clinical model was tested likewise, adjusting also for the covariates in complete cases."
+    if "regions_add_to_lesion" in tests:
         yield (
-            "A global score test of the changes in volume and diameter, and of new lesions, judged whether change adds "
-            f"to the baseline's {listed(test.adjusted_for)}, allowing for the interval between the scans."
+            "The regions' features were tested likewise, adjusting also for the leading principal components of the "
+            "lesion's own features, and for the three of those most correlated with each."
         )
-    if comparison.verdicts[2].test:
+    if test := tests.get("change_adds_to_baseline"):
         yield (
-            "The same test, allowing for the covariates too in the patients who had them all, judged whether it adds "
-            "to the clinical model."
+            "The changes in volume and diameter, and new lesions, were assessed by a global score test, adjusted for "
+            f"baseline {listed(test.adjusted_for)}, and for the interval between scans."
         )
-    baselines = [model_name(name) for name in SIZE_BASELINES if name in set(comparison.tables["aggregation"]["method"])]
+
+
+def _evaluation(analysis: Analysis, comparison: Comparison, settings: Aggregation) -> Iterator[str]:
+    repeated = f", repeated {settings.repeats} times and" if settings.repeats > 1 else ","
+    strata = ["outcome", *["lesion count"] * _has_several_lesions(analysis), *["site"] * ("sites" in comparison.tables)]
+    index = "the area under the ROC curve" if analysis.kind == "probability" else "Harrell's C-index"
     yield (
-        f"Models were evaluated by {FOLDS}-fold cross-validation over patients, "
-        f"run {counted(settings.repeats, 'time')} "
-        "and stratified by event and lesion count. Harrell's C was computed from pairs within folds. Its 95% "
-        "intervals, and those of paired differences, came from the jackknife over patients. They were widened by √2 "
-        "for cross-validation, except for the main model's difference from size."
+        f"Models were evaluated by {FOLDS}-fold cross-validation{repeated} stratified by {listed(strata)}. "
+        f"Discrimination was measured by {index} within folds. Its 95% confidence intervals, and those of paired "
+        "differences, came from the jackknife over patients. They were widened by √2 to allow for cross-validation, "
+        "except for the main model's difference from size."
     )
     if "sites" in comparison.tables:
         yield (
-            "Models, tests, folds, C-indices and risk groups were stratified by site, and each site was also scored by "
-            "a model of the others."
+            "All models, tests and risk groups were stratified by site, and each site was also scored by a model of "
+            "the others (internal-external cross-validation)."
         )
-    rival = f"the strongest of {listed(baselines)}" if len(baselines) > 1 else baselines[0]
-    yield f"The main model was set against {rival}."
+    scored = set(ranked_methods(comparison.tables["aggregation"], analysis).dropna(subset="c_index")["method"])
+    if baselines := [model_name(name) for name in SIZE_BASELINES if name in scored]:
+        rival = f"the best of {listed(baselines)}" if len(baselines) > 1 else baselines[0]
+        yield f"The main model was compared with {rival}, taken in whichever direction discriminated better."
+
+
+def _other_measures(results: Results, comparison: Comparison, settings: Aggregation) -> Iterator[str]:
+    first = " of the first repeat" * (settings.repeats > 1)
     yield (
         "Risk groups were split at the training median. They, calibration, Brier scores and decision curves "
-        "(Vickers 2006) used the out-of-fold predictions of the first run."
+        f"(Vickers 2006) used the out-of-fold predictions{first}."
     )
     if any(analysis.kind != "probability" for analysis in results.analyses):
         yield (
             f"Uno's C and time-dependent AUCs came from scikit-survival {versions()['scikit-survival']}. Proportional "
             "hazards were tested on scaled Schoenfeld residuals."
         )
+    if "drivers" in comparison.tables:
+        yield (
+            "A group of features' importance was its share of the variance of the linear predictor, and a feature's "
+            "was its association with that predictor after adjustment for size."
+        )
     if settings.holdout:
-        values = " or ".join(settings.holdout.values)
-        yield f"Patients with {settings.holdout.column} = {values} were held out and scored once."
+        yield f"Patients whose {settings.holdout.column} was {listed(settings.holdout.values, 'or')} were held out and scored once."
     if settings.validation:
         yield (
-            f"Models were then frozen and scored once in {listed(settings.validation)}. All used only the "
+            f"The final models were validated externally in {listed(settings.validation)}. All used only the "
             f"{counted(len(comparison.features), 'feature')} that every cohort had."
         )
 
 
 def selection_sentence(choice: FeatureChoice | None) -> str:
     if not (choice and choice.candidates):
-        return "The study file fixed the features."
-    pool = f"all {choice.candidates:,} features, since there is no stability cohort"
+        return "Its features were given, and not selected from these data."
+    pool = f"all {choice.candidates:,} features, since there was no stability cohort"
     if choice.stable_by:
-        pool = f"the {choice.candidates} most stable features by {' and '.join(choice.stable_by).replace('_', '-')}"
-    absent = f" None of them is in the group {' or '.join(choice.empty_groups)}." if choice.empty_groups else ""
+        pool = f"the {choice.candidates} most stable features by {listed(choice.stable_by).replace('_', '-')}"
+    absent = f" None of them was in the group {listed(choice.empty_groups, 'or')}." if choice.empty_groups else ""
     return f"The best feature of each group was chosen from {pool}.{absent}"
 
 
@@ -193,15 +222,16 @@ def signature_sentences(results: Results) -> Iterator[str]:
     for analysis in results.analyses:
         if not (settings and (signature := analysis.signature) and (model := signature.model)):
             continue
-        target = f" for {endpoint_name(analysis)}" if analysis.folder else ""
+        target = f" for {words_of(analysis).name}" if analysis.folder else ""
+        training = analysis.trained_in(signature=True)
+        pooled = f"; lesions aggregated as “{model_name(model.method)}”" * (len(training.lesions) > len(training))
         yield (
-            f"A signature{target} of {listed([term.name for term in model.terms])} (after Aerts 2014; lesions pooled "
-            f"as “{model_name(model.method)}”) was fitted to {settings.train} by unpenalised "
-            f"{_REGRESSIONS[analysis.kind]} regression."
+            f"A signature{target} of {listed([term_name(term.name) for term in model.terms])} (after Aerts 2014{pooled}) "
+            f"was fitted to {settings.train} by unpenalised {_REGRESSIONS[analysis.kind]} regression."
         )
         yield selection_sentence(signature.choice)
         if settings.validation:
-            yield f"It was then frozen and scored in {listed(settings.validation)}, with jackknife intervals."
+            yield f"It was validated externally in {listed(settings.validation)}, with jackknife confidence intervals."
         else:
             yield "It was not validated."
     if "gene_sets" in results.tables:

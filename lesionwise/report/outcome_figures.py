@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lesionwise.evaluation.accuracy import Predictions, log_rank_p
-from lesionwise.report.drawing import BLUE, GREY, PALETTE, VERMILION, panels, short
+from lesionwise.report.drawing import BLUE, GREY, PALETTE, VERMILION, panels
 from lesionwise.report.listings import capital
-from lesionwise.report.wording import endpoint_name, model_title, p_equals
-from lesionwise.results import Analysis
+from lesionwise.report.model_names import model_title
+from lesionwise.report.wording import Words, p_equals
 from lesionwise.stats.curves import event_curve
 from lesionwise.stats.outcomes import YEAR, Outcomes
 
@@ -21,16 +21,11 @@ _LINES = ("-", "--", "-.", ":")
 Panels = Mapping[str, pd.DataFrame]  # by title
 
 
-def _label(analysis: Analysis, which: str = "") -> str:
-    measure = capital(f"{which} {_CHANCES[analysis.kind]}".strip())
-    return (
-        f"{capital(short(endpoint_name(analysis), 40))}\n{measure}"
-        if analysis.folder and which != "predicted"
-        else measure
-    )
+def _label(words: Words, which: str = "") -> str:
+    return capital(f"{which} {_CHANCES[words.kind]}".strip())
 
 
-def risk_groups(samples: Mapping[str, Predictions], analysis: Analysis) -> Figure:
+def risk_groups(samples: Mapping[str, Predictions], words: Words) -> Figure:
     """Kaplan-Meier curves or, where another event competes, cumulative incidence."""
     figure, axes = panels(len(samples), 4.4, 3.7, across=2, sharey=True)
     for axis, (title, predictions) in zip(axes, samples.items(), strict=True):
@@ -42,13 +37,11 @@ def risk_groups(samples: Mapping[str, Predictions], analysis: Analysis) -> Figur
             if len(outcomes):
                 _draw_curve(axis, outcomes, color=colour, linestyle=_LINES[line], label=name)
             _numbers_at_risk(axis, outcomes, ticks, name, colour, line)
-        axis.set(
-            title=title, xlabel="Years, and numbers at risk", ylabel=_label(analysis), xlim=(0, last), xticks=ticks
-        )
+        axis.set(title=title, xlabel="Years, and numbers at risk", ylabel=_label(words), xlim=(0, last), xticks=ticks)
         axis.tick_params(labelleft=True)
         p_value = log_rank_p(predictions)
         axis.legend(title="" if np.isnan(p_value) else f"log-rank {p_equals(p_value)}", alignment="left")
-    axes[0].set_ylim(0, 1.02 if analysis.kind == "survival" else min(1.25 * axes[0].get_ylim()[1], 1.02))
+    axes[0].set_ylim(0, 1.02 if words.kind == "survival" else min(1.25 * axes[0].get_ylim()[1], 1.02))
     return figure
 
 
@@ -69,7 +62,7 @@ def _numbers_at_risk(axis: Any, outcomes: Outcomes, ticks: list[float], name: st
         axis.annotate(str(at_risk), (tick, 0), (0, drop), ha="center", annotation_clip=False, **style)
 
 
-def calibration(tables: Panels, analysis: Analysis) -> Figure:
+def calibration(tables: Panels, words: Words) -> Figure:
     figure, axes = panels(len(tables), 3.5, 3.5)
     horizons = sorted({years for table in tables.values() for years in table["years"].fillna(0)})
     shown = pd.concat(tables.values())[["predicted", "observed_low", "observed_high"]]
@@ -80,8 +73,8 @@ def calibration(tables: Panels, analysis: Analysis) -> Figure:
             colour, marker = PALETTE[horizons.index(years)], "osD^"[horizons.index(years)]
             axis.vlines(rows["predicted"], rows["observed_low"], rows["observed_high"], colour, linewidth=0.8)
             axis.plot(rows["predicted"], rows["observed"], marker, color=colour, markersize=4, label=f"{years:.0f} y")
-        axis.set(title=title, xlabel=_label(analysis, "predicted"), ylabel=_label(analysis, "observed"), aspect=1)
-        if analysis.kind != "probability":
+        axis.set(title=title, xlabel=_label(words, "predicted"), ylabel=_label(words, "observed"), aspect=1)
+        if words.kind != "probability":
             axis.legend(loc="lower right", handletextpad=0)
     return figure
 
@@ -104,13 +97,12 @@ def decision_curves(tables: Panels) -> Figure:
     return figure
 
 
-def roc_curves(tables: Panels, analysis: Analysis) -> Figure:
+def roc_curves(tables: Panels) -> Figure:
     figure, axes = panels(len(tables), 3.5, 3.9)
     for axis, (title, table) in zip(axes, tables.items(), strict=True):
         axis.plot([0, 1], [0, 1], ":", color=GREY)
         _lines_by_model(axis, table, "false_positive_rate", "true_positive_rate")
-        name = f"{capital(short(endpoint_name(analysis), 40))}\n" if analysis.folder else ""
-        axis.set(title=title, xlabel="1 \u2212 specificity", ylabel=f"{name}Sensitivity", aspect=1)
+        axis.set(title=title, xlabel="1 \u2212 specificity", ylabel="Sensitivity", aspect=1)
     _one_legend(figure)
     return figure
 

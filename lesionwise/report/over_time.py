@@ -11,7 +11,7 @@ import pandas as pd
 from lesionwise.cohort.lesions import FollowUp, LesionKey
 from lesionwise.cohort.timeline import Response, Timeline
 from lesionwise.imaging.visits.links import Link
-from lesionwise.report.cohort_listings import SHOWN
+from lesionwise.report.gallery import SHOWN
 from lesionwise.report.listings import TextTable, as_it_is
 from lesionwise.results import Results
 

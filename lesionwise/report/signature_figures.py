@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from lesionwise.analyses.signature.clustering import Clustering
 from lesionwise.features.names import feature_columns, group_of
 from lesionwise.report.drawing import BLUE, GREY, PALETTE, panels, short
-from lesionwise.report.wording import model_title
+from lesionwise.report.model_names import model_title
 from lesionwise.support.arrays import Floats
 
 

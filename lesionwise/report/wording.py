@@ -1,44 +1,58 @@
 """Names and numbers as a reader should see them."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from lesionwise.analyses.comparison.design import BEST, MAIN
-from lesionwise.analyses.comparison.details import RECALIBRATED
-from lesionwise.evaluation.baselines import CLINICAL_PLUS_RADIOMICS, CLINICAL_PLUS_VOLUME, SIZE_ALONE
-from lesionwise.evaluation.verdicts import CROSS_VALIDATION, HELD_OUT
-from lesionwise.pooling.methods import METHODS
+from lesionwise.errors import counted
 from lesionwise.report.listings import capital
-from lesionwise.results import Analysis
+from lesionwise.study.clinical import OutcomeKind
 
-_TITLES = {
-    MAIN: "main model",
-    BEST: "best method, chosen in training",
-    CLINICAL_PLUS_VOLUME: "covariates and size",
-    CLINICAL_PLUS_RADIOMICS: "covariates, size and radiomics",
-    RECALIBRATED: "main model, recalibrated (cross-validated)",
-    SIZE_ALONE: "the same model on size alone",
-    "volume": "total volume",
-    "signature_plus_volume": "signature and volume",
-    "signature_plus_stage": "signature and stage",
-}
+_RATIOS = {"survival": "Hazard ratio", "incidence": "Cause-specific hazard ratio", "probability": "Odds ratio"}
 
 
-def model_name(name: str) -> str:
-    if name.endswith("_shuffled"):
-        return f"{model_name(name.removesuffix('_shuffled'))} on shuffled voxels"
-    return _TITLES.get(name) or (METHODS[name].title if name in METHODS else name)
+@dataclass(frozen=True)
+class Words:
+    """What an endpoint and its statistics are called."""
+
+    name: str
+    kind: OutcomeKind
+
+    @property
+    def title(self) -> str:
+        return f"Outcome {self.name}" if self.name.startswith("“") else capital(self.name)
+
+    @property
+    def index(self) -> str:
+        return "AUC" if self.kind == "probability" else "C-index"
+
+    @property
+    def ratio(self) -> str:
+        return _RATIOS[self.kind]
+
+    @property
+    def event(self) -> str:
+        return "positive" if self.kind == "probability" else "event"
+
+    def size(self, patients: int, events: int) -> str:
+        return f"{counted(patients, 'patient')}, {counted(events, self.event)}"
 
 
-def model_title(name: str) -> str:
-    return capital(model_name(name))
+def for_a_reader(warning: str) -> str:
+    """Without the sentences that tell whoever runs the study which key or command to use."""
+    first, *rest = re.split(r"(?<=[.?]) (?=[A-Z])", warning)
+    return " ".join([first.replace("`", ""), *(own for own in rest if not re.search("`|lesionwise | --", own))])
 
 
-def endpoint_name(analysis: Analysis) -> str:
-    """An endpoint that the study does not name need not be survival."""
-    return analysis.endpoint.replace("_", " ") if analysis.folder else "the outcome"
+def for_author(what: str) -> str:
+    return f"[AUTHOR: {what.replace(']', ')').replace('[', '(')}]"
+
+
+def cohorts_name(names: Sequence[str]) -> str:
+    return f"cohort{'s' * (len(names) > 1)} {listed(names)}"
 
 
 def factor_name(factor: str) -> str:
@@ -46,43 +60,27 @@ def factor_name(factor: str) -> str:
     return names.get(factor, factor.replace("_", " "))
 
 
-def index_name(analysis: Analysis) -> str:
-    return "AUC" if analysis.kind == "probability" else "C-index"
-
-
-def ratio_name(analysis: Analysis) -> str:
-    names = {"survival": "Hazard ratio", "incidence": "Cause-specific hazard ratio", "probability": "Odds ratio"}
-    return names[analysis.kind]
-
-
-def events_name(analysis: Analysis) -> str:
-    return "positive" if analysis.kind == "probability" else "event"
-
-
 def subgroup_name(min_lesions: int) -> str:
     return "All patients" if min_lesions == 1 else f"{min_lesions} or more lesions"
 
 
-def sample_name(where: str) -> str:
-    return capital(where) if where in (CROSS_VALIDATION, HELD_OUT) else f"Cohort {where}"
+def listed(items: Sequence[str], last: str = "and") -> str:
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+def number(value: float, style: str = ".3f") -> str:
+    """With a true minus sign, and none before a zero."""
+    return "" if pd.isna(value) else format(value, style.replace(".", "z.")).replace("-", "\u2212")
 
 
 def with_interval(value: float, low: float, high: float, style: str = ".3f") -> str:
-    if pd.isna(value):
-        return ""
-    if low == high:  # two models that rank alike
-        return f"{value:{style}}"
-    return f"{value:{style}} ({low:{style}} to {high:{style}})".replace("-", "\u2212")
+    if pd.isna(value) or low == high:  # two models may rank alike
+        return number(value, style)
+    return f"{number(value, style)} ({number(low, style)} to {number(high, style)})"
 
 
 def c_index(row: Any) -> str:
-    return with_interval(row["c_index"], row["ci_low"], row["ci_high"]) + (
-        " in reverse" if row["reversed"] is True else ""
-    )
+    return with_interval(row["c_index"], row["ci_low"], row["ci_high"]) + " in reverse" * (row["reversed"] is True)
 
 
 def difference(row: Any, rival: str) -> str:
@@ -95,7 +93,7 @@ def p_value(p: float | None) -> str:
         return ""
     if p < 0.001:
         return "< 0.001"
-    return f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+    return f"{p:.3f}" if round(p, 3) < 0.1 else f"{p:.2f}"
 
 
 def p_equals(p: float) -> str:

@@ -19,6 +19,7 @@ _AT_ONCE = 500
 _DRAWS = 4000
 _KNOT_PERCENTILES = {3: (10, 50, 90), 4: (5, 35, 65, 95)}
 _SPARE_PATIENTS = 5
+_EVENTS_A_TERM, _CLOSEST = 5, 3
 _NARROWEST = 0.1  # of the mean variance, so that one surprise among the safest patients cannot decide the test
 
 
@@ -79,6 +80,29 @@ def _beyond(scores: Floats, basis: Floats) -> Floats:
     if not (varying := spread > 1e-8).any():
         raise FitError("no feature varies, once size is allowed for")
     return np.asarray(left[:, varying] / spread[varying])
+
+
+def beyond_others(features: Floats, others: Floats, outcomes: Outcomes) -> tuple[Floats, Floats]:
+    """What is left of the features once very many `others` are allowed for, and terms that stand for those.
+
+    There are too many others to regress out. So each feature loses what the few closest to it explain, and the test
+    allows for their leading principal components.
+    """
+    with one_thread():
+        scores, known = (
+            _normal_scores(features, outcomes.by_site()),
+            np.nan_to_num(_normal_scores(others, outcomes.by_site())),
+        )
+        directions, spreads, _ = np.linalg.svd(known, full_matrices=False)
+        components = directions[
+            :, : min(np.count_nonzero(spreads > 1e-8 * spreads[0]), outcomes.information // _EVENTS_A_TERM)
+        ]
+        left, rest = _without(np.nan_to_num(scores), components), _without(known, components)
+        for _ in range(_CLOSEST):
+            lengths = np.linalg.norm(rest, axis=0).clip(1e-8)
+            closest = (rest / lengths)[:, abs((rest / lengths).T @ left).argmax(axis=0)]
+            left -= closest * np.sum(closest * left, axis=0)
+    return np.where(np.isnan(scores), np.nan, left), components
 
 
 def signal_needed(features: Floats, adjusted_for: Floats, outcomes: Outcomes, power: float, seed: int) -> float:

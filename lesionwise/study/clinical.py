@@ -23,6 +23,10 @@ TimeUnit = Literal["days", "weeks", "months", "years"]
 OutcomeKind = Literal["survival", "incidence", "probability"]
 SURVIVAL = "survival"  # the name of a study's only endpoint, if it gives none
 
+_SAYS_NOTHING = (
+    r"\b(event|status|outcome|censor(ed)?|time|follow.?up|days|weeks|months|years|yes|no|true|false)\b|[\W\d]"
+)
+
 
 class Outcome(Section):
     """The columns of one endpoint: a time to an event, or a yes or no."""
@@ -64,6 +68,17 @@ class Outcome(Section):
         """The columns that give the time, in words."""
         columns = " or else ".join(self.time or self.end or [])
         return f"{self.start} to {columns}" if self.start else columns
+
+    @property
+    def name(self) -> str:
+        """From the first column or code that says more than "event" or "time"."""
+        titles = [
+            self.outcome or self.event or "",
+            *(self.time or ()),
+            *(self.event_values or self.positive_values or ()),
+        ]
+        telling = (title for title in titles if re.sub(_SAYS_NOTHING, "", title.replace("_", " "), flags=re.I))
+        return next((f"“{title.replace('_', ' ')}”" for title in telling), "the outcome")
 
     def mistake(self) -> str:
         """What is wrong with these keys, if anything."""

@@ -9,6 +9,7 @@ import pandas as pd
 from lesionwise.analyses.comparison import refitting
 from lesionwise.analyses.comparison.design import MAIN, Design, Subgroup
 from lesionwise.analyses.comparison.details import Sample, describe_models, hazard_ratios, missing_data, recalibration
+from lesionwise.analyses.comparison.drivers import driver_tables
 from lesionwise.analyses.comparison.published import published_protocol
 from lesionwise.analyses.comparison.questions import Questions
 from lesionwise.analyses.comparison.tables import (
@@ -179,11 +180,24 @@ def _judge_main_model(
     cohort, out_of_fold = cross_validated.cohort, comparison.predictions.get((CROSS_VALIDATION, MAIN))
     ratios = hazard_ratios(cross_validated.evaluation.data, cohort, out_of_fold)
     parts = [details, {"hazard_ratios": ratios.assign(cohort=cohort.name)}]
+    if MAIN in comparison.models:
+        parts.append(_drivers(comparison, cross_validated, widest.main))
     for sample in others:
         if sample.where != HELD_OUT and (sample.where, MAIN) in comparison.predictions and MAIN in comparison.models:
             comparison.recalibrated[sample.where], tables = recalibration(comparison.models[MAIN], sample, widest.main)
             parts.append(tables)
     comparison.tables |= stacked(parts)
+
+
+def _drivers(comparison: Comparison, cross_validated: Sample, main: str) -> dict[str, pd.DataFrame]:
+    evaluation, cohort = cross_validated.evaluation, cross_validated.cohort
+    training = evaluation.data.patients[
+        cross_validated.members & evaluation.specs[main].covers(evaluation.data.patients)
+    ]
+    folds = [fold.importance for fold in evaluation.results[main] if fold.importance]
+    has_signal = comparison.verdicts[0].answer == "Yes"
+    tables = driver_tables(comparison.models[MAIN], training, cohort.lesions.places, folds, has_signal=has_signal)
+    return {name: table.assign(cohort=cohort.name) for name, table in tables.items()}
 
 
 def _scored_once(evaluations: BySubgroup, among: Bools, widest: Subgroup, seed: int) -> pd.DataFrame:

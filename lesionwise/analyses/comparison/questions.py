@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from lesionwise.analyses.comparison.details import Sample
 from lesionwise.cohort.admission import Cohort
 from lesionwise.errors import FitError
-from lesionwise.evaluation.added_value import ONLY_SIZE, change_test, global_test, has_only_sizes
+from lesionwise.evaluation.added_value import ONLY_SIZE, change_test, global_test, has_only_sizes, regions_test
 from lesionwise.evaluation.baselines import (
     CLINICAL_PLUS_RADIOMICS,
     CLINICAL_PLUS_VOLUME,
@@ -53,7 +53,17 @@ class Questions:
             self._holds_elsewhere(),
             self._holds_across_sites(),
             *of_change,
+            *([self.regions_add_to_lesion()] if self.cross_validated.cohort.lesions.regions else []),
         ]
+
+    def regions_add_to_lesion(self) -> Verdict:
+        evaluation, members = self.cross_validated.evaluation, self.cross_validated.members
+        regional = {name for name, place in self.cross_validated.cohort.lesions.places.items() if place.region}
+        try:
+            test = regions_test(evaluation.specs[self.main], evaluation.data, members, regional)
+        except FitError as error:
+            return not_tested("regions_add_to_lesion", str(error))
+        return Verdict("regions_add_to_lesion", test=test)
 
     def change_adds_to_baseline(self) -> Verdict:
         evaluation, members = self.cross_validated.evaluation, self.cross_validated.members

@@ -9,13 +9,12 @@ from lesionwise.analyses.comparison.design import MAIN, Subgroup
 from lesionwise.errors import FitError
 from lesionwise.evaluation.data import ModelData
 from lesionwise.evaluation.folds import FoldJob, fit_all, fit_once
-from lesionwise.models.calibration import Forecast
+from lesionwise.models.explanation import lesion_influence
 from lesionwise.models.frozen import FrozenModel
 from lesionwise.models.learners import LinearLearner
 from lesionwise.models.scoring import assess, out_of_scope
 from lesionwise.models.training import calibrate
 from lesionwise.pooling.methods import METHODS
-from lesionwise.pooling.patients import Patients
 from lesionwise.support.executor import Executor
 
 
@@ -95,27 +94,3 @@ def influence_table(data: ModelData, models: dict[str, FrozenModel], min_lesions
         and name != MAIN
     }
     return pd.concat(tables, names=["model"]).reset_index(level=0) if tables else pd.DataFrame()
-
-
-def lesion_influence(model: FrozenModel, patients: Patients, sites: list[str]) -> pd.DataFrame:
-    """One row for each lesion that the patient can still be scored without."""
-    patients = patients.with_features(model.lesion_features)
-    risk, _ = assess(model, patients)
-    spare = np.flatnonzero((patients.counts[patients.owners] > 1) & ~np.isnan(risk[patients.owners]))
-    owners = patients.owners[spare]
-    copies = patients[owners]
-    without, _ = assess(model, copies.only(copies.rows != patients.rows[spare][copies.owners]))
-    theirs = [sites[owner] for owner in owners]
-    before, after = (Forecast(risks.tolist(), model, theirs).is_high_risk for risks in (risk[owners], without))
-    table = pd.DataFrame(
-        {
-            "patient_id": patients.ids[owners],
-            "lesion": patients.lesions.names[spare],
-            "risk": risk[owners],
-            "risk_without": without,
-            "change_in_sd": (without - risk[owners]) / (np.nanstd(risk) or np.inf) if len(spare) else [],
-            "changes_risk_group": before != after,
-        }
-    ).dropna()
-    size = table["change_in_sd"].abs()
-    return table.assign(drives_risk=(size > 0) & (size == size.groupby(table["patient_id"]).transform("max")))

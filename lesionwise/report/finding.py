@@ -1,0 +1,68 @@
+"""What the first screen says of an endpoint: its finding in one sentence, and what the picture beside it compares."""
+
+from lesionwise.evaluation.verdicts import Answer, Contest, Question, Verdict
+from lesionwise.report.model_names import words_of
+from lesionwise.report.wording import listed
+from lesionwise.results import Analysis
+
+_MOST_PICTURED = 3
+_VERBS: dict[Answer, str] = {
+    "Yes": "{does}",
+    "In part": "{does}",
+    "In training only": "{does}",
+    "No": "does not {do}",
+    "Not shown": "is not shown to {do}",
+}
+_LIMITS = {"In part": ", but only in some samples", "In training only": ", but only where it was trained"}
+
+
+def finding(analysis: Analysis) -> str:
+    verdicts = {own.question: own for own in analysis.verdicts if own.answer != "Not tested"}
+    outcome, model = words_of(analysis).name, "the model" if analysis.comparison else "the signature"
+
+    def says(question: Question, do: str, rest: str) -> list[str]:
+        if question not in verdicts:
+            return []
+        answer = verdicts[question].answer
+        return [f"{_VERBS[answer].format(do=do, does=f'{do}s')} {rest}{_LIMITS.get(answer, '')}"]
+
+    elsewhere = [own.where for own in _contests(verdicts, "holds_elsewhere")]
+    clauses = {
+        f"the change in size by {analysis.study.landmark}": says(
+            "change_adds_to_baseline", "predict", f"{outcome} beyond the first size"
+        ),
+        "radiomics": says("adds_to_size", "predict", f"{outcome} beyond tumour size"),
+        model: [
+            *(says("beats_volume", "rank", "patients better than size") if analysis.comparison else []),
+            *says(
+                "holds_elsewhere", "beat", f"size in {listed(elsewhere) if len(elsewhere) < 4 else 'the other cohorts'}"
+            ),
+            *says("holds_across_sites", "beat", "size in each hospital"),
+        ],
+    }
+    if not (text := "; ".join(f"{subject} {', and '.join(said)}" for subject, said in clauses.items() if said)):
+        return f"No question could be tested: {analysis.verdicts[0].reason}."
+    if test := next((own.test for own in verdicts.values() if own.test), None):
+        return f"In {test.n_patients:,} patients, {text}."
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def definition(analysis: Analysis) -> str:
+    """Which columns and codes the outcome was read from."""
+    keys = analysis.trained_in().clinical.endpoints[analysis.endpoint].keys
+    codes = listed([f"“{code}”" for code in keys.positive_values or keys.event_values or ()], "or") or "1"
+    if keys.outcome:
+        return f"positive where “{keys.outcome}” is {codes}"
+    return f"an event where “{keys.event}” is {codes}, with time from “{keys.follow_up}”"
+
+
+def pictured(analysis: Analysis) -> list[Contest]:
+    """The model against size or, with no feature but size, the change against the first size."""
+    verdicts = {own.question: own for own in analysis.verdicts}
+    contests = [*_contests(verdicts, "beats_volume"), *_contests(verdicts, "holds_elsewhere")]
+    by_sample = {own.where: own for own in contests or _contests(verdicts, "change_adds_to_baseline")}
+    return list(by_sample.values())[:_MOST_PICTURED]
+
+
+def _contests(verdicts: dict[Question, Verdict], question: Question) -> list[Contest]:
+    return [own for own in verdicts[question].contests if own.is_decided] if question in verdicts else []

@@ -1,0 +1,76 @@
+"""Who was found, and why each was or was not analysed for each endpoint. These are counts of patients."""
+
+from collections import Counter
+
+import pandas as pd
+
+from lesionwise.results import Analysis, Results
+from lesionwise.support.grouping import group
+
+# By each one's column in flow.csv.
+CAUSES = {
+    "only_in_clinical_table": "Only in the clinical table",
+    "rejected_in_review": "Rejected in review",
+    "no_usable_scan": "No usable scan or lesion",
+    "no_outcome": "No outcome",
+    "not_at_landmark": "No scan or not at risk at the landmark",
+}
+
+
+def flow_table(results: Results) -> pd.DataFrame:
+    """A row for each endpoint and each cohort that it models, and one for any other cohort."""
+    rows = []
+    for name in results.cohorts:
+        modelled = [
+            own for own in results.analyses if name in results.study.modelled_cohorts and own.cohorts[name].has_endpoint
+        ]
+        lost = lost_before_any_model(results, name)
+        rows += [_row(results, name, lost, analysis) for analysis in modelled] or [_row(results, name, lost, None)]
+    counts = ["found", *CAUSES, "analysed", "lesions", "events", "held_out", "not_scored"]
+    table = pd.DataFrame(rows, columns=["endpoint", "cohort", *counts]).astype(dict.fromkeys(counts, "Int64"))
+    order = [*results.study.endpoints, ""]
+    return table.sort_values("endpoint", key=lambda names: names.map(order.index), kind="stable", ignore_index=True)
+
+
+def lost_before_any_model(results: Results, name: str) -> Counter[str]:
+    cohort, only_listed = results.cohorts[name], set(results.cohorts[name].only_listed)
+    lost = Counter[str]()
+    for patient, exclusions in group(results.left_out(name), lambda own: own.patient_id).items():
+        stages = {own.stage for own in exclusions}
+        if patient in only_listed:
+            lost["only_in_clinical_table"] += 1
+        elif patient and patient not in cohort.clinical.ids:
+            lost[
+                "no_outcome"
+                if "clinical" in stages
+                else "rejected_in_review"
+                if "review" in stages
+                else "no_usable_scan"
+            ] += 1
+    return lost
+
+
+def _row(results: Results, name: str, lost: Counter[str], analysis: Analysis | None) -> dict[str, object]:
+    cohort = results.cohorts[name]
+    row: dict[str, object] = {"endpoint": "", "cohort": name, "found": len(cohort) + lost.total()}
+    if analysis:
+        known = int(cohort.clinical.endpoints[analysis.endpoint].is_known.sum())
+        lost = lost + Counter(no_outcome=len(cohort) - known, not_at_landmark=known - len(analysis.cohorts[name]))
+        cohort = analysis.cohorts[name]
+        row |= {
+            "endpoint": analysis.endpoint,
+            "events": int(cohort.outcome_table["event"].sum()),
+            "held_out": int(cohort.clinical.held_out.sum()),
+            "not_scored": _not_scored(analysis, name),
+        }
+    return row | {cause: lost[cause] for cause in CAUSES} | {"analysed": len(cohort), "lesions": len(cohort.lesions)}
+
+
+def _not_scored(analysis: Analysis, name: str) -> int:
+    """By the main model or, in a cohort that only the signature meets, by that."""
+    settings = analysis.study.aggregation
+    if analysis.comparison and settings and name in (settings.cohort, *settings.validation):
+        rows = analysis.comparison.tables.get("out_of_fold", pd.DataFrame(columns=["cohort", "model"]))
+        return len(analysis.cohorts[name]) - int(((rows["cohort"] == name) & (rows["model"] == "main")).sum())
+    scored = analysis.signature.predictions.get(name) if analysis.signature else None
+    return len(analysis.cohorts[name]) - (len(scored.patient_ids) if scored else 0)
