@@ -9,10 +9,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import interfaces, lesions, reading, whole_command, wide_tables
+from benchmarks.speed import ibsi, interfaces, lesions, reading, rims, whole_command, wide_tables
 
 PARTS = {
     "lesions": lambda folder, options: lesions.main(),
+    "rims": lambda folder, options: rims.main(),
+    "ibsi": lambda folder, options: ibsi.main(folder, options.peer_python),
     "cohort": lambda folder, options: whole_command.cohort(
         folder, options.peer_python, options.patients, options.rounds
     ),

@@ -1,7 +1,5 @@
 """IBSI's tag for each feature that PyRadiomics has a name for."""
 
-import re
-
 
 def tags(pattern, feature_class, pairs):
     return {
@@ -44,9 +42,3 @@ TAGS = (
     | tags("ngt_{}_3D", "ngtdm", """coarseness=Coarseness contrast=Contrast busyness=Busyness complexity=Complexity
         strength=Strength""")
 )  # fmt: skip
-
-
-def from_mirp(values):
-    """MIRP's values under our names. It adds its settings to each tag."""
-    bare = {re.sub(r"_d1(_a0.0)?|_fb[sn]_.*", "", tag).replace("_3d", "_3D"): value for tag, value in values.items()}
-    return {name: bare[tag] for name, tag in TAGS.items()}
