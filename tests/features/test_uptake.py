@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lesionwise.cohort.lesions import LesionTable
+from lesionwise.features.centred_resampling import resample
 from lesionwise.features.uptake import global_peak, measure_uptake
 from lesionwise.imaging.geometry import Grid, Image, Mask
 from lesionwise.imaging.volumes.reading import read_volume
-from tests.features.test_ibsi import as_ibsi_resamples
 from tests.phantoms import Read
 
 
@@ -29,7 +29,8 @@ def test_the_peak_is_ibsis_global_intensity_peak(unpack):
     image, mask = found.scans[0].image, found.masks["GTV-1"]
     resegmented = mask & (image.voxels >= -500) & (image.voxels <= 400)
     assert global_peak(image, Mask.trimmed(resegmented)) == ibsi_peak(unpack, "chest_config_a")
-    image, mask = as_ibsi_resamples(image, mask)
+    voxels, mask = resample(image, Mask.trimmed(mask), np.full(3, 2.0), order=1, margin=4, rounds=True)
+    image = Image(voxels, Grid(voxels.shape[::-1], np.full(3, 2.0), np.zeros(3), np.eye(3)))
     resegmented = mask & (image.voxels >= -1000) & (image.voxels <= 400)
     assert global_peak(image, Mask.trimmed(resegmented)) == ibsi_peak(unpack, "chest_config_c")
 

@@ -66,7 +66,7 @@ def test_the_api_reference_is_current():
 
 
 def test_the_parameter_file_for_mr(tmp_path):
-    (tmp_path / "mr.yaml").write_text(*blocks("extraction.md", "yaml"))
+    (tmp_path / "mr.yaml").write_text(blocks("extraction.md", "yaml")[0])
     assert "wavelet-HHH_glcm_Idm" in feature_names(load_parameters(str(tmp_path / "mr.yaml")), "mr.yaml")
 
 

@@ -10,7 +10,7 @@ from lesionwise.study.sections import matches
 from lesionwise.support.arrays import Bools, Floats
 
 _BELOW_AIR_HU = -1500
-_SLACK = 1 + 1e-6  # a spacing in single precision must not put a voxel that is just at the width beyond it
+_SLACK = 1 + 1e-5  # rounding in a header's spacing must not put a voxel that is just at the width beyond it
 
 
 def region_masks(exam: Exam, lesion: Lesion, rules: RoiRules, image: str | None = None) -> dict[str, Mask]:
@@ -39,7 +39,7 @@ def region_mask(exam: Exam, lesion: Lesion, rules: RoiRules, name: str, image: s
 
 
 def _near(sources: Bools, spacing: Floats, width: float) -> Bools:
-    """The voxels within `width` of a source. For a few voxels' width it is ten times as fast as a distance map."""
+    """The voxels within `width` of a source. For a few voxels' width it is several times as fast as a distance map."""
     squared = np.where(sources, np.float32(0), np.float32(np.inf))
     for axis, step in enumerate(spacing):
         before, after = np.moveaxis(squared.copy(), axis, 0), np.moveaxis(squared, axis, 0)
