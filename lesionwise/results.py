@@ -154,11 +154,12 @@ class Results:
                 )
 
     def _unknown_hospitals(self) -> list[str]:
+        modelled = {name: own for name, own in self.cohorts.items() if name in self.study.modelled_cohorts and len(own)}
+        if not (names := [repr(name) for name, cohort in modelled.items() if not knows_hospitals(cohort)]):
+            return []
         return [
-            f"Hospitals were not allowed for in {name!r}, since neither sites nor scanners are known. If its patients "
-            "come from several, a Yes may reflect only that."
-            for name, cohort in self.cohorts.items()
-            if name in self.study.modelled_cohorts and len(cohort) and not knows_hospitals(cohort)
+            f"Hospitals were not allowed for in {' and '.join(names)}, since neither sites nor scanners are known. "
+            "If a cohort's patients come from several, a Yes may reflect only that."
         ]
 
     def left_out(self, name: str) -> list[Exclusion]:

@@ -66,7 +66,7 @@ def regions_test(spec: ModelSpec, data: ModelData, members: Bools, regional: Col
     features = _features(spec, patients)
     is_regional = features.columns.isin(list(regional))
     if is_regional.all() or not is_regional.any():
-        raise FitError("the main model does not have features of both the lesion and its regions")
+        raise FitError("the regions' features are blank for most patients, or the main model does not use them")
     own, of_regions = features.loc[:, ~is_regional], features.loc[:, is_regional]
     beyond, terms = beyond_others(of_regions.to_numpy(), own.to_numpy(), outcomes)
     return _beyond_size(beyond, {"the lesion's own features": terms}, data, members, spec.seed)

@@ -1,31 +1,27 @@
 """What is recorded of a lesion besides its features."""
 
-import base64
-import io
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
-from PIL import Image as Picture
 
 from lesionwise.errors import counted
 from lesionwise.features.cropping import Crop
 from lesionwise.features.parameters import Parameters
+from lesionwise.features.pictures import draw_lesion
 from lesionwise.features.records import LesionRecord, OnImage, SharedPart
 from lesionwise.features.suitability import is_flattened
 from lesionwise.features.uptake import measure_uptake, uptake_totals
 from lesionwise.imaging.exam import Exam, Lesion, Scan
-from lesionwise.imaging.geometry import Grid, Image, Mask, bounding_box
+from lesionwise.imaging.geometry import Grid, Mask
 from lesionwise.imaging.notes import Note
 from lesionwise.study.regions import prefix_of
-from lesionwise.support.arrays import Bools, Floats
+from lesionwise.support.arrays import Bools
 from lesionwise.support.hashing import digest
 
 _FAR_MM = 10  # a tumour's own satellites, and the specks that a threshold leaves, lie closer
 _WEIGHT = 5  # few islands are meant, and one voxel of bone or air sets a lesion's maximum or minimum
-_SIDE = 160
-_OUTLINE = (240, 170, 0)
 
 
 @dataclass(frozen=True)
@@ -35,6 +31,7 @@ class View:
     crop: Crop
     parameters: Parameters
     regions: dict[str, Crop | str] = field(default_factory=dict)  # by name: each one's crop, or why it has none
+    region_masks: list[Mask] = field(default_factory=list)  # on the scan's grid
 
     @property
     def size(self) -> int:
@@ -104,14 +101,16 @@ def _shared_parts(exam: Exam, lesion: Lesion, overlaps: list[Lesion], pet: str |
 
 def _on_image(scan: Scan, mask: Mask, view: View | None) -> OnImage:
     values = scan.image.part(mask.box)[mask.voxels]
+    picture, picture_mm = draw_lesion(scan.image, mask, scan.acquisition.modality, view.region_masks if view else ())
     return OnImage(
         scan.series_uid,
         scan.acquisition,
         float(values.mean(dtype=float)),
         float(values.std(dtype=float)),
         mask.digest,
-        draw_lesion(scan.image, mask, scan.acquisition.modality),
+        picture,
         view.flattened if view else None,
+        picture_mm,
     )
 
 
@@ -167,41 +166,3 @@ def far_islands(mask: Mask, grid: Grid) -> Note | None:
     count = int(is_far.sum())
     distance = f"up to {gaps.max():.0f} mm" if count > 1 else f"{gaps.max():.0f} mm"
     return Note("islands", f"{counted(count, 'island')} of {volume_ml:.2g} ml, {distance} from the rest", _WEIGHT)
-
-
-def draw_place(image: Image, point: Floats, modality: str) -> str:
-    """With a square of 2 cm round the point."""
-    grid = image.grid
-    index, half = grid.to_index(point)[::-1].round().astype(int), np.ceil([0, *(10 / grid.spacing[[1, 0]])]).astype(int)
-    low, high = (corner.clip(0, np.array(grid.shape) - 1) for corner in (index - half, index + half))
-    return draw_lesion(image, Mask(np.ones(high - low + 1, bool), low), modality)
-
-
-def draw_lesion(image: Image, mask: Mask, modality: str) -> str:
-    """A JPEG data: URI of the voxels near the lesion, and of nothing else in the scan."""
-    index = int(mask.voxels.sum(axis=(1, 2)).argmax())
-    depth = mask.start[0] + index
-    (plane,) = image.part(np.s_[depth : depth + 1, :, :])
-    inside = np.zeros(plane.shape, bool)
-    inside[mask.box[1:]] = mask.voxels[index]
-    bounds = np.array([(side.start, side.stop) for side in bounding_box(inside)])
-    spacing = image.grid.spacing[[1, 0]]
-    width_mm = 1.4 * (np.diff(bounds).ravel() * spacing).max() + 10
-    rows, columns = np.floor(
-        bounds.mean(axis=1)[:, None] + np.linspace(-0.5, 0.5, _SIDE) * width_mm / spacing[:, None]
-    ).astype(int)
-    in_view = ((rows >= 0) & (rows < plane.shape[0]))[:, None] & (columns >= 0) & (columns < plane.shape[1])
-    window = np.ix_(rows.clip(0, plane.shape[0] - 1), columns.clip(0, plane.shape[1] - 1))
-    values, inside = np.nan_to_num(plane[window].astype(float)), inside[window] & in_view
-    if modality == "PT":  # dark on white, as PET is read, and black at the lesion's own maximum
-        shade = np.interp(values, [0, max(image.part(mask.box)[mask.voxels].max(), 1e-6)], [255, 0])
-    elif modality == "CT":  # a lung window where the lesion lies in air, else one for soft tissue
-        shade = np.interp(values, (-1000, 300) if np.median(values[::4, ::4]) < -300 else (-160, 240), [0, 255])
-    else:
-        shade = np.interp(values, np.percentile(values[::4, ::4], [1, 99]), [0, 255])
-    grey = np.where(in_view, shade, 255 if modality == "PT" else 0).astype(np.uint8)
-    pixels = np.dstack([grey] * 3)
-    pixels[np.any([inside != np.roll(inside, step, axis) for step in (-1, 1) for axis in (0, 1)], axis=0)] = _OUTLINE
-    buffer = io.BytesIO()
-    Picture.fromarray(pixels).save(buffer, "JPEG", quality=70)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -127,6 +127,8 @@ def crop_lesions(
             rims = {place: region_mask(exam, exam.lesions[place], rules, region, name) for place in views}
             for place, crop in _cropped(cropper, rims, extraction.engine).items():
                 views[place][name].regions[region] = crop
+                if isinstance(rim := rims[place], Mask):
+                    views[place][name].region_masks.append(rim)
     return views, failures
 
 

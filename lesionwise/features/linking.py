@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lesionwise.errors import Transient
-from lesionwise.features.description import draw_place
+from lesionwise.features.pictures import draw_place
 from lesionwise.imaging.exam import Exam
 from lesionwise.imaging.visits.links import Link
 from lesionwise.imaging.visits.matching import match_by_position

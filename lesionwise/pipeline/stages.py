@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -19,6 +20,7 @@ from lesionwise.pipeline.fit_cache import CachedFits
 from lesionwise.pipeline.history import PastRun, Provenance, confirm, previous_run
 from lesionwise.pipeline.plan import Plan, make_plan
 from lesionwise.pipeline.provenance import changes, describe_inputs, is_up_to_date
+from lesionwise.report.flow import causes_in_words, lost_before_any_model
 from lesionwise.report.page import report_files, report_tables
 from lesionwise.results import Analysis, Results
 from lesionwise.review.applying import apply_review
@@ -107,11 +109,13 @@ def report(results: Results) -> dict[str, bytes]:
 def publish(run: Run, results: Results, files: dict[str, bytes], provenance: Provenance) -> Published:
     name = run.store.publish(files | {"provenance.json": json.dumps(provenance, indent=1).encode()})
     folder = run.store.run_folder(name)
-    summary = _account(results, provenance) + results.notices
+    summary = _account(results, provenance)
     if results.analyses:
         from lesionwise.report.answers import summary_lines  # slow to import
 
         summary += summary_lines(results)
+    if results.warnings:
+        summary += ["Needs your attention:", *(f"  {warning}" for warning in results.warnings)]
     if models := [path.removeprefix("models/") for path in files if path.startswith("models/")]:
         models.sort(key=lambda model: model.rpartition("/")[2] not in ("main.json", "signature.json"))
         summary.append(f"Models: {folder}/models/ ({some(models, 3, quote=False)})")
@@ -173,8 +177,11 @@ def _account(results: Results, provenance: Provenance) -> list[str]:
     if provenance["engine"]:
         size += f" ({provenance['lesions_computed']:,} computed, {provenance['lesions_cached']:,} cached)"
     lines = [f"{size}."]
-    if by_stage := [f"{count:,} {stage}" for stage, count in results.exclusions["stage"].value_counts().items()]:
-        lines.append(f"Exclusions by stage: {', '.join(by_stage)}. The report says who and why.")
+    lost = sum((lost_before_any_model(results, name) for name in results.cohorts), Counter[str]())
+    if lost:
+        lines.append(f"Left out: {counted(lost.total(), 'patient')} ({causes_in_words(lost)}).")
+    if len(results.exclusions):
+        lines[-1] += f" exclusions.csv has {counted(len(results.exclusions), 'row')}, each with its cause."
     return lines + [f"Since the run before: {change}." for change in provenance["changes"]]
 
 

@@ -164,12 +164,12 @@ def overview(contests: list[Contest], names: list[str], words: Words) -> Figure:
     for place, (contest, name) in enumerate(zip(contests, names, strict=True)):
         heading = f"{short(sample_name(contest.where), 28)}: {counted(contest.score.patients, 'patient')}"
         axis.text(0.01, 3 * place, heading, weight="bold", va="center", transform=axis.get_yaxis_transform())
+        axis.plot([0.5, 0.5], [3 * place + 0.5, 3 * place + 2.5], ":", color=GREY)
         pair = zip(contest.indices, (name, rival_name(contest)), (BLUE, "black"), strict=True)
         for y, (index, label, colour) in enumerate(pair, 3 * place + 1):
             axis.plot(index.interval(lowest=0), [y, y], color=colour, linewidth=1.6)
             axis.plot(index.value, y, "o", color=colour)
             labels[y] = capital(label).replace(" in reverse", "\nin reverse")
-    axis.vlines([0.5] * len(contests), *(np.arange(len(contests)) * 3 + end for end in (0.5, 2.5)), GREY, ":")
     axis.set(xlabel=f"{words.index} (0.5 is chance)", ylim=(3 * len(contests) - 0.3, -0.5))
     axis.set_yticks(list(labels), labels.values())
     axis.spines["left"].set_visible(False)

@@ -84,11 +84,11 @@ def summary_lines(results: Results) -> list[str]:
     lines = []
     for analysis in results.analyses:
         worded = answers(analysis, analysis.verdicts)
-        if analysis.folder:
-            lines.append(f"{words_of(analysis).title} ({'secondary' if analysis.secondaries else 'primary'}):")
+        role = f" ({'secondary' if analysis.secondaries else 'primary'})" * (len(results.analyses) > 1)
+        lines.append(f"{words_of(analysis).title}{role}:")
         for answer in [answer for answer in worded if answer.figure] or worded[:1]:
-            finding = f"({answer.figure})." if answer.figure else f"- {answer.text}"
-            lines.append(f"  {answer.question} {answer.verdict} {finding}")
+            finding = answer.figure or answer.text
+            lines.append(f"  {answer.question} {answer.verdict}: {finding}")
     return lines
 
 
@@ -243,7 +243,10 @@ def _contest(contest: Contest, analysis: Analysis) -> str:
     if contest.model in (CLINICAL_PLUS_RADIOMICS, SIZE_AND_CHANGE):
         added = "it" if contest.model == SIZE_AND_CHANGE else "them"
         return f"In {contest.where}, adding {added} moves the {index} from {rival} to {model}, by {change}."
-    both = f"In {contest.where}, the {index} is {model} for the {contender_name(contest, analysis)} and {rival} for {rival_name(contest)}"
+    both = (
+        f"In {contest.where}, the {index} is {model} for the {contender_name(contest, analysis)} and {rival} for "
+        f"{rival_name(contest)}"
+    )
     if _has_the_same_patients(contest):
         return f"{both}, a difference of {change}."
     return f"{both}. Among the {contest.difference.patients:,} patients who have both, the difference is {change}."

@@ -43,7 +43,7 @@ def _patients(table: pd.DataFrame) -> TextTable:
     header = [
         "Characteristic",
         *(
-            f"SMD, {title.removeprefix(SMD)}" if kind == float else title
+            f"SMD, {title.removeprefix(SMD)}" if kind.kind == "f" else title
             for title, kind in table.dtypes.iloc[1:].items()
         ),
     ]

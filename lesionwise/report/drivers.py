@@ -13,7 +13,7 @@ from lesionwise.evaluation.verdicts import CROSS_VALIDATION
 from lesionwise.models.explanation import SIZE
 from lesionwise.report.drawing import BLUE, GREY, VERMILION, short
 from lesionwise.report.gallery import Card
-from lesionwise.report.listings import TextTable, capital, listing
+from lesionwise.report.listings import Column, TextTable, capital, listing
 from lesionwise.report.model_names import term_name
 from lesionwise.report.wording import listed, number
 from lesionwise.results import Analysis
@@ -68,7 +68,7 @@ def driver_sentences(analysis: Analysis) -> str:
 
 
 def driver_listings(analysis: Analysis) -> dict[str, TextTable | None]:
-    groups = {
+    groups: dict[str, Column] = {
         "Group": lambda row: capital(group_name(row["by"], row["group"])) + " ★" * row["stands_out"],
         "Terms": "features",
         "Share of the risk": lambda row: number(row["share"], ".0%"),
@@ -77,7 +77,7 @@ def driver_listings(analysis: Analysis) -> dict[str, TextTable | None]:
         ),
         "Its leading term": lambda row: f"{term_name(row['leading_feature'])} ({row['direction']})",
     }
-    features = {
+    features: dict[str, Column] = {
         "Term": lambda row: capital(term_name(row["feature"])),
         "In the files": "feature",
         "Group": "group",

@@ -13,6 +13,7 @@ CAUSES = {
     "rejected_in_review": "Rejected in review",
     "no_usable_scan": "No usable scan or lesion",
     "no_outcome": "No outcome",
+    "lacks_endpoint": "Lacks this endpoint",
     "not_at_landmark": "No scan or not at risk at the landmark",
 }
 
@@ -50,12 +51,16 @@ def lost_before_any_model(results: Results, name: str) -> Counter[str]:
     return lost
 
 
+def causes_in_words(lost: Counter[str]) -> str:
+    return "; ".join(f"{title.lower()}, {lost[cause]:,}" for cause, title in CAUSES.items() if lost[cause])
+
+
 def _row(results: Results, name: str, lost: Counter[str], analysis: Analysis | None) -> dict[str, object]:
     cohort = results.cohorts[name]
     row: dict[str, object] = {"endpoint": "", "cohort": name, "found": len(cohort) + lost.total()}
     if analysis:
         known = int(cohort.clinical.endpoints[analysis.endpoint].is_known.sum())
-        lost = lost + Counter(no_outcome=len(cohort) - known, not_at_landmark=known - len(analysis.cohorts[name]))
+        lost = lost + Counter(lacks_endpoint=len(cohort) - known, not_at_landmark=known - len(analysis.cohorts[name]))
         cohort = analysis.cohorts[name]
         row |= {
             "endpoint": analysis.endpoint,

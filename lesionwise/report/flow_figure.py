@@ -28,7 +28,8 @@ def flow_diagram(rows: pd.DataFrame, words: Words) -> Figure:
 def _draw(axis: Any, row: Any, words: Words) -> None:
     found = f"Cohort {short(row['cohort'], 30)}\n{counted(row['found'], 'patient')} found"
     analysed = [
-        f"{row['analysed']:,} analysed, with {counted(row['lesions'], 'lesion')} and {counted(row['events'], words.event)}"
+        f"{row['analysed']:,} analysed, with {counted(row['lesions'], 'lesion')} and "
+        f"{counted(row['events'], words.event)}"
     ]
     if row["held_out"]:
         analysed.append(f"{row['analysed'] - row['held_out']:,} for development, and {row['held_out']:,} held out")

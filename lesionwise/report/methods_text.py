@@ -8,7 +8,7 @@ from lesionwise.errors import counted
 from lesionwise.features import controls
 from lesionwise.features.names import feature_columns
 from lesionwise.features.parameters import Parameters
-from lesionwise.report.flow import CAUSES, lost_before_any_model
+from lesionwise.report.flow import causes_in_words, lost_before_any_model
 from lesionwise.report.listings import capital
 from lesionwise.report.over_time import visit_sentences
 from lesionwise.report.wording import for_author, listed
@@ -76,8 +76,10 @@ def _data(results: Results) -> Iterator[str]:
         sites = cohort.clinical.site.nunique()
         yield f"Cohort {name} had {size}{f', from {sites:,} sites' * (sites > 1)} ({origin})."
         if lost := lost_before_any_model(results, name):
-            causes = [f"{CAUSES[cause].lower()}, {lost[cause]:,}" for cause in CAUSES if lost[cause]]
-            yield f"Of {len(cohort) + lost.total():,} patients identified, {lost.total():,} had been excluded ({'; '.join(causes)})."
+            yield (
+                f"Of {len(cohort) + lost.total():,} patients identified, {lost.total():,} had been excluded "
+                f"({causes_in_words(lost)})."
+            )
         if citations := [credit["citation"] for credit in credits if credit["citation"]]:
             yield f"Its data are cited as: {'; '.join(citations)}."
         if keys.review:
@@ -116,6 +118,8 @@ def _extraction(results: Results) -> Iterator[str]:
     checked = sum(len(log.audits) for log in results.logs.values())
     if all(log.extraction.engine == "kernels" for log in results.logs.values()):
         agreed = f", and agreed with it to a relative error of 1e-6 in {counted(checked, 'sampled lesion')}"
+        if any(own.follows_ibsi for cohort in imaged.values() for own in cohort.lesions.settings.values()):
+            agreed += ", given the same resampling and grey levels"
         yield f"Features were computed by a reimplementation of {pyradiomics}{agreed * bool(checked)}."
     else:
         yield f"Features were computed by {pyradiomics}."
@@ -155,9 +159,14 @@ def _measurement(cohort: Cohort) -> Iterator[str]:
     for name, parameters in settings.items():
         yield _settings(f"The {name} images" if len(settings) > 1 else "Images", parameters)
     if any(parameters.follows_ibsi for parameters in settings.values()):
-        yield "Resampling, discretisation and feature definitions followed the IBSI reference manual (Zwanenburg 2020)."
+        yield (
+            "Resampling, discretisation and features followed the IBSI standard (Zwanenburg 2020), under PyRadiomics' "
+            "names. Total energy, MCC and the 2D diameters have no IBSI definition."
+        )
     else:
-        yield "Resampling, discretisation and feature definitions were PyRadiomics', which depart from the IBSI standard."
+        yield (
+            "Resampling, discretisation and feature definitions were PyRadiomics', which depart from the IBSI standard."
+        )
     for name, region in cohort.lesions.regions.items():
         others = ", excluding other lesions" * bool(region.outside_mm)
         yield f"Intensity and texture were also measured in a rim of {region} each lesion's edge (“{name}”){others}."

@@ -79,7 +79,7 @@ def _comparisons(analysis: Analysis) -> pd.DataFrame:
     for contest in (own for verdict in analysis.verdicts for own in verdict.contests if own.is_decided):
         gain, (model, rival) = contest.difference.gain, contest.indices
         rows[contest.where, contest.model, contest.rival] = {
-            "Scored in": capital(contest.where),
+            "Scored in": contest.where,
             "Model": capital(contender_name(contest, analysis)),
             words_of(analysis).index: number(model.value),
             "Against": capital(rival_name(contest)),

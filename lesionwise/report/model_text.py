@@ -42,7 +42,8 @@ def _has_several_lesions(analysis: Analysis) -> bool:
 
 def main_model_sentence(analysis: Analysis) -> str:
     """What follows "The main model is"."""
-    assert analysis.comparison and (main := analysis.comparison.main)
+    assert analysis.comparison and analysis.comparison.main
+    main = analysis.comparison.main
     text, several = _LEARNERS[main.learner].format(_REGRESSIONS[analysis.kind]), _has_several_lesions(analysis)
     if main.size_terms:
         sizes = ["log total volume", *["log lesion count"] * several]
@@ -60,14 +61,18 @@ def endpoint_sentences(results: Results) -> Iterator[str]:
         yield f"{role} endpoint was {name}{for_author(f'its definition; the table had {definition(analysis)}')}."
         if analysis.kind == "incidence":
             yield (
-                f"{_competing_event(analysis)} was treated as a competing risk: models were cause-specific, and cumulative "
+                f"{_competing_event(analysis)} was treated as a competing risk: models were cause-specific, and "
+                "cumulative "
                 "incidence was estimated by the Aalen-Johansen method and predicted from a model of each event."
             )
         if analysis.kind == "probability":
-            yield "This binary endpoint was modelled by logistic regression, and judged by the area under the ROC curve."
+            yield (
+                "This binary endpoint was modelled by logistic regression, and judged by the area under the ROC curve."
+            )
         cohorts = [own for name, own in analysis.cohorts.items() if name in results.study.modelled_cohorts]
         sizes = [
-            f"{counted(len(own), 'patient')} ({counted(int(own.outcome_table['event'].sum()), words.event)}) in {own.name}"
+            f"{counted(len(own), 'patient')} ({counted(int(own.outcome_table['event'].sum()), words.event)}) in "
+            f"{own.name}"
             for own in cohorts
             if own.has_endpoint
         ]
@@ -122,13 +127,17 @@ def _models(analysis: Analysis, comparison: Comparison, main: ModelSpec, setting
         steps.append(f"up to {settings.selected_features} were selected by mRMR (Geady 2024)")
     yield f"Within each training set, {listed([*steps, 'all predictors were standardised'])}."
     if covariates := list(analysis.trained_in().clinical.covariates):
-        yield f"Three nested clinical models included {listed(covariates)}: alone, with size, and with size and radiomics."
+        yield (
+            f"Three nested clinical models included {listed(covariates)}: alone, with size, and with size and "
+            "radiomics."
+        )
     table = ranked_methods(comparison.tables["aggregation"], analysis).dropna(subset="c_index")
     if others := set(table["method"]) & set(tested_methods()) - {main.name, BEST}:
         least = [str(count) for count in table["min_lesions"].unique()]
         among = "" if least == ["1"] else f", in patients with at least {listed(least, 'or')} lesions"
         yield (
-            f"As a secondary analysis, {counted(len(others), 'other method')} of aggregating lesions (after Geady 2024) "
+            f"As a secondary analysis, {counted(len(others), 'other method')} of aggregating lesions (after Geady "
+            "2024) "
             f"went through the same steps{among}. Their comparisons with total volume were adjusted for multiplicity "
             "by the maximum statistic."
         )
@@ -148,7 +157,10 @@ def _tests(comparison: Comparison) -> Iterator[str]:
         if factors := [factor_name(factor) for factor in test.p_values if factor not in ("", TOGETHER)]:
             yield f"The test was repeated stratified by {listed(factors)}, and the largest p-value is reported."
     if "adds_to_clinical" in tests:
-        yield "Added value over the clinical model was tested likewise, adjusting also for the covariates in complete cases."
+        yield (
+            "Added value over the clinical model was tested likewise, adjusting also for the covariates in complete "
+            "cases."
+        )
     if "regions_add_to_lesion" in tests:
         yield (
             "The regions' features were tested likewise, adjusting also for the leading principal components of the "
@@ -199,7 +211,10 @@ def _other_measures(results: Results, comparison: Comparison, settings: Aggregat
             "was its association with that predictor after adjustment for size."
         )
     if settings.holdout:
-        yield f"Patients whose {settings.holdout.column} was {listed(settings.holdout.values, 'or')} were held out and scored once."
+        yield (
+            f"Patients whose {settings.holdout.column} was {listed(settings.holdout.values, 'or')} were held out and "
+            "scored once."
+        )
     if settings.validation:
         yield (
             f"The final models were validated externally in {listed(settings.validation)}. All used only the "
@@ -226,7 +241,8 @@ def signature_sentences(results: Results) -> Iterator[str]:
         training = analysis.trained_in(signature=True)
         pooled = f"; lesions aggregated as “{model_name(model.method)}”" * (len(training.lesions) > len(training))
         yield (
-            f"A signature{target} of {listed([term_name(term.name) for term in model.terms])} (after Aerts 2014{pooled}) "
+            f"A signature{target} of {listed([term_name(term.name) for term in model.terms])} (after Aerts "
+            f"2014{pooled}) "
             f"was fitted to {settings.train} by unpenalised {_REGRESSIONS[analysis.kind]} regression."
         )
         yield selection_sentence(signature.choice)

@@ -63,7 +63,7 @@ def _numbers_at_risk(axis: Any, outcomes: Outcomes, ticks: list[float], name: st
 
 
 def calibration(tables: Panels, words: Words) -> Figure:
-    figure, axes = panels(len(tables), 3.5, 3.5)
+    figure, axes = panels(len(tables), 3.6, 3.5)
     horizons = sorted({years for table in tables.values() for years in table["years"].fillna(0)})
     shown = pd.concat(tables.values())[["predicted", "observed_low", "observed_high"]]
     ends = (max(shown.min(axis=None) - 0.03, 0), min(shown.max(axis=None) + 0.03, 1))
@@ -73,7 +73,7 @@ def calibration(tables: Panels, words: Words) -> Figure:
             colour, marker = PALETTE[horizons.index(years)], "osD^"[horizons.index(years)]
             axis.vlines(rows["predicted"], rows["observed_low"], rows["observed_high"], colour, linewidth=0.8)
             axis.plot(rows["predicted"], rows["observed"], marker, color=colour, markersize=4, label=f"{years:.0f} y")
-        axis.set(title=title, xlabel=_label(words, "predicted"), ylabel=_label(words, "observed"), aspect=1)
+        axis.set(title=title, xlabel=_label(words, "predicted"), ylabel=_label(words, "observed"))
         if words.kind != "probability":
             axis.legend(loc="lower right", handletextpad=0)
     return figure
@@ -102,7 +102,7 @@ def roc_curves(tables: Panels) -> Figure:
     for axis, (title, table) in zip(axes, tables.items(), strict=True):
         axis.plot([0, 1], [0, 1], ":", color=GREY)
         _lines_by_model(axis, table, "false_positive_rate", "true_positive_rate")
-        axis.set(title=title, xlabel="1 \u2212 specificity", ylabel="Sensitivity", aspect=1)
+        axis.set(title=title, xlabel="1 \u2212 specificity", ylabel="Sensitivity")
     _one_legend(figure)
     return figure
 

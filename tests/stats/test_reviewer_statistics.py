@@ -118,3 +118,5 @@ def test_iccs_of_real_test_retest_scans(shared):
         scans = scans[scans["patient_id"].duplicated(keep=False)]
         values = scans[answers["feature"]].to_numpy().reshape(-1, 2, len(answers))
         np.testing.assert_allclose(intraclass_correlation(values), answers["icc_2_1"], atol=1e-5)
+        with_gap = np.concatenate([values, np.where([[[True], [False]]], np.nan, values[:1])])
+        np.testing.assert_allclose(intraclass_correlation(with_gap), answers["icc_2_1"], atol=1e-5)
