@@ -21,6 +21,7 @@ _HOMES = {
     "load_model": "lesionwise.models.file",
     "predict": "lesionwise.api.models",
     "explain": "lesionwise.api.models",
+    "plot": "lesionwise.api.figures",
     "extract": "lesionwise.api.features",
     "follow": "lesionwise.api.visits",
     "read_outcomes": "lesionwise.api.study",
@@ -29,6 +30,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from lesionwise.api.features import extract as extract
+    from lesionwise.api.figures import plot as plot
     from lesionwise.api.models import explain as explain
     from lesionwise.api.models import fit as fit
     from lesionwise.api.models import predict as predict

@@ -9,10 +9,9 @@ import pandas as pd
 
 from lesionwise.analyses.comparison.tables import method_table, with_agreement
 from lesionwise.api import warn_of
-from lesionwise.api.arguments import LESIONS, OUTCOMES, GivenVisits, Pooling, clinical_of, cohort_of, data_for, spec_of
-from lesionwise.cohort.admission import Cohort
-from lesionwise.cohort.lesions import RECIPE, LesionTable
-from lesionwise.errors import FitError, InputError, in_words
+from lesionwise.api.arguments import GivenVisits, Pooling, clinical_of, cohort_of, data_for, spec_of
+from lesionwise.api.scoring import as_model, scored_alone, scored_with_outcomes
+from lesionwise.errors import FitError, InputError
 from lesionwise.evaluation.accuracy import Predictions
 from lesionwise.evaluation.baselines import clinical_models, measured, size_baselines
 from lesionwise.evaluation.data import ModelData
@@ -21,15 +20,10 @@ from lesionwise.evaluation.scores import Evaluation
 from lesionwise.models.calibration import NO_SIGNAL
 from lesionwise.models.file import ModelFile
 from lesionwise.models.frozen import FrozenModel
-from lesionwise.models.prediction import Scored, admit, clinical_for, explained, lesions_for, score
+from lesionwise.models.prediction import explained
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec
 from lesionwise.models.training import calibrate, recalibrated
-from lesionwise.stats.outcomes import Outcomes
 from lesionwise.study import DEFAULT_METHOD
-from lesionwise.study.sections import matches
-from lesionwise.tables.reading import Table
-
-ONE_IMAGE = "1"  # the ID of a patient who has none
 
 
 def fit(
@@ -133,8 +127,8 @@ def validate(
     --------
     >>> lesionwise.validate(model, other_lesions, other_outcomes)[["method", "c_index", "delta_volume"]]
     """
-    model = _checked(model).with_rules(rois, labels)
-    cohort, scored, known = _with_outcomes(model, lesions, outcomes, batch, site)
+    model = as_model(model).with_rules(rois, labels)
+    cohort, scored, known = scored_with_outcomes(model, lesions, outcomes, batch, site)
     frozen, patients = model.model, scored.patients
     data = ModelData.of_one_cohort(patients, known)
     data = replace(
@@ -184,8 +178,8 @@ def recalibrate(
     --------
     >>> lesionwise.recalibrate(model, local_lesions, local_outcomes).save("main-local.json")
     """
-    model = _checked(model).with_rules(rois, labels)
-    cohort, scored, known = _with_outcomes(model, lesions, outcomes, batch, site)
+    model = as_model(model).with_rules(rois, labels)
+    cohort, scored, known = scored_with_outcomes(model, lesions, outcomes, batch, site)
     if known.shortfall:
         raise InputError(f"there are {known.shortfall}")
     if known.kind != model.model.predicts:
@@ -194,24 +188,6 @@ def recalibrate(
     if not forecast.calibration.calibration_slope:
         warnings.warn(NO_SIGNAL, stacklevel=2)
     return model.recalibrated(model.model.calibrated_as(forecast), cohort)
-
-
-def _with_outcomes(
-    model: ModelFile, lesions: pd.DataFrame, outcomes: pd.DataFrame, batch: str | None, site: str | None
-) -> tuple[Cohort, Scored, Outcomes]:
-    table = Table.of(outcomes, OUTCOMES)
-    if site is not None:
-        table.position(site)  # raises if there is no such column
-    clinical = clinical_for(model, table, "patient_id", site, with_outcomes=True)
-    cohort = admit(model, _lesions_for(model, lesions), clinical)
-    scored = _score(model, cohort, batch, None)
-    warn_of(scored.exclusions, stacklevel=4)
-    if not len(scored.patients):
-        raise InputError(f"no patient could be scored: {in_words(scored.exclusions)}")
-    known = cohort.outcomes(scored.patients.ids)
-    if known.is_yes_or_no != (model.model.predicts == "probability"):
-        raise InputError("of the model and these outcomes, one is a yes or no and the other a time to an event")
-    return cohort, scored, known
 
 
 def predict(
@@ -260,7 +236,7 @@ def predict(
     --------
     >>> scores, not_scored = lesionwise.predict(model, lesions)
     """
-    scored = _score(file, _admitted(file, lesions, clinical, rois, site), batch, site)
+    scored = scored_alone(file, lesions, clinical, batch, rois, site)[1]
     return scored.scores, scored.not_scored
 
 
@@ -299,39 +275,6 @@ def explain(
     --------
     >>> lesionwise.explain(model, lesions).groupby(["patient_id", "group"])["contribution"].sum()
     """
-    scored = _score(model, _admitted(model, lesions, clinical, rois, site), batch, site)
+    scored = scored_alone(model, lesions, clinical, batch, rois, site)[1]
     warn_of(scored.exclusions)
     return explained(model, scored)
-
-
-def _admitted(
-    model: ModelFile, lesions: pd.DataFrame, clinical: pd.DataFrame | None, rois: str | None, site: str | None
-) -> Cohort:
-    model, covariates = _checked(model).with_rules(rois), None
-    if "patient_id" not in lesions and {"label", RECIPE} <= set(lesions):  # one image's features, from `extract`
-        lesions = lesions.copy().assign(patient_id=ONE_IMAGE)
-        names, pattern = lesions["lesion"].astype(str), model.rules.rois
-        if names.str.isdecimal().all() and not any(matches(pattern, name) for name in names):
-            warnings.warn(f"The mask's labels have no names, so each is taken to match '{pattern}'.", stacklevel=3)
-            model = model.with_rules(".*")
-    if model.model.covariates or model.site:
-        table = Table.of(lesions, LESIONS) if clinical is None else Table.of(clinical, "the clinical table")
-        covariates = clinical_for(model, table, "patient_id", site)
-    return admit(model, _lesions_for(model, lesions), covariates)
-
-
-def _checked(model: object) -> ModelFile:
-    if not isinstance(model, ModelFile):
-        raise InputError("give a model, as from `fit` or `load_model`, and then a DataFrame of lesions")
-    return model
-
-
-def _lesions_for(model: ModelFile, lesions: pd.DataFrame) -> LesionTable:
-    return lesions_for(model, Table.of(lesions, LESIONS, model.missing_values), "patient_id")
-
-
-def _score(model: ModelFile, cohort: Cohort, batch: str | None, site: str | None) -> Scored:
-    scored = score(model, cohort, batch, site)
-    for caution in scored.cautions:
-        warnings.warn(caution, stacklevel=3)
-    return scored

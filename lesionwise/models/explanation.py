@@ -108,5 +108,5 @@ def lesion_influence(model: FrozenModel, patients: Patients, sites: list[str]) -
             "changes_risk_group": before != after,
         }
     ).dropna()
-    size = table["change_in_sd"].abs()
+    size = (table["risk_without"] - table["risk"]).abs()
     return table.assign(drives_risk=(size > 0) & (size == size.groupby(table["patient_id"]).transform("max")))

@@ -196,6 +196,8 @@ def _global_test(verdict: Verdict, analysis: Analysis) -> Iterator[str]:
         )
     elif factors and verdict.answer != "Not shown":
         yield f"This holds within each {listed(factors)}."
+    if test.p_value > max(test.p_values.values()):
+        yield "That p-value is the primary question's, since regions cannot be said to add unless radiomics does."
     if verdict.answer == "In training only":
         yield f"But that makes predictions worse in {listed(verdict.hurts_in)}."
     if verdict.question == "adds_to_size" or verdict.answer == "Not shown":

@@ -41,21 +41,30 @@ class Drawing:
     untitled: bytes  # SVG, for a page that gives the title itself
 
 
-def render(draw: Callable[[], Figure], title: str, about: str) -> Drawing:
-    def saved(**options: Any) -> bytes:
-        figure.savefig(buffer := io.BytesIO(), **options)
-        return buffer.getvalue()
-
+def styled(draw: Callable[[], Figure]) -> Figure:
     with matplotlib.rc_context(_STYLE):
-        figure, as_svg = draw(), {"format": "svg", "dpi": 150, "metadata": {"Date": None}}
-        untitled = saved(**as_svg)
-        figure.set_layout_engine("none")  # laid out once is enough
-        width, height = figure.get_size_inches()
-        lines = [line for text in (title, about) for line in textwrap.wrap(text, int(_LETTERS_AN_INCH * width))]
-        figure.text(0.1 / width, 1 + 0.05 / height, "\n".join(lines), va="bottom")
-        box = Bbox([[0, 0], [width, height + 0.15 + 0.155 * len(lines)]])
-        png = saved(format="png", dpi=300, bbox_inches=box, pil_kwargs={"compress_level": 3})
-        return Drawing(saved(bbox_inches=box, **as_svg), png, untitled)
+        return draw()
+
+
+def as_svg(figure: Figure, **options: Any) -> bytes:
+    return _saved(figure, format="svg", dpi=150, metadata={"Date": None}, **options)
+
+
+def _saved(figure: Figure, **options: Any) -> bytes:
+    with matplotlib.rc_context(_STYLE):
+        figure.savefig(buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+def render(draw: Callable[[], Figure], title: str, about: str) -> Drawing:
+    untitled = as_svg(figure := styled(draw))
+    figure.set_layout_engine("none")  # laid out once is enough
+    width, height = figure.get_size_inches()
+    lines = [line for text in (title, about) for line in textwrap.wrap(text, int(_LETTERS_AN_INCH * width))]
+    figure.text(0.1 / width, 1 + 0.05 / height, "\n".join(lines), va="bottom", size=9, parse_math=False)
+    box = Bbox([[0, 0], [width, height + 0.15 + 0.155 * len(lines)]])
+    png = _saved(figure, format="png", dpi=300, bbox_inches=box, pil_kwargs={"compress_level": 3})
+    return Drawing(as_svg(figure, bbox_inches=box), png, untitled)
 
 
 def panels(

@@ -1,5 +1,7 @@
 """What drives the main model, in words and pictures."""
 
+from textwrap import fill
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -22,8 +24,8 @@ _EACH_SIDE = 6
 _GROUPS = {
     "group": "{}",
     "filter": "{} filter",
-    "image": "{} image",
-    "region": "{} region",
+    "image": "image {}",
+    "region": "region {}",
     "time": "{}",
 }
 _OWN_NAMES = {
@@ -55,7 +57,11 @@ def driver_sentences(analysis: Analysis) -> str:
         names = [f"{group_name(row.by, row.group)} ({row.share:.0%})" for row in standing.itertuples()]
         sentences.append(f"Beyond size, what stands out is {listed(names)}.")
     else:
-        sentences.append("Beyond size, no group of features stands out.")
+        largest = groups.query("by == 'group' and group != @SIZE").iloc[0]
+        sentences.append(
+            f"Of the rest, {group_name('group', largest['group'])} has the most ({largest['share']:.0%}), but no group "
+            "stands out for its number of features."
+        )
     steady = radiomic[radiomic["among_leading"] >= STEADY].head(3)
     if steady.empty:
         return " ".join([*sentences, "No single feature stands out in most folds."])
@@ -65,6 +71,11 @@ def driver_sentences(analysis: Analysis) -> str:
     ]
     goes_with = "A positive" if analysis.kind == "probability" else "A higher risk"
     return " ".join([*sentences, f"{goes_with} goes most steadily with {listed(ways)}."])
+
+
+def _leading(features: pd.DataFrame) -> pd.DataFrame:
+    """Without those that a heavy penalty has all but taken out."""
+    return features[features["effect"].abs() >= 0.01 * features["effect"].abs().max()].head(LEADING)
 
 
 def driver_listings(analysis: Analysis) -> dict[str, TextTable | None]:
@@ -87,13 +98,13 @@ def driver_listings(analysis: Analysis) -> dict[str, TextTable | None]:
     }
     return {
         "driver_groups": listing(analysis.tables["driver_groups"], groups),
-        "drivers": listing(analysis.tables["drivers"].head(LEADING), features),
+        "drivers": listing(_leading(analysis.tables["drivers"]), features),
     }
 
 
 def drivers_figure(features: pd.DataFrame, groups: pd.DataFrame) -> Figure:
-    features = features.head(LEADING)
-    figure = Figure(figsize=(9.5, 1.3 + 0.24 * max(len(features), len(groups) + groups["by"].nunique())))
+    features = _leading(features)
+    figure = Figure(figsize=(9.5, 1.3 + 0.24 * max(1.4 * len(features), len(groups) + groups["by"].nunique())))
     left, right = figure.subplots(1, 2)
     places = np.arange(len(groups)) + 0.7 * pd.factorize(groups["by"])[0]
     left.barh(places, groups["share"], color=np.where(groups["group"] == SIZE, "black", GREY))
@@ -107,8 +118,11 @@ def drivers_figure(features: pd.DataFrame, groups: pd.DataFrame) -> Figure:
     colours = np.where(features["effect"] > 0, VERMILION, BLUE)
     is_steady = ~(features["among_leading"] < STEADY)
     right.barh(range(len(features)), features["effect"], color=np.where(is_steady, colours, "white"), edgecolor=colours)
-    right.set_yticks(range(len(features)), [capital(short(term_name(name), 52)) for name in features["feature"]])
-    right.set(title="Leading terms", xlabel="Change in risk for each SD, at one size")
+    right.set_yticks(
+        range(len(features)), [fill(capital(short(term_name(name), 76)), 40) for name in features["feature"]]
+    )
+    right.set(title="Leading terms", xlabel="Effect of one SD on the risk")
+    right.set_ylim(-0.7, max(len(features), 5) - 0.3)
     for axis in (left, right):
         axis.axvline(0, color="black", linewidth=0.8)
         axis.invert_yaxis()

@@ -32,6 +32,7 @@ _TITLES = {
     "signature_plus_volume": "signature and volume",
     "signature_plus_stage": "signature and stage",
 }
+_INITIALS = ("Id", "Idm", "Idn", "Idmn", "Imc")
 _TERMS = {
     "log_total_volume": "total volume",
     "log_lesion_count": "lesion count",
@@ -76,7 +77,7 @@ def term_name(term: str) -> str:
         return _TERMS.get(term, term)
     where, _, name = measured.partition(f"_{kind}_")
     words = re.sub(r"(?<=[a-z])(?=[A-Z\d])|(?<=\d)(?=[A-Z][a-z])|(?<=D)(?=[A-Z])", " ", name)
-    words = re.sub(r"[A-Z][a-z]+", lambda word: word[0].lower(), words)
+    words = re.sub(r"[A-Z][a-z]+", lambda word: word[0].upper() if word[0] in _INITIALS else word[0].lower(), words)
     band = where.removeprefix(f"{image_of(measured)}_") if filter_of(measured) != "original" else ""
     notes = ", ".join(filter(None, [image_of(measured).replace("_", " "), band, rank and f"lesion {rank}"]))
     family = {"firstorder": "intensity", "shape": "", "shape2D": "", "texture": ""}.get(kind, kind.upper())

@@ -164,7 +164,8 @@ def _tests(comparison: Comparison) -> Iterator[str]:
     if "regions_add_to_lesion" in tests:
         yield (
             "The regions' features were tested likewise, adjusting also for the leading principal components of the "
-            "lesion's own features, and for the three of those most correlated with each."
+            "lesion's own features, and for the three of those most correlated with each. That p-value could not fall "
+            "below the primary question's."
         )
     if test := tests.get("change_adds_to_baseline"):
         yield (

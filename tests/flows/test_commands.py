@@ -173,7 +173,7 @@ def test_reports_in_a_browser(demo, tmp_path):
         ("rois:", "roi:", "did you mean 'rois'"),
         ("Tumour_\\d+", "GTV", "Names found: 'Tumour_1'"),
         ("died", "status", "no column named 'status'"),
-        ("dicom}", "nowhere}", "folder not found"),
+        ("dicom: .}", "dicom: nowhere}", "folder not found"),
     ],
 )
 def test_a_mistake_ends_with_status_2_before_anything_starts(demo, tmp_path, old, new, message):

@@ -45,25 +45,27 @@ class Questions:
         of_change = [self.change_adds_to_baseline()] if patients.has_landmark else []
         if has_only_sizes(patients):
             return [*(not_tested(question, ONLY_SIZE) for question in QUESTIONS), *of_change]
+        primary = self.adds_to_size()
         return [
-            self.adds_to_size(),
+            primary,
             self.beats_volume(),
             self.adds_to_clinical(),
             self._beats_shuffled(),
             self._holds_elsewhere(),
             self._holds_across_sites(),
             *of_change,
-            *([self.regions_add_to_lesion()] if self.cross_validated.cohort.lesions.regions else []),
+            *([self._regions_add_to_lesion(primary)] if self.cross_validated.cohort.lesions.regions else []),
         ]
 
-    def regions_add_to_lesion(self) -> Verdict:
+    def _regions_add_to_lesion(self, primary: Verdict) -> Verdict:
+        """Regions that add to the lesion add to size too, so the p-value is never under the primary question's."""
         evaluation, members = self.cross_validated.evaluation, self.cross_validated.members
         regional = {name for name, place in self.cross_validated.cohort.lesions.places.items() if place.region}
         try:
             test = regions_test(evaluation.specs[self.main], evaluation.data, members, regional)
         except FitError as error:
             return not_tested("regions_add_to_lesion", str(error))
-        return Verdict("regions_add_to_lesion", test=test)
+        return Verdict("regions_add_to_lesion", test=replace(test, p_value=max(test.p_value, primary.raw_p_value or 0)))
 
     def change_adds_to_baseline(self) -> Verdict:
         evaluation, members = self.cross_validated.evaluation, self.cross_validated.members
