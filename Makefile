@@ -9,7 +9,7 @@ PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
 endif
 
-.PHONY: demo test quick lint image-test install lock schema
+.PHONY: demo test quick lint docs image-test install lock schema
 
 demo: install
 	$(BIN)/lesionwise demo
@@ -32,6 +32,10 @@ lint: install
 	cd build/unpacked && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p lesionwise
 	cd build/unpacked && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
 	rm -rf build
+
+# The manual, in site/. A broken link is an error.
+docs: install
+	$(BIN)/mkdocs build
 
 # With Docker, or with buildah where there is no engine. ENGINE=docker or ENGINE=buildah chooses.
 image-test:

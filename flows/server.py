@@ -127,7 +127,8 @@ def _address_once_healthy(server: "subprocess.Popen[bytes]", log: str) -> str:
                 client.get(f"{address}/api/health").raise_for_status()
                 return address
             time.sleep(0.1)
-    raise RunError(f"the Prefect server did not start; see {log}")
+    remedy = "If another Prefect version made its database, set PREFECT_HOME to a new folder"
+    raise RunError(f"the Prefect server did not start; see {log}. {remedy}")
 
 
 def _let_settle() -> None:

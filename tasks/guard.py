@@ -58,7 +58,10 @@ def guarded(job: str, seconds: float, attempts: int, function: Callable[..., Res
     marks = [Event(f"{job}/{attempt}") for attempt in range(attempts)]
     unused = next((mark for mark in marks if not mark.is_set()), None)
     if unused is None:
-        raise WorkerLost(f"it crashed its worker, or ran past the limit of {seconds / 60:g} minutes, {attempts} times")
+        raise WorkerLost(
+            f"it crashed its worker, or ran past the limit of {seconds / 60:g} minutes, {attempts} times; use fewer "
+            "--workers if memory is short, or raise `timeout_minutes`"
+        )
     unused.set()
     _use_one_thread()
     SCRATCH.set(get_worker().local_directory)

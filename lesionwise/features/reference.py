@@ -204,4 +204,5 @@ def check_size(mask: Bools, settings: dict[str, Any], when: str = "") -> None:
     count = int(np.count_nonzero(mask))
     extended = sum(side.stop - side.start > 1 for side in bounding_box(mask)) if count else 0
     if extended < settings["minimumROIDimensions"] or count <= (settings["minimumROISize"] or 0):
-        raise Unusable(f"the lesion is too small{when}: {count} voxels, extending along {extended} axes")
+        remedy = "; a parameter file with finer spacing would keep it" * ("resampling" in when)
+        raise Unusable(f"the lesion is too small{when}: {count} voxels, extending along {extended} axes{remedy}")

@@ -3,20 +3,25 @@
 import json
 import os
 import re
-import runpy
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jsonschema
 import pandas as pd
 import pytest
 from lifelines import AalenJohansenFitter
+from pydicom import dcmread
 from ruamel.yaml import YAML
 
+from lesionwise import __all__ as calls
 from lesionwise import run, study
 from lesionwise.features.parameters import feature_names, load_parameters
-from lesionwise.synthetic.cohort import write_cohort
+from lesionwise.synthetic.cohort import GRID, save, write_cohort
+from tests.command import write_study
 from tests.paths import ROOT
+from tests.phantoms import pet
 from tests.services import BIN
 
 DOCS = ROOT / "docs"
@@ -27,15 +32,22 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
+def run_console(page, folder, command):
+    env = os.environ | command.env | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    script = "".join(blocks(page, "console")).replace("$ ", "")
+    done = subprocess.run(["bash", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def test_the_first_study_and_the_python_examples(lesionwise, tmp_path):
     write_cohort(tmp_path / "lesionwise-demo" / "synthetic-input", 24)  # the demo's, but smaller
     for block in blocks("first-study.md", "yaml"):
         (tmp_path / block.split()[1]).write_text(block.replace("  cohort: liver\n", "  cohort: liver\n  repeats: 1\n"))
-    script = "".join(blocks("first-study.md", "console")).replace("$ ", "")
-    env = os.environ | lesionwise.env | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    for command in (["bash", "-ec", script], [sys.executable, "-c", "".join(blocks("python-api.md", "python"))]):
-        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+    run_console("first-study.md", tmp_path, lesionwise)
+    script = "".join(blocks("python-api.md", "python"))
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "scores.csv")["patient_id"].tolist() == ["SYN-007"]
     assert list(tmp_path.glob("table-results/runs/*/models/signature.json"))
 
@@ -60,9 +72,74 @@ def test_the_worked_example(shared, tmp_path):
     assert predicted == pytest.approx(observed, abs=0.01)
 
 
-def test_the_api_reference_is_current():
-    reference = runpy.run_path(str(DOCS / "write_api_reference.py"))["reference"]()
-    assert (DOCS / "api-reference.md").read_text() == reference, "see docs/write_api_reference.py"
+def write_scans(folder, prefix="", seed=0, **options):
+    """As the manual's task pages name them."""
+    write_cohort(folder / "made", 26, broken=0, seed=seed, **options)
+    for part in ("dicom", "follow-up"):
+        for patient in (folder / "made").glob(f"{part}/*"):
+            shutil.copytree(patient, folder / f"{prefix}scans" / patient.name, dirs_exist_ok=True)
+    outcomes = pd.read_csv(folder / "made" / "outcomes.csv").assign(hospital=["York", "Hull"] * 13)
+    outcomes.to_csv(folder / f"{prefix}outcomes.csv", index=False)
+    shutil.rmtree(folder / "made")
+
+
+def study_on(page, folder):
+    """The page's study file, with few features and checks so that it is quick."""
+    block = blocks(page, "yaml")[0]
+    (folder / "few.yaml").write_text("featureClass: {shape: [VoxelVolume], firstorder: [Mean], glcm: [Contrast, Idm]}")
+    study = YAML(typ="safe").load(block) | {"extraction": "few.yaml", "checks": {"perturbations": 0}}
+    study["aggregation"] |= {"methods": [], "repeats": 1, "min_lesions": 1}
+    return write_study(folder / block.split()[1], **study)
+
+
+def verdicts_of(published):
+    return published.tables["verdicts"].set_index("question")["verdict"]
+
+
+@pytest.mark.slow
+def test_several_hospitals(tmp_path):
+    write_scans(tmp_path)
+    write_scans(tmp_path, "other-", seed=1)
+    published = run(study_on("hospitals.md", tmp_path), tmp_path / "out")
+    assert verdicts_of(published)["holds_elsewhere"] != "Not tested"
+    assert "sites" in published.tables
+    assert Path(published.folder, "models", "main-other.json").exists()
+
+
+@pytest.mark.slow
+def test_follow_up_scans(tmp_path):
+    write_scans(tmp_path, followed=26)
+    published = run(study_on("follow-up.md", tmp_path), tmp_path / "out")
+    assert published.tables["response"]["patient_id"].nunique() == 26
+    assert "change_adds_to_baseline" in verdicts_of(published)
+
+
+@pytest.mark.slow
+def test_pet_ct(tmp_path):
+    write_scans(tmp_path)
+    for number, patient in enumerate(sorted((tmp_path / "scans").iterdir())):
+        frame = dcmread(next(patient.glob("CT.*"))).FrameOfReferenceUID
+        save(pet(patient.name, grid=GRID, seed=number, FrameOfReferenceUID=frame), patient)
+    assert {"total_tlg", "suv_max"} <= set(
+        run(study_on("pet-and-mr.md", tmp_path), tmp_path / "out").tables["aggregation"]["method"]
+    )
+
+
+def test_sharing_a_model(lesionwise, tmp_path):
+    write_scans(tmp_path)
+    write_cohort(tmp_path / "other", 3, broken=0, seed=1)
+    (tmp_path / "other" / "dicom").rename(tmp_path / "other-scans")
+    study_on("sharing.md", tmp_path)
+    assert (
+        "Does radiomics add to size?"
+        in run_console("sharing.md", tmp_path, lesionwise).rpartition("A model of study")[2]
+    )
+    assert pd.read_csv(tmp_path / "scores.explained.csv")["patient_id"].nunique() == 3
+
+
+def test_the_reference_has_every_call():
+    listed = re.search(r"members: \[(.*)\]", (DOCS / "api-reference.md").read_text())[1]
+    assert sorted(listed.split(", ")) == sorted(calls)
 
 
 def test_the_parameter_file_for_mr(tmp_path):
@@ -85,7 +162,7 @@ def test_the_ready_studies_are_valid(path):
 
 
 def test_links_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *DOCS.glob("*.md")]:
+    for page in ROOT.glob("*.md"):  # `make docs` checks the manual's
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)

@@ -111,7 +111,8 @@ def decode(dataset: Dataset) -> Iterable[Array]:
     except (MemoryError, Unusable):
         raise
     except Exception as error:
-        raise Unusable(f"pixels in {syntax.name} cannot be decoded ({cause(error)})") from error
+        remedy = "export the series again, uncompressed"
+        raise Unusable(f"pixels in {syntax.name} cannot be decoded ({cause(error)}); {remedy}") from error
 
 
 def _check_streams_end(dataset: Dataset) -> None:

@@ -21,7 +21,10 @@ from lesionwise.imaging.geometry import Box, Grid, Image, Mask, check_voxel_coun
 from lesionwise.imaging.notes import Note
 from lesionwise.support.arrays import Array, Bools
 
-SEVERAL_ACQUISITIONS = "the series holds several acquisitions, and the mask's references do not single one out"
+SEVERAL_ACQUISITIONS = (
+    "the series holds several acquisitions, and the mask's references do not single one out; keep one phase's files "
+    "alone"
+)
 
 
 @dataclass(frozen=True)

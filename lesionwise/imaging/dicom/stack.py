@@ -132,7 +132,10 @@ class Stack:
         for low, high in self.wide_gaps():
             if ((filled > low) & (filled < high)).any():
                 width = (high - low) * self.grid.spacing[2]
-                raise Unusable(f"slices are missing at the lesion, and a gap of {width:.4g} mm is too wide to bridge")
+                raise Unusable(
+                    f"slices are missing at the lesion, and a gap of {width:.4g} mm is too wide to bridge; export the "
+                    "series again"
+                )
         if not any(self.has_slice_at(z, 1 - SLICE_TOLERANCE) for z in filled):
             raise Unusable("every slice that the lesion lies on is missing")
 
