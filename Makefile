@@ -9,7 +9,7 @@ PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
 endif
 
-.PHONY: demo test quick lint image-test install lock schema
+.PHONY: demo test quick lint image-test slicer-test install lock schema
 
 demo: install
 	$(BIN)/lesionwise demo
@@ -36,6 +36,12 @@ lint: install
 # With Docker, or with buildah where there is no engine. ENGINE=docker or ENGINE=buildah chooses.
 image-test:
 	sh docker/test.sh
+
+# 3D Slicer's own reader and writer on a review's files. They take 1 GB, in an environment of their own.
+slicer-test: install
+	$(BIN)/uv venv --quiet --allow-existing --python $(VENV) $(VENV)/slicer
+	$(BIN)/uv pip install --quiet --python $(VENV)/slicer slicer-core
+	PATH="$$PATH:$(abspath .tools/bin)" $(BIN)/pytest tests/review/with_slicer.py
 
 install: $(VENV)/installed
 

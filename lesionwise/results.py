@@ -17,6 +17,7 @@ from lesionwise.cohort.visits import link_table, link_warning, of_every_visit, r
 from lesionwise.errors import Exclusion
 from lesionwise.evaluation.scanners import knows_hospitals
 from lesionwise.review.doubts import outline_warnings
+from lesionwise.review.findings import Findings
 from lesionwise.study import Study
 from lesionwise.study.clinical import OutcomeKind
 from lesionwise.study.sources import TciaSource
@@ -74,6 +75,7 @@ class Results:
     differences: list[str] = field(default_factory=list)  # between training and validation cohorts
     checks: dict[str, CohortChecks] = field(default_factory=dict)
     changes: list[str] = field(default_factory=list)  # since the run before
+    reviews: dict[str, Findings] = field(default_factory=dict)  # of the cohorts of images that have one
 
     @property
     def logs(self) -> dict[str, ExtractionLog]:
@@ -103,6 +105,7 @@ class Results:
         if any(audit.disagreements for log in self.logs.values() for audit in log.audits):
             notices.append("The compiled kernels disagreed with PyRadiomics, so PyRadiomics computed every feature.")
         tables = list(self.lesions.values())
+        notices += [warning for findings in self.reviews.values() for warning in findings.warnings]
         notices += outline_warnings([lesions.notes.get(key, []) for lesions in tables for key in lesions.keys])
         notices += self._on_visits()
         failures = [
@@ -182,6 +185,8 @@ class Results:
         for cohort, follow_up in self.follow_ups.items():
             over_time = {"links": link_table(follow_up), "response": response_table(follow_up)}
             parts.append({name: labelled(table, cohort=cohort) for name, table in over_time.items()})
+        for cohort, findings in self.reviews.items():
+            parts.append({name: labelled(table, cohort=cohort) for name, table in findings.tables.items()})
         tables = {name: labelled(table, **table.filter(["cohort"])) for name, table in stacked(parts).items()}
         return {"exclusions": self.exclusions} | tables
 

@@ -21,11 +21,13 @@ from lesionwise.features.recipe import Recipe, read_recipe
 from lesionwise.features.records import Audit, Extraction, OnImage, SharedPart
 from lesionwise.imaging.dicom.series import kind_of
 from lesionwise.imaging.notes import Note
+from lesionwise.imaging.visits.links import Link
 from lesionwise.sources.patient import Listing
 from lesionwise.study.regions import Regions, prefix_of
 from lesionwise.study.sources import VolumeColumn
 from lesionwise.study.visits import Visits
 from lesionwise.support.arrays import Array, Floats
+from lesionwise.support.grouping import group
 
 MASK_VOLUME = "volume_mm3"  # on the image's own grid, and so known even for a lesion that has no features
 CENTROID_COLUMNS = ("centroid_x", "centroid_y", "centroid_z")
@@ -95,6 +97,7 @@ class LesionTable:
     readings: tuple[str, ...] = ()  # what the user should know of how it was read
     notes: dict[LesionKey, list[Note]] = field(default_factory=dict)
     corrections: dict[str, list[Correction]] = field(default_factory=dict)  # of links, by patient
+    readers_links: dict[str, list[Link]] = field(default_factory=dict)  # by patient; `corrections` override them
     follow_up: FollowUp | None = None  # once it is admitted, and `rows` are the baseline's
     landmark: str = ""  # the visit whose changes are among the columns
     # The rest come from scans alone.
@@ -174,6 +177,12 @@ class LesionTable:
             [gone.isdisjoint(product([key.patient_id], ["", key.lesion], ["", key.visit])) for key in self.keys], bool
         )
         return replace(self, rows=self.rows[kept], exclusions=[*self.exclusions, *exclusions])
+
+    @cached_property
+    def rejected(self) -> dict[str, list[tuple[str, str]]]:
+        """By patient, the visit and name of each lesion that a review rejected."""
+        rejections = group((e for e in self.exclusions if e.stage == "review" and e.lesion), lambda e: e.patient_id)
+        return {patient: [(e.visit, e.lesion) for e in own] for patient, own in rejections.items()}
 
     def repeats(self, patient_ids: Sequence[str] | Array, features: Sequence[str] | Array) -> Floats:
         """Patient x perturbation x feature. NaN for a patient who was not perturbed."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
-from lesionwise.cohort.corrections import corrected
+from lesionwise.cohort.corrections import around_rejected, corrected, overridden, with_rejected_names
 from lesionwise.cohort.lesions import DIAMETER, LINKS, MASK_VOLUME, VISITS, FollowUp, LesionTable
 from lesionwise.cohort.timeline import Assessment, Size, Timeline
 from lesionwise.errors import Exclusion, InputError, counted, some
@@ -71,10 +71,14 @@ def split_off_follow_up(lesions: LesionTable, listed: pd.DataFrame, visits: Visi
             for visit in days
         }
         names = {visit: list(of_visit) for visit, of_visit in own.items()}
-        between = _among(stored) if is_linked else partial(by_name.links, patient, names)
-        links = follow(names, between)
+        rejected = lesions.rejected.get(patient, [])
+        drawn = with_rejected_names(names, rejected)
+        between = _among(stored) if is_linked else partial(by_name.links, patient, drawn)
+        links = follow(names, around_rejected(between, rejected))
+        if readers := lesions.readers_links.get(patient):
+            links = follow(names, around_rejected(_among(overridden(links, readers)), rejected))
         if corrections := lesions.corrections.get(patient):
-            links = follow(names, _among(corrected(links, corrections, names)))
+            links = follow(names, around_rejected(_among(corrected(links, corrections, drawn)), rejected))
         timelines[patient] = Timeline(days, own, links)
     only_later = sorted(set(lesions.rows["patient_id"]) - set(lesions.rows["patient_id"][is_baseline]))
     lesions = lesions.without(

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from lesionwise.cohort.corrections import around_rejected, with_rejected_names
 from lesionwise.cohort.lesions import VISITS, LesionKey, LesionTable
 from lesionwise.cohort.visits import DAYS, with_links
 from lesionwise.errors import Exclusion, RunError, cause
@@ -15,6 +16,7 @@ from lesionwise.features.linking import MATCHER_VERSION, Pictured, link_visits
 from lesionwise.features.records import Extraction
 from lesionwise.imaging.files import OutOfReach
 from lesionwise.imaging.visits.links import Link, by_names, follow
+from lesionwise.review.correction import with_rejected
 from lesionwise.sources.patient import Listing, PatientFiles
 from lesionwise.store import Store
 from lesionwise.support.executor import Executor
@@ -43,7 +45,7 @@ class Linker:
         listing: Listing,
         downloads: AbstractContextManager[Any],
     ) -> None:
-        self._files = {(own.patient_id, own.when.visit): own for own in visits}
+        self._files = {(own.patient_id, own.when.visit): with_rejected(own) for own in visits}
         self._extraction, self._store, self._executor = extraction, store, executor
         self._listing, self._downloads = listing, downloads
 
@@ -52,7 +54,8 @@ class Linker:
         days = dict(zip(lesions.rows["patient_id"], lesions.rows[VISITS], strict=True))
         by_patient = group(lesions.keys, lambda key: key.patient_id)
         return [
-            partial(self._link, Linked(name, DAYS.validate_json(days[name])), keys) for name, keys in by_patient.items()
+            partial(self._link, Linked(name, DAYS.validate_json(days[name])), keys, lesions.rejected.get(name, []))
+            for name, keys in by_patient.items()
         ]
 
     def added_to(self, lesions: LesionTable, linked: list[Linked]) -> LesionTable:
@@ -67,13 +70,14 @@ class Linker:
             log=lesions.log and replace(lesions.log, link_pictures=pictures),
         )
 
-    def _link(self, linked: Linked, keys: list[LesionKey]) -> Linked:
+    def _link(self, linked: Linked, keys: list[LesionKey], rejected: list[tuple[str, str]]) -> Linked:
         """If matching fails, the patient keeps their baseline alone until the next run."""
         names = {visit: [key.lesion for key in keys if key.visit == visit] for visit in linked.days}
+        drawn = with_rejected_names(names, rejected)
 
         def between(earlier: str, later: str) -> list[Link]:
             if self._extraction.rules.match == "names":
-                return list(by_names(names[earlier], names[later]))
+                return list(by_names(drawn[earlier], drawn[later]))
             pictured = self._matched(self._files[linked.patient_id, earlier], self._files[linked.patient_id, later])
             for link, picture in ((own.link, own.picture) for own in pictured if own.picture):
                 lesion = (link.lesion, later) if link.lesion else (link.earlier_lesion, earlier)
@@ -81,7 +85,7 @@ class Linker:
             return [own.link for own in pictured]
 
         try:
-            linked.links = follow(names, between)
+            linked.links = follow(names, around_rejected(between, rejected))
         except RunError:
             raise
         except Exception as error:  # one bad scan never stops a cohort

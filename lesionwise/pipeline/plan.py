@@ -11,13 +11,16 @@ from lesionwise.cohort.clinical import Clinical, read_clinical
 from lesionwise.cohort.corrections import Correction
 from lesionwise.cohort.from_table import JoinedTable, read_features
 from lesionwise.cohort.lesions import LesionTable, volume_among
+from lesionwise.cohort.visits import visits_in
 from lesionwise.errors import InputError, some
 from lesionwise.features.names import canonical
 from lesionwise.features.parameters import load_parameters
 from lesionwise.features.records import Extraction
 from lesionwise.pipeline.extraction import Scans
 from lesionwise.review.applying import reviewed_listing
-from lesionwise.review.decisions import NO_REVIEW, Review, read_review, read_review_table
+from lesionwise.review.decisions import NO_REVIEW, Review
+from lesionwise.review.reader_files import read_saved, with_readers
+from lesionwise.review.rows import read_review_table, read_rows
 from lesionwise.sources.folder import list_folder
 from lesionwise.sources.patient import Listing
 from lesionwise.sources.samplesheet import list_samplesheet
@@ -27,6 +30,7 @@ from lesionwise.study.sources import DicomSource, FeatureSource, JoinedFeatures,
 from lesionwise.support.executor import IN_PROCESS, Executor
 from lesionwise.support.grouping import group
 from lesionwise.support.hashing import digest
+from lesionwise.support.locations import parent
 from lesionwise.support.versions import versions
 from lesionwise.tables.ids import NO_MAP, IdMap, read_id_map, same_patients
 from lesionwise.tables.reading import read_table
@@ -146,10 +150,16 @@ def _from_scans(scans: Scans, spec: CohortSettings, settings_origin: str) -> Coh
 
 
 def _with_review(cohort: CohortPlan, name: str, location: str, study: Study) -> CohortPlan:
-    sharing = [other for other, spec in study.cohorts.items() if spec.review == location]
-    review, source = read_review(read_review_table(location), name, cohort.patient_ids, sharing), cohort.source
+    source, rules = cohort.source, study.cohorts[name].rules
+    reviews = {other: spec.review for other, spec in study.cohorts.items() if spec.review}
+    sharing = [other for other in reviews if reviews[other] == location]
+    visits = rules.visits if isinstance(source, Scans) else visits_in(source, rules)
+    review = read_rows(read_review_table(location), name, cohort.patient_ids, visits, sharing)
     review.refuse_mistakes()
     if isinstance(source, Scans):
+        saved, notices = read_saved(location, study.cohorts)
+        beside = [own for own in reviews if parent(reviews[own]) == parent(location) and study.cohorts[own].has_images]
+        review = with_readers(replace(review, notices=notices), saved, name, beside)
         source = source._replace(listing=reviewed_listing(source.listing, review))
     return replace(cohort, source=source, review=review, hashes=cohort.hashes | {"review": review.fingerprint})
 

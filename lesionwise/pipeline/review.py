@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from more_itertools import chunked
-
-from lesionwise.cohort.lesions import LesionKey, LesionTable
+from lesionwise.cohort.lesions import LesionTable
 from lesionwise.errors import Exclusion, InputError, RunError, cause, counted, some
 from lesionwise.pipeline.extraction import Scans, extract_cohorts
 from lesionwise.pipeline.plan import CohortPlan
+from lesionwise.pipeline.review_contents import CohortToShow
 from lesionwise.pipeline.stages import Run
-from lesionwise.review.applying import reviewed_listing, with_later_mistakes
-from lesionwise.review.decisions import Review, read_review, read_review_table
-from lesionwise.review.doubts import doubts_in, urgency, with_cohort_doubts
-from lesionwise.review.export import Exported, ExportJob, export_patient
-from lesionwise.review.page import Entry, render_page
+from lesionwise.review.applying import reviewed_listing
+from lesionwise.review.decisions import Review
+from lesionwise.review.doubts import with_cohort_doubts
+from lesionwise.review.page import Contents, write_page
+from lesionwise.review.reader_files import read_saved, with_readers
+from lesionwise.review.rows import read_review_table, read_rows
 from lesionwise.review.sheet import Sheet
+from lesionwise.review.standing import Standing
 from lesionwise.study import Study
-from lesionwise.support.grouping import group
 from lesionwise.support.locations import filesystem, is_url, resolve
 from lesionwise.tables.ids import same_patients
 
@@ -54,35 +54,59 @@ def review_folder(out: str) -> Path:
 
 
 def write_review(study: Study, run: Run, folder: Path, choice: ToShow) -> list[str]:
-    """`run` has the plan of the `blinded` study. Returns the lines of the closing summary."""
-    cohorts = run.plan.cohorts
+    """`run` has the plan of the `blinded` study. Returns the lines of the closing summary.
+
+    A folder shows the decisions that are in it, and no others. So a new one is blank, whatever the study's `review`.
+    """
+    cohorts, location = run.plan.cohorts, str(folder / "review.csv")
     chosen = _chosen_patients(choice, cohorts)
-    _start_sheet(study, folder / "review.csv", list(cohorts))
-    table = read_review_table(str(folder / "review.csv"))
-    reviews = {name: read_review(table, name, cohort.patient_ids, cohorts) for name, cohort in cohorts.items()}
-    imaged = {
-        name: scans._replace(listing=reviewed_listing(scans.listing, reviews[name]))
-        for name, scans in run.plan.scans.items()
+    visits = {name: scans.extraction.rules.visits for name, scans in run.plan.scans.items()}
+
+    def open_sheet() -> Sheet:
+        return Sheet(Path(location), names_cohorts=len(cohorts) > 1, names_visits=any(visits.values()))
+
+    _save(open_sheet())
+    table, (saved, _) = read_review_table(location), read_saved(location, study.cohorts)
+    reviews = {
+        name: with_readers(read_rows(table, name, cohort.patient_ids, visits[name], cohorts), saved, name, cohorts)
+        for name, cohort in cohorts.items()
     }
-    extracted = extract_cohorts(imaged, run.store, run.executor, run.monitor)
-    extracted = {name: with_cohort_doubts(cohort) for name, cohort in extracted.items()}
-    written: list[Exported | Exclusion] = []
-    for name, scans in run.plan.scans.items():
-        requests = _requests(name, scans, reviews[name], extracted[name], chosen[name] if chosen else None)
-        each = run.monitor.track(_export(requests, scans, run, folder), f"Writing {name}'s files", len(requests))
-        written += [item for items in each for item in items]
-    if read_review_table(table.location).sha256 != table.sha256:
-        raise RunError(f"{table.location} was saved while the files were being written. Run this again")
-    reviews = {name: with_later_mistakes(review, extracted[name]) for name, review in reviews.items()}
-    entries = _write_page(study, folder, [item for item in written if isinstance(item, Exported)], reviews, extracted)
-    lines = _summary(study, folder, entries, choice)
-    lines += [f"{item.patient_id} is not shown: {item.reason}" for item in written if isinstance(item, Exclusion)]
-    lines += [
-        f"A run would stop at review.csv's {review.mistakes_in_words}."
-        for review in reviews.values()
-        if review.mistakes
+    drawn = _extracted(run, run.plan.scans)
+    reviewed = drawn | _extracted(run, dict(_changed(run, reviews)))
+    shown = [CohortToShow(name, run, reviews[name], drawn[name], reviewed[name], chosen.get(name)) for name in cohorts]
+    written = [cohort.write(folder) for cohort in shown]
+    if read_review_table(location).sha256 != table.sha256:
+        raise RunError(f"{location} was saved while the files were being written. Run this again")
+    contents = Contents(
+        [patient for patients, _ in written for patient in patients],
+        sum(map(len, drawn.values())),
+        [_why_not_shown(exclusion) for _, exclusions in written for exclusion in exclusions],
+        {cohort.name: cohort.settled.with_mistakes() for cohort in shown},
+        saved,
+    )
+    sheet = open_sheet()
+    for entry in (entry for patient in contents.patients for entry in patient.lesions):
+        sheet.place(entry.exported)
+    _save(sheet)
+    write_page(folder / "review.html", contents, sheet, study.name, synthetic=study.synthetic)
+    return [
+        _count(contents, shown, choice),
+        *([f"Not shown: {some(contents.not_shown, 3, quote=False)}."] if contents.not_shown else []),
+        *(f"A run would stop at {own.mistakes_in_words}." for own in contents.reviews.values() if own.mistakes),
+        *_how_to_apply(study, contents, location),
+        f"Page: {folder / 'review.html'}",
     ]
-    return [*lines, f"Page: {folder / 'review.html'}"]
+
+
+def _extracted(run: Run, scans: dict[str, Scans]) -> dict[str, LesionTable]:
+    extracted = extract_cohorts(scans, run.store, run.executor, run.monitor)
+    return {name: with_cohort_doubts(lesions) for name, lesions in extracted.items()}
+
+
+def _changed(run: Run, reviews: dict[str, Review]) -> Iterator[tuple[str, Scans]]:
+    for name, scans in run.plan.scans.items():
+        if any(decision.is_change for decision in reviews[name].decisions):
+            yield name, scans._replace(listing=reviewed_listing(scans.listing, reviews[name]))
 
 
 def _chosen_patients(choice: ToShow, cohorts: dict[str, CohortPlan]) -> dict[str, set[str]]:
@@ -102,21 +126,6 @@ def _chosen_patients(choice: ToShow, cohorts: dict[str, CohortPlan]) -> dict[str
     return {name: set(spellings.values()) for name, spellings in by_cohort.items()}
 
 
-def _start_sheet(study: Study, path: Path, cohorts: list[str]) -> None:
-    """A new folder starts from the decisions that the study already has."""
-    if path.exists():
-        return
-    sheet = Sheet(path, names_cohorts=len(cohorts) > 1)
-    earlier = {name: location for name in cohorts if (location := study.cohorts[name].review)}
-    sheet.start_from({name: location for name, location in earlier.items() if _exists(location)})
-    _save(sheet)
-
-
-def _exists(location: str) -> bool:
-    fs, path = filesystem(location)
-    return bool(fs.exists(path))
-
-
 def _save(sheet: Sheet) -> None:
     try:
         sheet.save()
@@ -124,85 +133,42 @@ def _save(sheet: Sheet) -> None:
         raise RunError(f"cannot write {sheet.path}: {cause(error)}. If a spreadsheet has it open, close it") from error
 
 
-def _requests(
-    name: str, scans: Scans, review: Review, extracted: LesionTable, chosen: set[str] | None
-) -> list[ExportJob]:
-    rows = group(review.rows, lambda row: row.patient_id)
-    doubted = group((key for key, notes in extracted.notes.items() if doubts_in(notes)), lambda key: key.patient_id)
-    # A patient none of whose lesions has features is not in the table, and a corrected mask may bring them back.
-    featureless = {exclusion.patient_id for exclusion in extracted.exclusions if exclusion.stage == "extraction"}
-    requests = []
-    for patient in scans.listing.patients:
-        decisions = rows.get(patient.patient_id, [])
-        if patient.patient_id in (featureless if chosen is None else chosen):
-            requests.append(ExportJob(name, patient, decisions))
-        elif chosen is None and (patient.patient_id in doubted or any(row.action for row in decisions)):
-            lesions = frozenset(key.lesion for key in doubted.get(patient.patient_id, []))
-            requests.append(ExportJob(name, patient, decisions, lesions))
-    return requests
+def _why_not_shown(exclusion: Exclusion) -> str:
+    return f"{' '.join(filter(None, [exclusion.patient_id, exclusion.visit])) or 'a file'} ({exclusion.reason})"
 
 
-def _export(requests: list[ExportJob], scans: Scans, run: Run, folder: Path) -> Iterator[list[Exported | Exclusion]]:
-    listing, rules = scans.listing, scans.extraction.rules
-    for batch in chunked(requests, listing.most_at_once):
-        seconds = [listing.download_seconds(request.patient.patient_id) for request in batch]
-        results = [
-            run.executor.submit(export_patient, request, rules, folder, extra_seconds=download)
-            for request, download in zip(batch, seconds, strict=True)
-        ]
-        for request, result in zip(batch, results, strict=True):
-            try:
-                yield result()
-            except RunError:
-                raise
-            except Exception as error:  # one bad scan never stops a cohort
-                yield [Exclusion(request.patient.patient_id, "", "image", cause(error), transient=True)]
+def _count(contents: Contents, cohorts: list[CohortToShow], choice: ToShow) -> str:
+    if not contents.patients:
+        return "No lesion is in doubt. --all shows every one." if choice == ToShow() else "There is no lesion to show."
+    settled = {cohort.name: cohort.settled for cohort in cohorts}
+    entries = [entry for patient in contents.patients for entry in patient.lesions]
+    decided = disputed = 0
+    for exported in (entry.exported for entry in entries):
+        cohort, mistakes = settled[exported.cohort], contents.reviews[exported.cohort].mistakes
+        own, whole = cohort.lesions.get(exported.key), cohort.patients.get(exported.key.patient_id, Standing())
+        standing = own if own and not whole.why_left_out else whole
+        decided += standing.action not in ("", "undecided") and standing.applied[0] not in mistakes
+        disputed += bool(standing.disputed)
+    links = sum(len(patient.links) for patient in contents.patients)
+    return (
+        f"{counted(len(entries), 'lesion')} of {counted(len(contents.patients), 'patient')}: "
+        f"{sum(bool(entry.doubts) for entry in entries):,} with doubts, {decided:,} decided"
+        + f", {disputed:,} disputed" * bool(disputed)
+        + f". Also the links of {counted(links, 'follow-up visit')}" * bool(links)
+        + "."
+    )
 
 
-def _write_page(
-    study: Study, folder: Path, lesions: list[Exported], reviews: dict[str, Review], extracted: dict[str, LesionTable]
-) -> list[Entry]:
-    sheet = Sheet(folder / "review.csv", names_cohorts=len(reviews) > 1)
-    notes = {(name, key): remarks for name, cohort in extracted.items() for key, remarks in cohort.notes.items()}
-    failures = {
-        (name, LesionKey(e.patient_id, e.lesion)): [f"no features: {e.reason}"]
-        for name, cohort in extracted.items()
-        for e in cohort.exclusions
-        if e.stage == "extraction"
-    }
-    whole = {
-        (name, row.patient_id): row for name, review in reviews.items() for row in review.decisions if not row.lesion
-    }
-    lesions = sorted(lesions, key=lambda lesion: urgency(notes.get(lesion.key, [])), reverse=True)
-    entries = []
-    for exported in lesions:
-        doubts = (
-            [note.text for note in doubts_in(notes[exported.key])]
-            if exported.key in notes
-            else failures.get(exported.key)
-        )
-        mistake = reviews[exported.cohort].mistakes.get(exported.row.row, "") if exported.row else ""
-        entries.append(
-            Entry(exported, sheet.place(exported), doubts, mistake, whole.get((exported.cohort, exported.patient_id)))
-        )
-    _save(sheet)
-    page = render_page(study.name, entries, sheet, synthetic=study.synthetic)
-    (folder / "review.html").write_text(page, encoding="utf-8")
-    return entries
+def _how_to_apply(study: Study, contents: Contents, sheet: str) -> Iterator[str]:
+    reviews = {own.cohort: study.cohorts[own.cohort].review for own in contents.patients}
+    elsewhere = {name: location for name, location in reviews.items() if location and location != sheet}
+    elsewhere = {name: location for name, location in elsewhere.items() if _exists(location)}
+    for location in dict.fromkeys(elsewhere.values()):
+        yield f"This folder does not show the decisions of {location}. To apply a file saved here, put it beside that."
+    if unset := [name for name, location in reviews.items() if location != sheet and name not in elsewhere]:
+        yield f"To apply the decisions, give cohort {some(sorted(unset))} the key `review: {sheet}`."
 
 
-def _summary(study: Study, folder: Path, entries: list[Entry], choice: ToShow) -> list[str]:
-    if not entries:
-        if choice == ToShow():
-            return ["No lesion is in doubt. --all shows every one."]
-        return ["There is no lesion to show."]
-    decided = sum(bool(entry.exported.row and entry.exported.row.action and not entry.mistake) for entry in entries)
-    patients = {(entry.exported.cohort, entry.exported.patient_id) for entry in entries}
-    lines = [
-        f"{counted(len(entries), 'lesion')} of {counted(len(patients), 'patient')}: "
-        f"{sum(bool(entry.doubts) for entry in entries):,} with doubts, {decided:,} decided."
-    ]
-    sheet = str(folder / "review.csv")
-    if unset := {cohort for cohort, _ in patients if study.cohorts[cohort].review != sheet}:
-        lines.append(f"To apply the decisions, give cohort {some(sorted(unset))} the key `review: {sheet}`.")
-    return lines
+def _exists(location: str) -> bool:
+    fs, path = filesystem(location)
+    return bool(fs.exists(path))

@@ -23,6 +23,7 @@ from lesionwise.report.page import report_files
 from lesionwise.results import Analysis, Results
 from lesionwise.review.applying import apply_review
 from lesionwise.review.doubts import with_cohort_doubts
+from lesionwise.review.findings import Findings
 from lesionwise.store import Store
 from lesionwise.study import Study
 from lesionwise.support.executor import Executor
@@ -187,6 +188,8 @@ def analyse_cohorts(plan: Plan, extracted: Mapping[str, LesionTable], executor: 
             tables[name] = cohort.joined.added_to(tables[name], cohort.id_map)
         tables[name] = replace(tables[name], corrections=cohort.corrections)
     results = Results(plan.study, plan.admit(tables))
+    reviewed = {name: plan.cohorts[name].review for name in plan.scans if plan.study.cohorts[name].review}
+    results.reviews = {name: Findings(review, results.cohorts[name].lesions) for name, review in reviewed.items()}
     if has_lesions(results):
         cohorts = results.cohorts
         results.analyses = [_analyse_endpoint(endpoint, plan, cohorts, executor) for endpoint in plan.study.endpoints]

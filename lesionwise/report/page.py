@@ -12,6 +12,7 @@ from lesionwise.errors import counted
 from lesionwise.report.cohort_listings import cohort_listings, gallery
 from lesionwise.report.methods_text import checklist, methods_paragraphs
 from lesionwise.report.over_time import over_time
+from lesionwise.report.readers import readers
 from lesionwise.results import Results
 from lesionwise.support.versions import versions
 
@@ -41,6 +42,7 @@ def report_files(results: Results) -> dict[str, bytes]:
         tables=cohort_listings(results),
         gallery=gallery(results),
         over_time=over_time(results) if results.follow_ups else None,
+        readers=readers(results),
         methods=methods_paragraphs(results),
         checklist=checklist(results),
         counted=counted,

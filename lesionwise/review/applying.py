@@ -4,10 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from lesionwise.cohort.lesions import OVERLAPS, REVIEWED, LesionKey, LesionTable
+from lesionwise.cohort.visits import with_named_visits
 from lesionwise.errors import Exclusion, some
 from lesionwise.imaging.notes import Note
-from lesionwise.review.correction import CHANGED, ReviewedPatient
-from lesionwise.review.decisions import Decision, Review, find_lesion, was_edited
+from lesionwise.imaging.visits.links import Link
+from lesionwise.review.correction import ReviewedPatient
+from lesionwise.review.decisions import Review, loosely, was_edited
+from lesionwise.review.links import agreed_links
+from lesionwise.review.settled import Settled, patient_standings, visit_standings
+from lesionwise.review.standing import Standing
 from lesionwise.sources.patient import Listing, PatientFiles
 from lesionwise.support.grouping import group
 
@@ -15,121 +20,114 @@ _ACCEPTED = Note("accepted", "accepted in review")
 
 
 def reviewed_listing(listing: Listing, review: Review) -> Listing:
-    """A rejected patient is never read. Only those with a rejected or replaced lesion are read again."""
-    rejected = rejected_patients(review)
-    changes = group(
-        (decision for decision in review.decisions if decision.action != "accept"), lambda decision: decision.patient_id
-    )
+    """A patient or visit that is left out is never read. Only a visit with a changed lesion is read again."""
+    known = {own.patient_id for own in listing.patients} | {own.patient_id for own in listing.exclusions}
+    left_out = [exclusion for exclusion in _left_out_whole(review) if exclusion.patient_id in known]
+    gone = {(exclusion.patient_id, exclusion.visit) for exclusion in left_out}
+    by_lesion = group(review.decisions, lambda own: (own.patient_id, own.visit, loosely(own.lesion)))
+    changed = [of_one for of_one in by_lesion.values() if any(own.lesion and own.is_change for own in of_one)]
+    by_visit = group((own for of_one in changed for own in of_one), lambda own: (own.patient_id, own.visit))
+
+    def is_kept(patient_id: str, visit: str) -> bool:
+        return gone.isdisjoint([(patient_id, ""), (patient_id, visit)])
 
     def reviewed(patient: PatientFiles) -> PatientFiles:
-        return ReviewedPatient(patient, changes[patient.patient_id]) if patient.patient_id in changes else patient
+        decisions = by_visit.get((patient.patient_id, patient.when.visit))
+        return ReviewedPatient(patient, decisions) if decisions else patient
 
-    patients = [reviewed(patient) for patient in listing.patients if patient.patient_id not in rejected]
     stand_ins = {
         reviewed(patient).fingerprint: reviewed(listing.stand_ins[patient.fingerprint])
         for patient in (listing.patients if listing.stand_ins else ())
         if patient.fingerprint in listing.stand_ins
     }
-    listing = replace(listing, stand_ins=stand_ins)
-    exclusions = [exclusion for exclusion in listing.exclusions if exclusion.patient_id not in rejected]
-    exclusions += [Exclusion(patient, "", "review", decision.rejection) for patient, decision in rejected.items()]
-    notices = list(listing.notices)
-    if edited := [
-        decision.row for decision in review.rows if decision.action in ("", "accept") and was_edited(decision.mask)
-    ]:
-        notices.append(f"An edited mask is not used, since its decision is not `replace`: review row {some(edited)}.")
-    downloads = {patient: size for patient, size in listing.download_bytes.items() if patient not in rejected}
-    return replace(listing, patients=patients, exclusions=exclusions, notices=notices, download_bytes=downloads)
+    return replace(
+        listing,
+        patients=[reviewed(own) for own in listing.patients if is_kept(own.patient_id, own.when.visit)],
+        stand_ins=stand_ins,
+        exclusions=[own for own in listing.exclusions if is_kept(own.patient_id, own.visit)] + left_out,
+        notices=[*listing.notices, *review.notices, *_unused_edits(review)],
+        download_bytes={patient: size for patient, size in listing.download_bytes.items() if is_kept(patient, "")},
+    )
 
 
-def rejected_patients(review: Review) -> dict[str, Decision]:
-    return {
-        decision.patient_id: decision
-        for decision in review.decisions
-        if decision.action == "reject" and not decision.lesion
-    }
+def _left_out_whole(review: Review) -> list[Exclusion]:
+    """Without the baseline there is no patient."""
+    baseline = next(iter(review.visits), "")
+    standings = {(patient, ""): standing for patient, standing in patient_standings(review).items()}
+    left_out: dict[tuple[str, str], Exclusion] = {}
+    for (patient, visit), standing in (standings | visit_standings(review)).items():
+        if standing.why_left_out and (patient, "") not in left_out:
+            visit = "" if visit == baseline else visit
+            left_out[patient, visit] = Exclusion(patient, "", "review", standing.why_left_out, visit=visit)
+    return list(left_out.values())
 
 
-def with_later_mistakes(review: Review, lesions: LesionTable) -> Review:
-    """With those that show only once the scans are read. A row about a patient who is left out anyway is let be."""
-    names, mistakes = _lesion_names(lesions), dict(review.mistakes)
-    unapplied = {LesionKey(e.patient_id, e.lesion): e.reason for e in lesions.exclusions if e.stage == "unapplied"}
-    left_out = {exclusion.patient_id for exclusion in lesions.exclusions if not exclusion.lesion}
-    measured = set(lesions.keys)
-    left_out -= {key.patient_id for key in (*measured, *unapplied)}
-    left_out |= rejected_patients(review).keys()
-    for decision in review.decisions:
-        if not decision.lesion or decision.patient_id in left_out or decision.patient_id not in names:
-            continue
-        key = LesionKey(decision.patient_id, find_lesion(decision.lesion, names[decision.patient_id]))
-        who = f"{decision.patient_id}, {decision.lesion}"
-        if not key.lesion:
-            mistakes[decision.row] = (
-                f"{decision.patient_id} has no lesion {decision.lesion!r}, only {some(names[decision.patient_id])}"
-            )
-        elif key in unapplied:
-            mistakes[decision.row] = f"{who}: {unapplied[key]}"
-        elif decision.action == "accept" and key in lesions.images and not decision.is_about(_outline(lesions, key)):
-            mistakes[decision.row] = f"{who}: {CHANGED}"
-        elif decision.action == "replace" and not lesions.log:
-            mistakes[decision.row] = f"{who}: a feature table has no mask to replace"
-        elif decision.action == "replace" and key not in measured and (reason := _why_unread(lesions, key)):
-            mistakes[decision.row] = f"{who}: it has no outline to replace ({reason})"
-    return replace(review, mistakes=mistakes)
+def _unused_edits(review: Review) -> list[str]:
+    handled = {(own.patient_id, own.visit, loosely(own.lesion)) for own in review.decisions if own.is_change}
+    rows = [own for own in review.rows if (own.patient_id, own.visit, loosely(own.lesion)) not in handled]
+    if edited := [own.row for own in rows if not own.is_change and was_edited(own.mask)]:
+        return [f"An edited mask is not used, since its decision is not `replace`: review row {some(edited)}."]
+    return []
 
 
 def apply_review(review: Review, lesions: LesionTable) -> LesionTable:
-    """Raises InputError for a row that cannot be applied."""
+    """Raises InputError for a decision that cannot be applied. A patient with a disputed lesion is left out."""
     if not review.decisions:
         return lesions
-    with_later_mistakes(review, lesions).refuse_mistakes()
-    decided = _by_key(review, lesions)
-    if not lesions.log:  # a feature table has no scans to read again
-        rejections = [(key, decision) for key, decision in decided.items() if decision.action == "reject"]
-        lesions = lesions.without(
-            {Exclusion(key.patient_id, why.lesion and key.lesion, "review", why.rejection) for key, why in rejections}
-        )
-    accepted = [key for key in lesions.keys if key in decided and decided[key].action == "accept"]
-    notes = {key: [*lesions.notes.get(key, []), _ACCEPTED] for key in accepted}
+    if review.visits and not lesions.log:
+        lesions = with_named_visits(lesions, review.visits)
+    settled = Settled(review, lesions)
+    settled.with_mistakes().refuse_mistakes()
+    lesions = lesions.without(
+        _disputed(settled) + _without_baseline(lesions) if lesions.log else _rejected_from_table(settled)
+    )
+    visits = visit_standings(review)
+
+    def action(key: LesionKey) -> str:
+        """A lesion's own decision overrules the `accept` of its visit or patient."""
+        key = settled.key_of(key)
+        levels = settled.lesions.get(key), visits.get((key.patient_id, key.visit)), settled.patients.get(key.patient_id)
+        return next((standing.action for standing in levels if standing and standing.action), "")
+
+    notes = {key: [*lesions.notes.get(key, []), _ACCEPTED] for key in lesions.keys if action(key) == "accept"}
     rows = lesions.rows
     if OVERLAPS in rows:
-        rows = rows.assign(**{REVIEWED: [key in decided for key in lesions.keys]})
-    return replace(lesions, rows=rows, notes=lesions.notes | notes)
+        rows = rows.assign(**{REVIEWED: [action(key) in ("accept", "replace") for key in lesions.keys]})
+    links: dict[str, list[Link]] = {}
+    for (patient, _), decisions in settled.links.items():
+        links.setdefault(patient, []).extend(agreed_links(decisions))
+    return replace(lesions, rows=rows, notes=lesions.notes | notes, readers_links=links)
 
 
-def _lesion_names(lesions: LesionTable) -> dict[str, list[str]]:
-    """By patient, excluded ones too."""
-    keys = dict.fromkeys([*lesions.keys, *(LesionKey(e.patient_id, e.lesion) for e in lesions.exclusions if e.lesion)])
-    return {patient: [key.lesion for key in own] for patient, own in group(keys, lambda key: key.patient_id).items()}
+def _disputed(settled: Settled) -> list[Exclusion]:
+    """To keep the lesion or to drop it would be to take one reader's side."""
+    disputed = (own for standing in settled.lesions.values() for own in standing.disputed)
+    return [
+        Exclusion(patient, "", "review", Standing(disputed=decisions).why_left_out)
+        for patient, decisions in group(disputed, lambda own: own.patient_id).items()
+    ]
 
 
-def _outline(lesions: LesionTable, key: LesionKey) -> str:
-    return next(iter(lesions.images[key].values())).outline
-
-
-def _why_unread(lesions: LesionTable, key: LesionKey) -> str:
-    """For an ROI that never became a lesion, such as an empty one."""
-    early = (
-        e for e in lesions.exclusions if LesionKey(e.patient_id, e.lesion) == key and e.stage in ("selection", "mask")
+def _without_baseline(lesions: LesionTable) -> list[Exclusion]:
+    """Their later lesions are in no table, so they need a row in the exclusions."""
+    followed = (
+        {own.patient_id for own in lesions.log.listing.patients if own.when.is_follow_up} if lesions.log else set()
     )
-    return next((exclusion.reason for exclusion in early), "")
+    told = {exclusion.patient_id for exclusion in lesions.exclusions if exclusion.is_of_patient}
+    reason = "the review leaves no lesion at baseline, so later visits are left out too"
+    lost = (followed & lesions.rejected.keys()) - {*lesions.patient_ids, *told}
+    return [Exclusion(patient, "", "review", reason) for patient in sorted(lost)]
 
 
-def _by_key(review: Review, lesions: LesionTable) -> dict[LesionKey, Decision]:
-    """A lesion's own row overrules its patient's `accept`, but not their `reject`."""
-    names = _lesion_names(lesions)
-    decided = {}
-    for decision in sorted(review.decisions, key=_precedence):
-        known = names.get(decision.patient_id, [])
-        for lesion in [find_lesion(decision.lesion, known)] if decision.lesion else known:
-            decided[LesionKey(decision.patient_id, lesion)] = decision
-    return decided
-
-
-def _precedence(decision: Decision) -> int:
-    if decision.lesion:
-        return 1
-    return 2 if decision.action == "reject" else 0
+def _rejected_from_table(settled: Settled) -> list[Exclusion]:
+    """A feature table has no scans to read again."""
+    whole = _left_out_whole(settled.review)
+    gone = {(exclusion.patient_id, exclusion.visit) for exclusion in whole}
+    return whole + [
+        Exclusion(key.patient_id, key.lesion, "review", standing.why_left_out, visit=key.visit)
+        for key, standing in settled.lesions.items()
+        if standing.action == "reject" and gone.isdisjoint([(key.patient_id, ""), (key.patient_id, key.visit)])
+    ]
 
 
 @dataclass(frozen=True)
@@ -144,8 +142,9 @@ class Tally:
     @classmethod
     def of(cls, lesions: LesionTable) -> "Tally":
         codes = Counter(note.code for notes in lesions.notes.values() for note in notes)
-        is_lesion = Counter(bool(exclusion.lesion) for exclusion in lesions.exclusions if exclusion.stage == "review")
-        return cls(codes["accepted"] + codes["unedited"], codes["corrected"], is_lesion[True], is_lesion[False])
+        left_out = [exclusion for exclusion in lesions.exclusions if exclusion.stage == "review"]
+        rejected, patients = sum(bool(e.lesion) for e in left_out), sum(e.is_of_patient for e in left_out)
+        return cls(codes["accepted"] + codes["unedited"], codes["corrected"], rejected, patients)
 
     @property
     def reviewed(self) -> int:

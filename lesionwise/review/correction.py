@@ -13,7 +13,9 @@ from lesionwise.imaging.notes import Code, Note
 from lesionwise.imaging.volumes.labelmaps import find_segments
 from lesionwise.imaging.volumes.overlay import place_segment
 from lesionwise.imaging.volumes.reading import Volume, read_volume
-from lesionwise.review.decisions import Decision, by_lesion, fingerprint
+from lesionwise.review.decisions import Decision, fingerprint
+from lesionwise.review.runs import Runs
+from lesionwise.review.standing import by_lesion, of_lesion
 from lesionwise.sources.patient import Foreseen, PatientFiles, When
 from lesionwise.study import RoiRules
 from lesionwise.support.hashing import digest
@@ -40,7 +42,8 @@ class ReviewedPatient:
     """A decision that cannot be applied leaves its lesion as it was, and gives an exclusion at stage `unapplied`."""
 
     source: PatientFiles
-    changes: list[Decision]  # those that reject or replace a lesion
+    decisions: list[Decision]  # all about each lesion of this visit that anyone rejects or replaces
+    keeps_rejected: bool = False
 
     @property
     def patient_id(self) -> str:
@@ -52,14 +55,14 @@ class ReviewedPatient:
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.source.fingerprint, fingerprint(self.changes))
+        return digest(self.source.fingerprint, fingerprint(self.decisions), self.keeps_rejected)
 
     def portable(self) -> Self:
-        changes = [
-            replace(change, replacement=with_content([change.replacement])[0]) if change.replacement else change
-            for change in self.changes
+        decisions = [
+            replace(own, replacement=with_content([own.replacement])[0]) if isinstance(own.replacement, File) else own
+            for own in self.decisions
         ]
-        return replace(self, source=self.source.portable(), changes=changes)
+        return replace(self, source=self.source.portable(), decisions=decisions)
 
     def foresee(self, rules: RoiRules) -> Foreseen | Exclusion:
         return self.source.foresee(rules)
@@ -72,29 +75,38 @@ class ReviewedPatient:
                 yield from self._changed(item, rules)
 
     def _changed(self, exam: Exam, rules: RoiRules) -> Iterator[Exam | Exclusion]:
-        changes = by_lesion(self.changes, [lesion.name for lesion in exam.lesions])
+        decisions = by_lesion(self.decisions, [lesion.name for lesion in exam.lesions])
         kept = []
         for lesion in exam.lesions:
-            change = changes.get(lesion.name)
+            standing = of_lesion(decisions.get(lesion.name, []), lesion.mask.digest)
             try:
-                if not change:
-                    kept.append(lesion)
-                elif not change.is_about(lesion.mask.digest):
+                if standing.is_outdated:
                     raise Unusable(CHANGED)
-                elif change.replacement:
-                    kept.append(corrected(exam, lesion, change.replacement))
+                if standing.applied and (replacement := standing.applied[0].replacement):
+                    kept.append(corrected(exam, lesion, replacement))
+                elif standing.action == "reject" and not self.keeps_rejected:
+                    yield Exclusion(self.patient_id, lesion.name, "review", standing.why_left_out)
                 else:
-                    yield Exclusion(self.patient_id, lesion.name, "review", change.rejection)
+                    kept.append(lesion)
             except Unusable as error:
                 kept.append(lesion)
                 yield Exclusion(self.patient_id, lesion.name, "unapplied", str(error))
-        if kept:
+        if kept or not exam.lesions:
             yield replace(exam, lesions=kept if rules.replicates else _with_overlaps(kept))
 
 
-def corrected(exam: Exam, lesion: Lesion, file: File) -> Lesion:
+def with_rejected(patient: PatientFiles) -> PatientFiles:
+    """For linking. Without a rejected lesion, its partner would pass for gone or new, or be given to a neighbour."""
+    if not isinstance(patient, ReviewedPatient):
+        return patient
+    is_corrected = any(own.replacement for own in patient.decisions)
+    return replace(patient, keeps_rejected=True) if is_corrected else patient.source
+
+
+def corrected(exam: Exam, lesion: Lesion, replacement: File | Runs) -> Lesion:
     """The lesion in an edited mask, carried again to each scan that has no outline of its own. Raises Unusable."""
-    mask, notes = exam.outlined.check(_read_mask(file, exam.image))
+    drawn = _read_mask(replacement, exam.image) if isinstance(replacement, File) else _unpack(replacement, exam.image)
+    mask, notes = exam.outlined.check(drawn)
     if mask.digest == lesion.mask.digest:
         return lesion.noted(_UNEDITED)
     elsewhere, redrawn = dict(lesion.elsewhere), {""}
@@ -107,6 +119,12 @@ def corrected(exam: Exam, lesion: Lesion, file: File) -> Lesion:
             redrawn.add(name)
     still_true = [note for note in lesion.notes if not (note.code in _OF_THE_OUTLINE and note.image in redrawn)]
     return replace(lesion, mask=mask, elsewhere=elsewhere, notes=(*still_true, *notes, _CORRECTED))
+
+
+def _unpack(runs: Runs, image: Image) -> Mask:
+    if runs.size != tuple(image.grid.size):
+        raise Unusable("the correction was drawn on a scan of another size; run `lesionwise review` and decide again")
+    return runs.as_mask()
 
 
 def _read_mask(file: File, image: Image) -> Mask:

@@ -1,63 +1,81 @@
-"""review.csv, read as decisions about one cohort's lesions."""
+"""Decisions about one cohort, from the rows of review.csv and from readers' files."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import pandas as pd
-
 from lesionwise.errors import InputError, some
-from lesionwise.imaging.files import File, find_file
-from lesionwise.support.grouping import group
+from lesionwise.imaging.files import File
+from lesionwise.imaging.visits.links import Link
+from lesionwise.review.runs import Runs
+from lesionwise.study.visits import Visits
 from lesionwise.support.hashing import digest
-from lesionwise.support.locations import is_url, parent, resolve
+from lesionwise.support.locations import is_url
 from lesionwise.tables.cells import fold
-from lesionwise.tables.ids import same_patients
-from lesionwise.tables.reading import Table, read_table
 
-COLUMNS = ("patient_id", "lesion", "decision", "reason", "mask", "outline")
-ACTIONS = ("accept", "reject", "replace")
 MASK_SUFFIX = ".seg.nrrd"
 _MARK_IN_NAME = re.compile(rf"-([0-9a-f]{{10}}){re.escape(MASK_SUFFIX)}$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Decision:
-    """One row. With no `lesion` it is about the whole patient."""
+    """With no `lesion` it is about a visit's `links`, or else about the whole visit or patient."""
 
-    row: int  # as a spreadsheet numbers it
+    id: str
     patient_id: str  # as the cohort spells it
-    lesion: str  # as the row spells it
+    visit: str = ""
+    lesion: str  # as it was written
     action: str  # empty while undecided
     reason: str = ""
-    outline: str = ""  # the digest of the outline that was seen, if the row has it
+    outline: str = ""  # the digest of the outline that was seen, if it is known
+    replacement: File | Runs | None = None
+    # Of a row:
+    row: int = 0  # as a spreadsheet numbers it
     mask: str = ""  # a path or URL
-    replacement: File | None = None  # that mask, for `replace`
+    # Of a reader's:
+    reader: str = ""
+    time: str = ""  # by their own clock, so it settles nothing
+    links: tuple[Link, ...] = ()  # all those into the visit
+    outlines: tuple[tuple[str, str, str], ...] = ()  # the visit, name and digest of each lesion in those links
 
-    def is_about(self, outline: str) -> bool:
-        return self.outline in ("", outline)
+    def is_about(self, outline: str | None) -> bool:
+        return outline is None or self.outline in ("", outline)
 
     @property
-    def rejection(self) -> str:
-        return f"rejected in review: {self.reason or 'no reason was given'}"
+    def author(self) -> str:
+        return self.reader or f"row {self.row}"
+
+    @property
+    def subject(self) -> str:
+        """In words."""
+        return " ".join(filter(None, [self.patient_id, self.visit, "links" if self.links else self.lesion]))
+
+    @property
+    def is_change(self) -> bool:
+        return self.action in ("reject", "replace")
 
 
 @dataclass(frozen=True)
 class Review:
     location: str = ""
+    visits: Visits = field(default_factory=dict)
     rows: list[Decision] = field(default_factory=list)
-    mistakes: dict[int, str] = field(default_factory=dict)  # by row
+    readers: list[Decision] = field(default_factory=list)  # what each reader now says
+    unaided: list[Decision] = field(default_factory=list)  # what each last said without seeing another's decision
+    strays: list[Decision] = field(default_factory=list)  # readers', about a cohort that does not read this folder
+    mistakes: dict[Decision, str] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
 
     @property
     def decisions(self) -> list[Decision]:
-        """The rows that decide something, and have no mistake."""
-        return [decision for decision in self.rows if decision.action and decision.row not in self.mistakes]
+        """Those that decide something, and have no mistake."""
+        return [own for own in (*self.rows, *self.readers) if own.action and own not in self.mistakes]
 
     @property
     def fingerprint(self) -> str:
-        """The same for the same decisions, however the file is sorted or saved."""
-        return fingerprint(self.decisions)
+        """The same for the same decisions, however the files are sorted or saved."""
+        return digest(fingerprint(self.decisions), sorted(own.id for own in (*self.readers, *self.unaided)))
 
     def refuse_mistakes(self) -> None:
         if self.mistakes:
@@ -65,98 +83,33 @@ class Review:
 
     @property
     def mistakes_in_words(self) -> str:
-        lines = [f"row {row}: {mistake}" for row, mistake in sorted(self.mistakes.items())]
-        more = f". Also wrong: row {some(sorted(self.mistakes)[5:], 30)}" if lines[5:] else ""
-        return ". And ".join(lines[:5]) + more
+        wrong = sorted(self.mistakes, key=lambda decision: (decision.reader, decision.row))
+        lines = [f"{decision.author}: {self.mistakes[decision]}" for decision in wrong[:5]]
+        others = (f"{own.subject} by {own.reader}" if own.reader else own.author for own in wrong[5:])
+        return ". And ".join(lines) + (f". Also wrong: {some(others, 30, quote=False)}" if wrong[5:] else "")
 
 
 NO_REVIEW = Review()
 
 
 def fingerprint(decisions: Iterable[Decision]) -> str:
-    return digest(sorted(digest(replace(decision, row=0, mask="")) for decision in decisions))
+    """Of what they would do to lesions."""
+    effects = {
+        digest(own.patient_id, own.visit, own.lesion, own.action, own.reason, own.outline, own.replacement, not own.row)
+        for own in decisions
+    }
+    return digest(sorted(effects))
 
 
-def read_review_table(location: str) -> Table:
-    return read_table(location, COLUMNS[:3])
-
-
-def read_review(table: Table, cohort: str, patient_ids: Sequence[str], sharing: Collection[str]) -> Review:
-    """The rows for one of the cohorts `sharing` this file. What is wrong with a row is listed, and not raised."""
-    cells = pd.DataFrame({name: table.text(name) if table.has(name) else "" for name in (*COLUMNS, "cohort")})
-    for name in ("decision", "mask", "outline", "cohort"):  # as R writes an empty cell
-        cells[name] = cells[name].mask(table.is_missing(cells[name]), "")
-    others = set(map(fold, sharing)) - {fold(cohort)}
-    cells = cells[~cells["cohort"].map(fold).isin(others)]
-    spelt = _spellings(cells["patient_id"].unique().tolist(), patient_ids)
-    rows, mistakes = [], {}
-    for cell in cells.itertuples():
-        mask = cell.mask and resolve(cell.mask.replace("\\", "/"), parent(table.location))
-        patient_id, reason = spelt.get(cell.patient_id, ""), " ".join(cell.reason.split())
-        decision = Decision(cell.Index, patient_id, cell.lesion, fold(cell.decision), reason, fold(cell.outline), mask)
-        try:
-            if decision.action:
-                _check_cohort(cell.cohort, cohort, has_others=bool(others))
-                decision = _checked(decision, cell.patient_id, cohort)
-        except InputError as error:
-            mistakes[decision.row] = str(error)
-        rows.append(decision)
-    review = Review(table.location, rows, mistakes)
-    return replace(review, mistakes=mistakes | _contradictions(review.decisions))
-
-
-def _spellings(written: list[str], patient_ids: Sequence[str]) -> dict[str, str]:
-    """Rows that a spreadsheet stripped of leading zeros may stand beside newer ones that have them."""
-    spelt = same_patients(written, patient_ids)
-    return spelt | same_patients([name for name in written if name not in spelt], patient_ids)
-
-
-def _check_cohort(written: str, cohort: str, *, has_others: bool) -> None:
-    if has_others and not written:
-        raise InputError("several cohorts share this file, so the row needs its `cohort`")
-    if written and fold(written) != fold(cohort):
-        raise InputError(f"the study has no cohort {written!r} whose `review` is this file")
-
-
-def _checked(decision: Decision, written_id: str, cohort: str) -> Decision:
-    if decision.action not in ACTIONS:
-        raise InputError(f"{decision.action!r} is not a decision; write accept, reject or replace, or leave it empty")
-    if not decision.patient_id:
-        raise InputError(f"cohort {cohort!r} has no patient {written_id!r}")
-    if decision.action != "replace":
-        return decision
-    if not (decision.lesion and decision.mask):
-        raise InputError("`replace` needs a `lesion` and its `mask`")
-    try:
-        return replace(decision, replacement=find_file(decision.mask))
-    except OSError:
-        raise InputError(f"there is no mask at {decision.mask}; paths are relative to the review file") from None
-
-
-def _contradictions(decisions: list[Decision]) -> dict[int, str]:
-    mistakes = {}
-    for first, *others in group(decisions, lambda decision: (decision.patient_id, fold(decision.lesion))).values():
-        for other in others:
-            if (other.action, other.replacement) != (first.action, first.replacement):
-                mistakes[other.row] = f"row {first.row} decides otherwise about the same lesion or patient"
-    return mistakes
-
-
-def by_lesion(rows: Iterable[Decision], names: Collection[str]) -> dict[str, Decision]:
-    """For those of one patient's lesions that have a row. One that decides is preferred."""
-    ordered = sorted(rows, key=lambda decision: (bool(decision.action), -decision.row))
-    return {name: decision for decision in ordered if (name := find_lesion(decision.lesion, names))}
-
-
-def find_lesion(written: str, names: Collection[str]) -> str:
-    """The one name that a cell stands for, or nothing. A spreadsheet saves 01 as 1, and 1.10 as 1.1."""
-    if written in names:
-        return written
-    alike = [name for name in names if written and _loosely(name) == _loosely(written)]
+def find_lesion(decision: Decision, names: Collection[str]) -> str:
+    """The one name that it stands for, or nothing. In a row, a spreadsheet saves 01 as 1, and 1.10 as 1.1."""
+    if decision.lesion in names:
+        return decision.lesion
+    alike = [name for name in names if decision.row and decision.lesion and loosely(name) == loosely(decision.lesion)]
     return alike[0] if len(alike) == 1 else ""
 
 
-def _loosely(name: str) -> str | float:
+def loosely(name: str) -> str | float:
     return float(name.replace(",", ".")) if re.fullmatch(r"\d+([.,]\d+)?", name) else fold(name)
 
 

@@ -22,22 +22,40 @@ _FEWEST_TO_COMPARE = 10
 _FAR_HU, _LEAST_SD_HU = 5, 10
 _FAR_LOG, _LEAST_SD_LOG = 4, 0.25
 _KINDS_NAMED = 4
+_LOOK_FOR = {
+    "far-off island": "Is the separate part tumour, or a stray mark? P goes to it.",
+    "odd_mean": "Has the outline slipped off the lesion, onto air, fat, bone or an organ?",
+    "odd_spread": "Look for bone, air or a vessel inside the outline.",
+    "unusual size": "Is this the tumour, and not an organ, a margin or a fragment?",
+    "tiny": "Is this a lesion, or a stray mark?",
+    "single slice": "Does the lesion go on in the slices above and below?",
+    "skipped slices": "Scroll through it, and look for a slice with tumour and no outline.",
+    "overlap": "Are these two outlines of one tumour? Then reject one.",
+    "clipped": "Is part of the lesion outside the scan?",
+    "resampled outline": "Does the outline follow the lesion's edge on every slice?",
+    "uneven or missing slices": "Look for steps or stretching in the coronal and sagittal planes.",
+    "unsure position": "Does the outline lie on the lesion, in all three planes?",
+    "unreadable file nearby": "Is a slice of the lesion, or an outline, missing?",
+    "blank voxels nearby": "Do blank voxels touch the lesion?",
+    "no features": "Is this the whole lesion, and no more?",
+}
 
 
 def with_cohort_doubts(lesions: LesionTable) -> LesionTable:
     """With the doubts added, and then those of every accepted lesion cleared."""
-    if not lesions.images:
+    if not (lesions.images and len(lesions)):
         return lesions
     keys, rows = lesions.keys, lesions.rows
     notes = {key: list(lesions.notes[key]) for key in keys}
     for key, count in zip(keys, rows["voxel_count"], strict=True):
         if count < _FEW_VOXELS:
             notes[key].append(Note("few_voxels", f"only {counted(count, 'voxel')}"))
-    for key, note in [*_odd_sizes(keys, rows["volume_mm3"].to_numpy() / 1000), *_odd_images(lesions.images)]:
+    images = {key: lesions.images[key] for key in keys}
+    for key, note in [*_odd_sizes(keys, rows["volume_mm3"].to_numpy() / 1000), *_odd_images(images)]:
         notes[key].append(note)
     notes = {key: _cleared_if_accepted(of_lesion) for key, of_lesion in notes.items()}
     texts = ["; ".join(note.text for note in notes[key]) for key in keys]
-    return replace(lesions, rows=rows.assign(notes=texts), notes=notes)
+    return replace(lesions, rows=rows.assign(notes=texts), notes=lesions.notes | notes)
 
 
 def doubts_in(notes: Iterable[Note]) -> list[Note]:
@@ -46,6 +64,10 @@ def doubts_in(notes: Iterable[Note]) -> list[Note]:
     if _is_accepted(notes):
         return []
     return sorted((note for note in notes if note.is_doubt), key=lambda note: -note.weight)
+
+
+def what_to_look_for(doubt: Note) -> str:
+    return _LOOK_FOR.get(doubt.code) or _LOOK_FOR[DOUBTS[doubt.code]]
 
 
 def urgency(notes: Iterable[Note]) -> list[float]:

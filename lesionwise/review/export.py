@@ -1,7 +1,9 @@
-"""One patient's files in a review folder. This runs on a worker."""
+"""One visit's files in a review folder. This runs on a worker."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,14 @@ from lesionwise.errors import Exclusion, Unusable
 from lesionwise.imaging.exam import Exam, Lesion
 from lesionwise.imaging.files import itk_scratch_folder
 from lesionwise.imaging.geometry import Grid, Image, to_sitk
+from lesionwise.imaging.masks.regions import region_masks
+from lesionwise.review import slices
 from lesionwise.review.correction import corrected
-from lesionwise.review.decisions import MASK_SUFFIX, Decision, by_lesion, content_mark, was_edited
-from lesionwise.review.slices import slices_for_page
+from lesionwise.review.decisions import MASK_SUFFIX, Decision, content_mark, was_edited
+from lesionwise.review.runs import Runs
+from lesionwise.review.standing import by_lesion, of_lesion
 from lesionwise.sources.patient import PatientFiles
+from lesionwise.sources.visits import of_visit
 from lesionwise.study import RoiRules
 from lesionwise.support.hashing import digest
 
@@ -26,12 +32,9 @@ from lesionwise.support.hashing import digest
 class ExportJob:
     cohort: str
     patient: PatientFiles  # as the source has them, so that a rejected lesion can be seen again
-    rows: list[Decision]  # the patient's, in review.csv
-    lesions: frozenset[str] | None = None  # to show besides those decided on; None for all
-
-    def wants(self, lesion: str, row: Decision | None) -> bool:
-        is_rejected_whole = any(decision.action == "reject" and not decision.lesion for decision in self.rows)
-        return self.lesions is None or lesion in self.lesions or bool(row and row.action) or is_rejected_whole
+    decisions: list[Decision]  # about this visit's lesions, with the rows that decide nothing yet
+    lesions: frozenset[str] | None  # to show besides those decided on; None for all
+    shows_links: bool  # then the whole scan is needed
 
 
 @dataclass(frozen=True)
@@ -39,72 +42,136 @@ class Exported:
     """One lesion. Paths are absolute."""
 
     cohort: str
-    patient_id: str
-    lesion: str
+    key: LesionKey
     volume_ml: float
     outline: str  # the digest of the source's
     scan: Path
     mask: str
-    slices: Path
-    row: Decision | None
-    remark: str
-
-    @property
-    def key(self) -> tuple[str, LesionKey]:
-        return self.cohort, LesionKey(self.patient_id, self.lesion)
+    slices: str  # the name of its pictures' file
+    rows: list[Decision]  # those of review.csv that name it, the one that decides first
+    corrections: dict[str, tuple[Runs, str]]  # by decision: the voxels, and a file of them
+    is_mask_edited: bool
 
 
-def export_patient(request: ExportJob, rules: RoiRules, folder: Path) -> list[Exported | Exclusion]:
-    """The lesions asked for, or why the patient has none."""
-    patient_id = request.patient.patient_id
-    home = folder / "patients" / f"{file_name(patient_id)}-{digest(request.cohort, patient_id)[:6]}"
-    items: list[Exported | Exclusion] = []
-    for number, exam in enumerate(request.patient.read(rules, set()), 1):
-        if isinstance(exam, Exclusion):
-            if not exam.lesion:
-                items.append(exam)
-            continue
-        rows = by_lesion(request.rows, [lesion.name for lesion in exam.lesions])
-        lesions = [lesion for lesion in exam.lesions if request.wants(lesion.name, rows.get(lesion.name))]
-        if not lesions:
-            continue
-        home.mkdir(parents=True, exist_ok=True)
-        visit = f"-{number}" if rules.replicates else ""
-        scans = {name: home / f"{name or 'scan'}{visit}.nrrd" for name in exam.scans}
-        for name, path in scans.items():
-            write_scan(exam.scans[name].image, path)
-        items += [
-            _export(request, exam, lesion, rows.get(lesion.name), scans[exam.outlined_on], folder) for lesion in lesions
-        ]
+@dataclass(frozen=True)
+class Overview:
+    """A whole scan with every lesion, on which links are checked."""
+
+    cohort: str
+    patient_id: str
+    visit: str
+    slices: str
+    outlines: dict[str, str]  # by lesion, the digest of the source's
+
+
+Written = Exported | Overview | Exclusion
+
+
+def export_patient(job: ExportJob, rules: RoiRules, folder: Path) -> list[Written]:
+    """The lesions asked for, or why there are none."""
+    items: list[Written] = []
+    for number, exam in enumerate(job.patient.read(rules, set()), 1):
+        if isinstance(exam, Exam):
+            suffix = f"-{number}" if rules.replicates else ""
+            if visit := job.patient.when.visit:
+                suffix = f"-{file_name(visit)}-{digest(visit)[:4]}"
+            items += _Exporter(job, exam, rules, folder, suffix).write()
+        elif not exam.lesion:
+            items += of_visit([exam], job.patient.when)
     return items
 
 
-def _export(request: ExportJob, exam: Exam, lesion: Lesion, row: Decision | None, scan: Path, folder: Path) -> Exported:
-    patient_id, outline = request.patient.patient_id, lesion.mask.digest
-    is_current = row is not None and row.is_about(outline)
-    if row and is_current and (row.replacement or Path(row.mask).is_file()):
-        mask = row.mask
-    else:
+class _Exporter:
+    def __init__(self, job: ExportJob, exam: Exam, rules: RoiRules, folder: Path, suffix: str) -> None:
+        self.job, self.exam, self.rules, self.folder, self.suffix = job, exam, rules, folder, suffix
+        self.patient_id, self.visit = job.patient.patient_id, job.patient.when.visit
+        self.home = folder / "patients" / f"{file_name(self.patient_id)}-{digest(job.cohort, self.patient_id)[:6]}"
+        self.decisions = by_lesion(job.decisions, [lesion.name for lesion in exam.lesions])
+        self.corrections = {lesion.name: dict(self._corrections(lesion)) for lesion in exam.lesions}
+        standings = {own.name: of_lesion(self._decided(own), own.mask.digest) for own in exam.lesions}
+        # Each lesion as a run would now have it.
+        self.current = {
+            own.name: self.corrections[own.name].get(applied[0].id, own) if applied else own
+            for own in exam.lesions
+            for applied in [standings[own.name].applied]
+        }
+        kept = [lesion for name, lesion in self.current.items() if standings[name].action != "reject"]
+        self.reviewed = replace(exam, lesions=kept)
+
+    def write(self) -> Iterator[Written]:
+        chosen = self.job.lesions
+        lesions = [own for own in self.exam.lesions if chosen is None or own.name in chosen or self._decided(own)]
+        if lesions:
+            self.home.mkdir(parents=True, exist_ok=True)
+            for name, scan in self.exam.scans.items():
+                write_scan(scan.image, self._scan_path(name))
+        yield from map(self._lesion, lesions)
+        if self.job.shows_links:
+            yield self._overview()
+
+    def _decided(self, lesion: Lesion) -> list[Decision]:
+        return [own for own in self.decisions.get(lesion.name, []) if own.action]
+
+    def _corrections(self, lesion: Lesion) -> Iterator[tuple[str, Lesion]]:
+        for decision in self._decided(lesion):
+            if decision.replacement and decision.is_about(lesion.mask.digest):
+                with suppress(Unusable):  # the decision's mistake says why
+                    yield decision.id, corrected(self.exam, lesion, decision.replacement)
+
+    def _scan_path(self, name: str) -> Path:
+        return self.home / f"{name or 'scan'}{self.suffix}.nrrd"
+
+    def _lesion(self, lesion: Lesion) -> Exported:
+        grid, outline = self.exam.image.grid, lesion.mask.digest
+        rows = sorted((own for own in self.decisions.get(lesion.name, []) if own.row), key=lambda row: not row.action)
         # Two lesions can have one file name, and in a stability cohort the same voxels too.
-        stem = scan.with_name(f"{file_name(lesion.name)}-{digest(lesion.name)[:4]}")
-        mask = str(write_mask(lesion, exam.image.grid, stem))
-    shown, remark = lesion, ""
-    if row and is_current and row.replacement:
-        try:
-            shown = corrected(exam, lesion, row.replacement)
-        except Unusable:  # the row's mistake says why
-            remark = "This is the source's outline."
-        else:
-            is_same = shown.mask.digest == outline
-            remark = "The mask file has no edit yet." if is_same else "This is the corrected outline."
-    elif was_edited(mask):
-        remark = "The mask file has been edited. This is the source's outline; choose Replace to use the edit."
-    slices = folder / "slices" / f"{digest(request.cohort, patient_id, lesion.name, outline)[:16]}.js"
-    images = [slices_for_page(name, exam.scans[name], on_scan) for name, on_scan in exam.masks(shown).items()]
-    # A page on disk may load a script, but may not fetch a file.
-    slices.write_text(f"receiveSlices({json.dumps(slices.stem)}, {json.dumps(images)});\n")
-    volume_ml = shown.mask.count * float(exam.image.grid.spacing.prod()) / 1000
-    return Exported(request.cohort, patient_id, lesion.name, volume_ml, outline, scan, mask, slices, row, remark)
+        stem = self.home / f"{file_name(lesion.name)}-{digest(lesion.name, *filter(None, [self.visit]))[:4]}"
+        has_mask = rows and rows[0].is_about(outline) and (rows[0].replacement or Path(rows[0].mask).is_file())
+        mask = rows[0].mask if has_mask else str(write_mask(lesion, grid, stem))
+        files = {row.id: row.mask for row in rows}
+        corrections = {
+            name: (Runs.of(own.mask, grid), files.get(name) or str(write_mask(own, grid, stem)))
+            for name, own in self.corrections[lesion.name].items()
+        }
+        return Exported(
+            self.job.cohort,
+            LesionKey(self.patient_id, lesion.name, self.visit),
+            lesion.mask.count * float(grid.spacing.prod()) / 1000,
+            outline,
+            self._scan_path(self.exam.outlined_on),
+            mask,
+            self._write_pictures((lesion.name, outline), [self._picture(lesion, name) for name in self.exam.scans]),
+            rows,
+            corrections,
+            was_edited(mask) and not (rows and rows[0].replacement),
+        )
+
+    def _picture(self, lesion: Lesion, name: str) -> dict[str, Any]:
+        scan, current = self.exam.scans[name], self.current[lesion.name]
+        masks = [self.exam.masks(own)[name] for own in (current, lesion, *self.corrections[lesion.name].values())]
+        others = [own for own in self.reviewed.lesions if own is not current]
+        rims = region_masks(replace(self.exam, lesions=[current, *others]), current, self.rules, name)
+        return slices.around(name, scan, masks) | {
+            "outline": Runs.of(masks[0], scan.image.grid).lengths,
+            "drawn": Runs.of(masks[1], scan.image.grid).lengths,
+            "rims": [[region, Runs.of(mask, scan.image.grid).lengths] for region, mask in rims.items()],
+        }
+
+    def _overview(self) -> Overview:
+        masks = {name: lesion.mask for name, lesion in self.current.items()}
+        picture = slices.whole(self.exam.outlined_on, self.exam.outlined, list(masks.values()))
+        picture["lesions"] = [[name, Runs.of(mask, self.exam.image.grid).lengths] for name, mask in masks.items()]
+        outlines = {lesion.name: lesion.mask.digest for lesion in self.exam.lesions}
+        name = self._write_pictures(outlines, [picture])
+        return Overview(self.job.cohort, self.patient_id, self.visit, name, outlines)
+
+    def _write_pictures(self, of: object, pictures: list[dict[str, Any]]) -> str:
+        """Under a name that changes with the outline, so that a page left open never shows a new one for an old."""
+        name = digest(self.job.cohort, self.patient_id, self.visit, of)[:16]
+        # A page on disk may load a script, but may not fetch a file.
+        script = f"receiveSlices({json.dumps(name)}, {json.dumps(pictures, separators=(',', ':'))});\n"
+        (self.folder / "slices" / f"{name}.js").write_text(script)
+        return name
 
 
 def file_name(text: str) -> str:

@@ -4,12 +4,11 @@ import csv
 import io
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
-from lesionwise.review.decisions import COLUMNS, read_review_table
 from lesionwise.review.export import Exported
-from lesionwise.support.locations import is_url, parent, resolve
+from lesionwise.review.rows import COLUMNS, read_review_table
+from lesionwise.support.locations import is_url
 from lesionwise.tables.cells import FORMULA, as_text, fold
 from lesionwise.tables.reading import Table
 
@@ -20,69 +19,47 @@ _MISREAD = re.compile(r"\d+([-/:]\d+)+|\d+[eE]\d+|\d{12,}")
 class Sheet:
     """Rows of text by their number, with any columns of the reviewer's own."""
 
-    def __init__(self, path: Path, *, names_cohorts: bool) -> None:
+    def __init__(self, path: Path, *, names_cohorts: bool, names_visits: bool) -> None:
         self.path = path
-        self.header = [*COLUMNS, "cohort"] if names_cohorts else [*COLUMNS]
+        self.header = [*COLUMNS, *["cohort"] * names_cohorts]
+        if names_visits:
+            self.header.insert(1, "visit")
         self.rows: dict[int, dict[str, str]] = {}
         self.is_changed = not path.exists()
         if path.exists():
             self.rows = self._rows_of(read_review_table(str(path)))
 
-    def start_from(self, reviews: Mapping[str, str]) -> None:
-        """Take over the rows of each cohort's review, from another folder."""
-        for location in dict.fromkeys(reviews.values()):
-            cohorts = [name for name, review in reviews.items() if review == location]
-            for row in self._rows_of(read_review_table(location)).values():
-                if row.get("mask"):
-                    row["mask"] = self.relative(resolve(row["mask"].replace("\\", "/"), parent(location)))
-                if "cohort" in self.header and len(cohorts) == 1:
-                    row["cohort"] = row.get("cohort") or cohorts[0]
-                self._append(row)
-
-    def place(self, lesion: Exported) -> int:
-        """The number of the lesion's row, which is added or brought up to date unless it holds a decision."""
-        cells = self.cells_for(lesion)
-        if not lesion.row:
-            return self._append(cells)
-        row = self.rows[lesion.row.row]
-        if not lesion.row.action and any(row.get(name) != cells[name] for name in ("mask", "outline")):
-            row |= {name: cells[name] for name in ("mask", "outline")}
+    def place(self, lesion: Exported) -> None:
+        """Its row is added, or brought up to date unless it holds a decision."""
+        cells = {"mask": self.relative(lesion.mask), "outline": lesion.outline}
+        if not lesion.rows:
+            self.rows[next(reversed(self.rows), 1) + 1] = lesion.key._asdict() | {"cohort": lesion.cohort} | cells
             self.is_changed = True
-        return lesion.row.row
-
-    def cells_for(self, lesion: Exported) -> dict[str, str]:
-        cells = {"patient_id": lesion.patient_id, "lesion": lesion.lesion, "cohort": lesion.cohort}
-        return cells | {"mask": self.relative(lesion.mask), "outline": lesion.outline}
+        elif not lesion.rows[0].action and not cells.items() <= self.rows[lesion.rows[0].row].items():
+            self.rows[lesion.rows[0].row] |= cells
+            self.is_changed = True
 
     def relative(self, location: str | Path) -> str:
         if is_url(str(location)):
             return str(location)
         return Path(os.path.relpath(location, self.path.parent)).as_posix()
 
-    def guarded(self, row: Mapping[str, str]) -> list[str]:
-        """A row's cells as the file has them."""
-        return [_guarded(row.get(title, "")) for title in self.header]
-
     def save(self) -> None:
         if not self.is_changed:
             return
         text = io.StringIO()
-        csv.writer(text).writerows([list(map(_guarded, self.header)), *map(self.guarded, self.rows.values())])
+        rows = [self.header, *([row.get(title, "") for title in self.header] for row in self.rows.values())]
+        csv.writer(text).writerows(map(_guarded, row) for row in rows)
         content = text.getvalue()
         partial = self.path.with_suffix(".partial")
         partial.write_bytes(content.encode("ascii" if content.isascii() else "utf-8-sig"))  # Excel needs the mark
         partial.replace(self.path)
         self.is_changed = False
 
-    def _append(self, row: dict[str, str]) -> int:
-        number = next(reversed(self.rows), 1) + 1
-        self.rows[number], self.is_changed = row, True
-        return number
-
     def _rows_of(self, table: Table) -> dict[int, dict[str, str]]:
         columns = {}
         for position, title in enumerate(table.header):
-            is_ours = fold(title) in (*COLUMNS, "cohort")
+            is_ours = fold(title) in (*self.header, "cohort")
             has_a_name = title and list(map(fold, table.header)).count(fold(title)) == 1
             if is_ours or has_a_name:
                 columns[fold(title) if is_ours else title] = table.text(title)

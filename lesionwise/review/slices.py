@@ -1,4 +1,4 @@
-"""What the page shows of one lesion: the voxels round it on each scan, turned to the patient's axes."""
+"""What the page shows of a scan: the voxels round a lesion, or all of them, with how they lie in the patient."""
 
 import base64
 import gzip
@@ -10,12 +10,14 @@ from scipy.optimize import linear_sum_assignment
 
 from lesionwise.features.suitability import is_plainly_ct
 from lesionwise.imaging.exam import Scan
-from lesionwise.imaging.geometry import Mask
-from lesionwise.support.arrays import Array, Bools, Floats
+from lesionwise.imaging.geometry import Grid, Mask
+from lesionwise.support.arrays import Array, Bools, Ints
 
-_MARGIN_MM = 50
-_MOST_VOXELS = 2**24  # past this, slices are shown at a half or a third of their resolution
-_MOST_PARTS = 20
+_MARGINS_MM = (50, 25, 12)  # the widest that keeps every voxel
+_MOST_VOXELS, _MOST_OF_WHOLE_SCAN = (
+    2**25,
+    2**24,
+)  # past these, slices are shown at a half or a third of their resolution
 _LEVELS = 2**16 - 1
 _CT_WINDOWS = {
     "Soft tissue": (-160, 240),
@@ -26,55 +28,66 @@ _CT_WINDOWS = {
 }
 
 
-def slices_for_page(name: str, scan: Scan, mask: Mask) -> dict[str, Any]:
-    """Lists run x, y, z: to the patient's left, back and head, or the scan's axes nearest those."""
-    voxels, inside, spacing = _upright(scan, mask)
+def around(name: str, scan: Scan, masks: list[Mask]) -> dict[str, Any]:
+    """The part of a scan that holds all the masks. The first sets its windows."""
+    grid = scan.image.grid
+    start, stop = np.min([mask.start for mask in masks], axis=0), np.max([mask.stop for mask in masks], axis=0)
+    for millimetres in _MARGINS_MM:
+        margin = np.ceil(millimetres / grid.spacing[::-1]).astype(int)
+        low, high = np.maximum(start - margin, 0), np.minimum(stop + margin, grid.shape)
+        if (high - low).prod() <= _MOST_VOXELS:
+            break
+    return _picture(name, scan, low, high, _MOST_VOXELS, masks[:1])
+
+
+def whole(name: str, scan: Scan, masks: list[Mask]) -> dict[str, Any]:
+    return _picture(name, scan, np.zeros(3, int), np.array(scan.image.grid.shape), _MOST_OF_WHOLE_SCAN, masks)
+
+
+def _picture(name: str, scan: Scan, low: Ints, high: Ints, most: int, masks: list[Mask]) -> dict[str, Any]:
+    stride = int(np.ceil(np.sqrt((high - low).prod() / most)))
+    part = scan.image.part(tuple(map(slice, low, high)))
+    voxels = np.nan_to_num(part[:, ::stride, ::stride], posinf=0, neginf=0)
+    inside = np.zeros(voxels.shape, bool)
+    for mask in masks:
+        inside[tuple(((np.argwhere(mask.voxels) + mask.start - low) // [1, stride, stride]).T)] = True
     modality = scan.acquisition.modality or ("CT" if is_plainly_ct(voxels) else "")
-    low, high = float(voxels.min()), float(voxels.max())
-    is_exact = voxels.dtype.kind in "iu" and high - low <= _LEVELS
-    step = 1.0 if is_exact else (high - low) / _LEVELS or 1.0
-    levels = np.rint((voxels.astype(np.float32) - low) / step).clip(0, _LEVELS)
+    lowest, highest = float(voxels.min()), float(voxels.max())
+    is_exact = voxels.dtype.kind in "iu" and highest - lowest <= _LEVELS
+    step = 1.0 if is_exact else (highest - lowest) / _LEVELS or 1.0
+    levels = np.rint((voxels.astype(np.float32) - lowest) / step).clip(0, _LEVELS).astype("<u2")
     unit = ""
     if modality == "CT":
         unit = scan.acquisition.units or "HU"
     elif scan.is_suv:
         unit = "SUV"
+    windows = _windows(scan, modality, voxels, inside if masks else ~inside)
     return {
         "name": name or modality or "Scan",
         "unit": unit,
         "inverted": modality == "PT",  # dark on white, as PET is read
-        "windows": [
-            {"name": title, "range": bounds} for title, bounds in _windows(scan, modality, voxels, inside).items()
-        ],
-        "size": voxels.shape[::-1],
-        "spacing": spacing.tolist(),
-        "centre": ndimage.center_of_mass(inside)[::-1],
-        "parts": _part_centres(inside),
-        "outlined": [inside.any(axis=others).tolist() for others in ((0, 1), (0, 2), (1, 2))],  # each slice, by axis
-        "offset": low,
+        "windows": [{"name": title, "range": bounds} for title, bounds in windows.items()],
+        "scan": _geometry(scan.image.grid),
+        # Along the scan's own x, y and z: the first voxel shown, how many are, and how far apart.
+        "corner": low[::-1].tolist(),
+        "counts": voxels.shape[::-1],
+        "every": [stride, stride, 1],
+        "offset": lowest,
         "step": step,
-        "levels": _packed(levels.astype("<u2")),
-        "inside": _packed(inside.astype(np.uint8)),
+        "levels": base64.b64encode(gzip.compress(levels.tobytes(), compresslevel=1, mtime=0)).decode(),
     }
 
 
-def _upright(scan: Scan, mask: Mask) -> tuple[Array, Bools, Floats]:
-    grid = scan.image.grid
-    margin = np.ceil(_MARGIN_MM / grid.spacing[::-1]).astype(int)
-    low, high = np.maximum(mask.start - margin, 0), np.minimum(mask.stop + margin, grid.shape)
-    voxels = np.nan_to_num(scan.image.part(tuple(map(slice, low, high))), posinf=0, neginf=0)
-    inside = np.zeros(voxels.shape, bool)
-    inside[Mask(mask.voxels, mask.start - low).box] = mask.voxels
-    if (stride := int(np.ceil(np.sqrt(voxels.size / _MOST_VOXELS)))) > 1:
-        voxels = voxels[:, ::stride, ::stride]
-        kept = np.argwhere(inside) // [1, stride, stride]  # so that no speck falls between the pixels shown
-        inside = np.zeros(voxels.shape, bool)
-        inside[tuple(kept.T)] = True
-    # The scan's axis for each of the patient's.
+def _geometry(grid: Grid) -> dict[str, Any]:
+    """`upright` has the scan's axes nearest to the patient's left, back and head, and if each runs backwards."""
     _, nearest = linear_sum_assignment(np.abs(grid.direction), maximize=True)
-    backwards = tuple(axis for axis in range(3) if grid.direction[axis, nearest[axis]] < 0)
-    voxels, inside = (np.flip(array.T.transpose(nearest), backwards).T for array in (voxels, inside))
-    return voxels, inside, (grid.spacing * [stride, stride, 1])[nearest]
+    return {
+        "size": list(map(int, grid.size)),
+        "spacing": grid.spacing.tolist(),
+        "origin": grid.origin.tolist(),
+        "directions": grid.direction.T.tolist(),
+        "upright": [[int(own), bool(grid.direction[axis, own] < 0)] for axis, own in enumerate(nearest)],
+    }
 
 
 def _windows(scan: Scan, modality: str, voxels: Array, inside: Bools) -> dict[str, tuple[float, float]]:
@@ -91,19 +104,3 @@ def _windows(scan: Scan, modality: str, voxels: Array, inside: Bools) -> dict[st
         return {"To lesion's maximum": (0.0, peak), "To half of it": (0.0, peak / 2)} | fixed
     lowest, low, high, highest = np.percentile(voxels, [0, 1, 99, 100]).tolist()
     return {"Surroundings": (low, high)} | of_lesion | {"Full range": (lowest, highest)}
-
-
-def _part_centres(inside: Bools) -> list[list[int]]:
-    """A voxel near the middle of each separate part, from the largest down."""
-    mask = Mask.trimmed(inside)
-    labels, by_size = mask.parts()
-    boxes, centres = ndimage.find_objects(labels), []
-    for label in by_size[:_MOST_PARTS]:
-        box = boxes[label - 1]
-        points = np.argwhere(labels[box] == label) + [side.start for side in box] + mask.start
-        centres.append(points[np.linalg.norm(points - points.mean(axis=0), axis=1).argmin()][::-1].tolist())
-    return centres
-
-
-def _packed(array: Array) -> str:
-    return base64.b64encode(gzip.compress(np.ascontiguousarray(array).tobytes(), compresslevel=1, mtime=0)).decode()

@@ -1,17 +1,22 @@
 """A small synthetic study with a review folder, used as a reviewer would."""
 
 import csv
+import json
+import secrets
 
 import numpy as np
 import SimpleITK as sitk
 
 from lesionwise.flows.commands import review
+from lesionwise.imaging.geometry import Mask
 from lesionwise.pipeline.review import ToShow
+from lesionwise.review.runs import Runs
 from tests.command import run_here, write_study
-from tests.phantoms import box, write_patient
+from tests.phantoms import GRID, box, write_patient
 
 NODE = box(z=(6, 9), y=(12, 17), x=(14, 21))
 ROIS = {"GTV": box(), "Node": NODE}
+SMALLER = box(x=(5, 10))
 _QUICK = "imageType: {Original: {}}\nfeatureClass: {firstorder: [Mean, Maximum], shape: [VoxelVolume]}\n"
 
 
@@ -54,6 +59,7 @@ class Study:
     def decide(self, patient, lesion, decision, **cells):
         """Returns the row's number, as a spreadsheet shows it."""
         rows, key = self.rows(), {"patient_id": patient, "lesion": lesion}
+        key |= {"visit": cells["visit"]} if "visit" in cells else {}
         if not any(row.items() >= key.items() for row in rows):
             rows.append(key)
         (place,) = [place for place, row in enumerate(rows) if row.items() >= key.items()]
@@ -70,6 +76,43 @@ class Study:
         edited = sitk.GetImageFromArray(voxels.astype(np.uint16))
         edited.CopyInformation(sitk.ReadImage(path))
         sitk.WriteImage(edited, path)
+
+    def save(self, *decisions, name=None):
+        """As the page would."""
+        path = self.folder / (name or f"lesionwise-decisions-{secrets.token_hex(4)}.json")
+        path.write_text(json.dumps({"lesionwise_decisions": 1, "decisions": decisions}))
+        return path
+
+
+def said(reader, patient, lesion, decision, *, replaces=(), voxels=None, **parts):
+    """A decision in a reader's file, about a lesion as it is in ROIS."""
+    if voxels is not None:
+        parts["voxels"] = vars(Runs.of(Mask.trimmed(voxels), GRID))
+    return {
+        "id": secrets.token_hex(8),
+        "reader": reader,
+        "time": "2025-01-01T00:00:00Z",
+        "replaces": [earlier["id"] for earlier in replaces],
+        "saw_others": False,
+        "cohort": "main",
+        "patient_id": patient,
+        "visit": "",
+        "lesion": lesion,
+        "decision": decision,
+        "outline": Mask.trimmed(ROIS.get(lesion, NODE)).digest if lesion else "",
+    } | parts
+
+
+def excluded(run):
+    return {(row.patient_id, row.lesion): row.reason for row in run.exclusions.itertuples() if row.stage == "review"}
+
+
+def accepted(run):
+    return {key for key, note in notes(run).items() if note == "accepted in review"}
+
+
+def summary(run):
+    return " ".join(run.provenance["notices"])
 
 
 def features(run):

@@ -1,7 +1,8 @@
-"""From `lesionwise review`, through an edited folder, to the next run."""
+"""From `lesionwise review`, through an edited review.csv, to the next run."""
 
 import re
 import shutil
+import tarfile
 from dataclasses import replace
 
 import numpy as np
@@ -11,23 +12,13 @@ import SimpleITK as sitk
 
 import lesionwise
 from lesionwise.errors import InputError
-from lesionwise.imaging.exam import Scan
-from lesionwise.imaging.geometry import Grid, Mask
-from lesionwise.review import slices as page_slices
+from lesionwise.imaging.geometry import Grid
 from lesionwise.synthetic.cohort import save
 from tests.command import run_here, write_study
+from tests.paths import ROOT
 from tests.phantoms import GRID, box, ct, image, pet, structures, write_patient
-from tests.review.studies import NODE, ROIS, Study, features, notes
+from tests.review.studies import NODE, ROIS, SMALLER, Study, features, notes
 from tests.volumes import itk, slicer
-
-SMALLER = box(x=(5, 10))
-
-
-@pytest.fixture
-def study(tmp_path):
-    study = Study(tmp_path)
-    study.review()
-    return study
 
 
 def cells_of(report, caption):
@@ -142,12 +133,6 @@ def test_a_samplesheets_correction_may_not_take_in_blank_voxels(tmp_path):
         study.run()
 
 
-def test_a_speck_outlasts_the_pages_lower_resolution(monkeypatch):
-    monkeypatch.setattr(page_slices, "_MOST_VOXELS", 1500)
-    shown = page_slices.slices_for_page("", Scan(image()), Mask.trimmed(box() | box((9, 10), (19, 20), (23, 24))))
-    assert (shown["size"], shown["spacing"], shown["parts"][1]) == ((12, 10, 10), [1.6, 2.5, 3], [11, 9, 9])
-
-
 def test_slicer_may_crop_a_mask_to_its_outline(study):
     path = slicer(study.folder / "Segmentation.seg.nrrd", [SMALLER.astype(np.uint8)], [("GTV", 0, 1)])
     whole = sitk.ReadImage(path)
@@ -241,15 +226,6 @@ def test_reviewing_again_adds_rows_and_overwrites_nothing(tmp_path):
     assert study.mask("P2", "Node").read_bytes() == edited
 
 
-def test_a_new_folder_starts_from_the_studys_decisions(study):
-    study.decide("P1", "GTV", "replace")
-    second = study.home / "second"
-    study.review(out=second)
-    (row,) = [row for row in study.rows(second) if row["decision"]]
-    assert (second / row["mask"]).resolve() == study.mask("P1", "GTV")
-    assert len(study.rows(second)) == 6
-
-
 @pytest.mark.parametrize("form", ["semicolons", "workbook"])
 def test_the_file_survives_a_spreadsheet(tmp_path, form):
     study = Study(tmp_path, ("007", "012"), {"01": box(), "-2": NODE, "1-2": box(z=(0, 2))})
@@ -306,3 +282,23 @@ def test_a_feature_tables_lesions_can_be_rejected(tmp_path):
         ["B", "", "review"],
     ]
     assert "reviewed 2 outlines: 1 rejected" in run.report
+
+
+def test_a_folder_that_version_0_2_0_wrote_gives_that_versions_results(tmp_path):
+    """Its review.csv was saved by that version's page, and the two tables are from its run."""
+    study = Study(tmp_path)
+    with tarfile.open(ROOT / "tests" / "stored" / "review-0.2.0.tar.xz") as archive:
+        archive.extractall(tmp_path, **{"filter": "data"} if hasattr(tarfile, "data_filter") else {})
+    written = (study.folder / "review.csv").read_bytes()
+    columns = ["patient_id", "lesion", "voxel_count", "notes", "original_firstorder_Mean"]
+    for _ in ("before the page is written again", "after"):
+        run = study.run()
+        pd.testing.assert_frame_equal(run.table("lesions")[columns], pd.read_csv(tmp_path / "lesions.csv")[columns])
+        pd.testing.assert_frame_equal(run.table("exclusions"), pd.read_csv(tmp_path / "exclusions.csv"))
+        study.review()
+    assert (study.folder / "review.csv").read_bytes() == written
+
+
+def test_with_no_visits_a_column_of_that_name_is_the_users_own(study):
+    study.write([row | {"decision": "reject" * (row["lesion"] == "Node"), "visit": "first"} for row in study.rows()])
+    assert study.run().lesions["lesion"].tolist() == ["GTV"] * 3

@@ -12,7 +12,8 @@ from lesionwise.features.description import far_islands
 from lesionwise.features.records import OnImage
 from lesionwise.imaging.dicom.series import Acquisition
 from lesionwise.imaging.geometry import Mask
-from lesionwise.review.doubts import with_cohort_doubts
+from lesionwise.imaging.notes import DOUBTS, Note
+from lesionwise.review.doubts import what_to_look_for, with_cohort_doubts
 from tests.command import run_here, write_study
 from tests.phantoms import GRID, box
 from tests.review.sarcoma import SHIFTED, WITH_ISLAND, plant_faults
@@ -36,6 +37,11 @@ def test_one_skipped_thick_slice_makes_no_island():
 def test_an_outlines_digest_stays_as_reviewers_files_have_it():
     assert Mask.trimmed(box()).digest == "v24937f56713"
     assert Mask.trimmed(box(x=(6, 13))).digest != Mask.trimmed(box()).digest
+
+
+@pytest.mark.parametrize("code", DOUBTS)
+def test_every_doubt_says_what_to_look_for(code):
+    assert what_to_look_for(Note(code, "")).endswith(("?", "."))
 
 
 def codes(*lesions):

@@ -1,81 +1,72 @@
-// Decisions about lesions and patients. The browser keeps them, by folder, and `asCsv` lays them over the file's rows.
+// Readers' decisions. None is ever changed or deleted: a new one names the reader's earlier ones, which it replaces.
+// The browser keeps each under a key of its own, so two tabs cannot write over each other.
 
-const review = JSON.parse(document.getElementById("data").textContent);
-const UNDECIDED = { decision: "", reason: "" };
-const FORMULA = /^'*(\s*[=+\-@]|[\t\r])/;
-const subjects = [...review.lesions, ...review.patients];
-const storageKey = (subject) => `lesionwise ${location.pathname} ${subject.id}`;
-const isSame = (first, second) => first.decision === second.decision && first.reason === second.reason;
+const known = new Map(review.saved.map((own) => [own.id, own]));
+const inFolder = new Set(known.keys());
+const unsaved = new Set();
+const baselines = new Map(review.baselines);
+const FOLDER_KEY = `lesionwise ${review.folder} `;
+let reader = "";
 let canKeep = true;
+let latest = { bySubject: new Map(), byPatient: new Map() };
 
-// A decision made here holds while the file says what it did then, or what was last saved from here.
-// Anything else was written into the file since, and wins.
-function recall() {
+const isSameReader = (first, second) => first.toLowerCase() === second.toLowerCase();
+const isMine = (decision) => !decision.row && isSameReader(decision.reader, reader);
+const patientKey = ({ cohort, patient_id }) => JSON.stringify([cohort, patient_id]);
+const subjectKey = ({ cohort, patient_id, visit, lesion }) =>
+  JSON.stringify([cohort, patient_id, visit || (lesion && baselines.get(cohort)), lesion]);
+const latestOn = (subject) => latest.bySubject.get(subjectKey(subject)) ?? [];
+
+function findLatest() {
+  const all = [...known.values()];
+  const replaced = new Set(all.flatMap((own) => own.replaces.map((id) => id + own.reader.toLowerCase())));
+  const standing = all.filter((own) => own.decision && !replaced.has(own.id + own.reader.toLowerCase()));
+  latest = { bySubject: grouped(standing, subjectKey), byPatient: grouped(standing, patientKey) };
+}
+
+// What this browser holds for this folder: each decision, whether it was saved, and at whose sitting.
+function inBrowser() {
   try {
-    for (const subject of subjects) {
-      const kept = JSON.parse(localStorage.getItem(storageKey(subject)));
-      subject.made = kept && isAhead(kept, subject.filed) ? kept : null;
-      if (kept && !subject.made) localStorage.removeItem(storageKey(subject));
-    }
+    const keys = Object.keys(localStorage).filter((key) => key.startsWith(FOLDER_KEY));
+    return keys.map((key) => ({ key, ...JSON.parse(localStorage.getItem(key)) })).filter((kept) => kept.decision);
   } catch {
     canKeep = false; // storage is switched off
+    return [];
   }
 }
 
-function isAhead(kept, filed) {
-  if (kept.isSaved && isSame(kept, filed)) return false; // the file has caught up
-  return kept.over.some((earlier) => isSame(earlier, filed));
+function recall() {
+  for (const { key, decision, isSaved, sitter } of inBrowser()) {
+    if (inFolder.has(decision.id)) localStorage.removeItem(key); // so that it goes if its file is taken away
+    if (!isSameReader(sitter, reader)) continue;
+    known.set(decision.id, decision);
+    unsaved[isSaved || inFolder.has(decision.id) ? "delete" : "add"](decision.id);
+  }
+  findLatest();
 }
 
-function keep(subject) {
+function keep(decision, isSaved) {
+  known.set(decision.id, decision);
+  unsaved[isSaved ? "delete" : "add"](decision.id);
   try {
-    localStorage.setItem(storageKey(subject), JSON.stringify(subject.made));
+    const key = `${FOLDER_KEY}${decision.id} ${reader.toLowerCase()}`;
+    localStorage.setItem(key, JSON.stringify({ decision, isSaved, sitter: reader }));
   } catch {
     canKeep = false; // or full
   }
 }
 
-function decisionOf(subject) {
-  return subject.made ?? subject.filed;
+function randomId() {
+  return [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
-function decide(subject, { decision, reason }) {
-  subject.made = { decision, reason, isSaved: false, over: subject.made?.over ?? [subject.filed] };
-  keep(subject);
-}
-
-// What a run will do with the lesion.
-function standing(lesion) {
-  const own = decisionOf(lesion);
-  const whole = decisionOf(review.patients[lesion.patient]);
-  const followsPatient = whole.decision === "reject" || (whole.decision && !own.decision);
-  return followsPatient ? { ...whole, isPatients: true } : own;
-}
-
-function unsaved() {
-  return subjects.filter((subject) => subject.made && !subject.made.isSaved);
-}
-
-function markSaved() {
-  for (const subject of unsaved()) {
-    const { decision, reason, over } = subject.made;
-    subject.made = { decision, reason, isSaved: true, over: [...over, { decision, reason }] };
-    keep(subject);
-  }
-}
-
-function asCsv() {
-  const rows = review.rows.map((row) => [...row]);
-  const column = (title) => review.header.indexOf(title);
-  for (const subject of subjects.filter((own) => own.made)) {
-    const { decision, reason } = subject.made;
-    if (subject.row === null && !decision) continue;
-    const row = subject.row === null ? rows[rows.push([...subject.cells]) - 1] : rows[subject.row];
-    for (const title of ["mask", "outline"]) row[column(title)] = subject.cells[column(title)];
-    row[column("decision")] = decision;
-    row[column("reason")] = FORMULA.test(reason) ? `'${reason}` : reason;
-  }
-  const quoted = (cell) => (/[",;\r\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
-  const text = [review.titles, ...rows].map((row) => `${row.map(quoted).join(",")}\r\n`).join("");
-  return /[^\x00-\x7f]/.test(text) ? `\ufeff${text}` : text; // Excel needs the mark
+// `said` has the decision, and any reason, voxels or links.
+function record(subject, said, sawOthers) {
+  recall();
+  const { cohort, patient_id, visit, lesion, outline } = subject;
+  const key = subjectKey(subject);
+  const replaces = [...known.values()].filter((own) => own.patient_id === patient_id && isMine(own) && subjectKey(own) === key);
+  const who = { id: randomId(), reader, time: new Date().toISOString(), saw_others: sawOthers };
+  keep({ ...who, replaces: replaces.map((own) => own.id), cohort, patient_id, visit, lesion, outline, ...said }, false);
+  findLatest();
 }
