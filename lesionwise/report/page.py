@@ -17,6 +17,7 @@ from lesionwise.report.flow import flow_table
 from lesionwise.report.gallery import gallery
 from lesionwise.report.methods_text import methods_paragraphs
 from lesionwise.report.over_time import over_time
+from lesionwise.report.readers import readers
 from lesionwise.report.table1 import table1
 from lesionwise.results import Results
 from lesionwise.support.versions import versions
@@ -59,6 +60,7 @@ def report_files(results: Results) -> dict[str, bytes]:
         tables=cohort_listings(results, tables),
         gallery=gallery(results),
         over_time=over_time(results) if results.follow_ups else None,
+        readers=readers(results),
         methods=methods_paragraphs(results),
         checklist=checklist(results),
         counted=counted,

@@ -88,7 +88,7 @@ def study_on(page, folder):
     block = blocks(page, "yaml")[0]
     (folder / "few.yaml").write_text("featureClass: {shape: [VoxelVolume], firstorder: [Mean], glcm: [Contrast, Idm]}")
     study = YAML(typ="safe").load(block) | {"extraction": "few.yaml", "checks": {"perturbations": 0}}
-    study["aggregation"] |= {"methods": [], "repeats": 1, "min_lesions": 1}
+    study.get("aggregation", {}).update(methods=[], repeats=1, min_lesions=1)
     return write_study(folder / block.split()[1], **study)
 
 
@@ -123,6 +123,15 @@ def test_pet_ct(tmp_path):
     assert {"total_tlg", "suv_max"} <= set(
         run(study_on("pet-and-mr.md", tmp_path), tmp_path / "out").tables["aggregation"]["method"]
     )
+
+
+@pytest.mark.slow
+def test_checking_outlines(tmp_path):
+    write_cohort(tmp_path, 2, broken=0)
+    (tmp_path / "dicom").rename(tmp_path / "scans")
+    (tmp_path / "review").mkdir()
+    (tmp_path / "review" / "review.csv").write_text("patient_id,lesion,decision\nSYN-001,Tumour_1,reject\n")
+    assert run(study_on("review.md", tmp_path), tmp_path / "out").tables["exclusions"]["stage"].tolist() == ["review"]
 
 
 def test_sharing_a_model(lesionwise, tmp_path):
