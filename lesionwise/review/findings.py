@@ -71,9 +71,11 @@ class Findings:
     def warnings(self) -> Iterator[str]:
         by_effect = group(self.effects, lambda own: (self.effects[own], bool(own.links)))
         if disputed := by_effect.get(("disputed", False)):
+            whole = {own.patient_id for own in disputed if not own.lesion}
+            subjects = [own.patient_id if own.patient_id in whole else own.subject for own in disputed]
             patients = counted(len({own.patient_id for own in disputed}), "patient")
             yield (
-                f"Readers disagree about {_listed([own.subject for own in disputed])}. That leaves out {patients}, "
+                f"Readers disagree about {_listed(subjects)}. That leaves out {patients}, "
                 "until they agree or a row in review.csv settles it."
             )
         if disputed := by_effect.get(("disputed", True)):

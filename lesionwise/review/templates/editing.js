@@ -144,7 +144,6 @@ async function loadMask(file) {
 
 // What Accept says of the outline on the screen, or why it cannot.
 function acceptOutline() {
-  endStroke();
   const [outlined, lengths] = [view.images[0], view.lengths];
   if (isSame(lengths, outlined.drawn)) return { decision: "accept" };
   if (!lengths.length) return { refusal: "Nothing is left of the outline. Undo, or reject the lesion." };

@@ -52,8 +52,9 @@ function showDoubts(item) {
 function showDecision() {
   const { state, level } = current.standing;
   Object.assign(element("decision"), { textContent: inFull(current), className: state });
-  element("accept").ariaPressed = level === "own" && ["accept", "replace"].includes(mineOn(current)?.decision);
-  element("reject").ariaPressed = level === "own" && mineOn(current)?.decision === "reject";
+  const isOwn = level === "own" && Boolean(mineOn(current));
+  element("accept").ariaPressed = isOwn && ["accept", "replace"].includes(state);
+  element("reject").ariaPressed = isOwn && state === "reject";
   element("reject-patient").ariaPressed = Boolean(mineOn(current.patient));
 }
 
@@ -121,6 +122,7 @@ function onKey(event) {
   const isTaken = event.target.matches(isArrow ? "input:not([type=checkbox]), select" : "[type=search], [type=number]");
   if (document.querySelector("dialog[open]") || isTaken || event.altKey || !Object.hasOwn(KEYS, key)) return;
   event.preventDefault();
+  if (!isArrow) endStroke(); // or it would go on in another image or lesion
   if ((current || key === "s") && (!event.repeat || isArrow)) KEYS[key]();
 }
 

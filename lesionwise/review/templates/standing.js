@@ -65,6 +65,7 @@ function inFull(item) {
   const { state, level, now, keepers = [], onPatient = [], overruled, outdated, mistaken } = standing(item);
   const says = (own) => (level === "own" ? SAYS[own.decision] : SAYS[own.decision].replace(/\bit\b/, `the ${level}`));
   const lines = now.map((own) => `${author(own)} ${says(own)}${own.reason ? `: ${own.reason}` : ""}.`);
+  if (state === "disputed" && now.every((own) => own.decision === "replace")) lines.push("The corrections differ.");
   lines.push(...new Set(keepers.map((own) => `${author(own)} keeps a lesion of theirs.`)));
   if (overruled.length) lines.push("The row overrules readers, until it is cleared.");
   lines.push(...onPatient.map((own) => `${author(own)} rejects the patient, but a row of review.csv overrules that.`));
