@@ -10,7 +10,7 @@ from lesionwise.support.grouping import group
 # By each one's column in flow.csv.
 CAUSES = {
     "only_in_clinical_table": "Only in the clinical table",
-    "rejected_in_review": "Rejected in review",
+    "rejected_in_review": "Rejected or disputed in review",
     "no_usable_scan": "No usable scan or lesion",
     "no_outcome": "No outcome",
     "lacks_endpoint": "Lacks this endpoint",
