@@ -74,7 +74,7 @@ def test_selection_validation_and_report(tmp_path, cohorts):
     assert found["signature_subgroups"].query("cohort == 'test'")["n_patients"].tolist() == [80, 80]
     assert found["feature_screen"].query("cohort == 'test'").set_index("feature").loc[NAMES[0], "significant"]
     figures = {name for name in report_files(results) if name.endswith(".svg")}
-    names = ("signature", "kaplan_meier", "calibration", "signature_decision_curve", "clusters")
+    names = ("signature", "kaplan_meier", "calibration", "signature_decision_curve", "clusters", "flow", "overview")
     assert figures == {f"figures/{name}.svg" for name in names}
 
 

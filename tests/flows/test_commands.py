@@ -61,7 +61,7 @@ def test_where_only_volume_matters_radiomics_adds_nothing(tmp_path):
     run = run_here(study, tmp_path / "out")
     assert len(verdicts(run)) == 4
     assert set(verdicts(run)) <= {"No", "Not shown"}
-    assert "does not show that they predict the outcome beyond total volume" in run.report
+    assert "does not show that they predict “died” beyond total volume" in run.report
     assert run.table("aggregation").query("method == 'total_volume'")["c_index"].min() > 0.6
 
 
@@ -109,13 +109,17 @@ def test_only_new_work_is_done(demo, tmp_path, capsys):
     study.write_text(study.read_text().replace("  cohort: demo", "  cohort: demo\n  methods: vwa\n  repeats: 1"))
     outcomes = pd.read_csv(folder / "outcomes.csv")
     outcomes.assign(days=outcomes["days"][::-1].to_numpy()).to_csv(folder / "outcomes.csv", index=False)
-    patient = next(name for name, n in demo.lesions.groupby("patient_id").size().items() if n > 2 and int(name[4:]) % 2)
+    patient = next(
+        name
+        for name, n in demo.lesions.query("day == 0")[40:].groupby("patient_id").size().items()
+        if n > 2 and int(name[4:]) % 2
+    )
     (path,) = (folder / "dicom" / patient).glob("RTSTRUCT*")
     masks = pydicom.dcmread(path)
     del masks.ROIContourSequence[1].ContourSequence[0]
     masks.save_as(path)
     changed = run_here(study, tmp_path / "out")
-    assert "1 patient to extract, 59 cached" in capsys.readouterr().err
+    assert "1 visit to extract, 71 cached" in capsys.readouterr().err
     assert changed.work == (1, count - 1)
     assert {f"demo: 1 changed ({patient})", "the demo/clinical table changed"} <= set(changed.provenance["changes"])
     assert changed.table("aggregation").loc[0, "c_index"] < 0.7
@@ -162,6 +166,7 @@ def test_reports_in_a_browser(demo, tmp_path):
                 page.goto((run.folder / "report.html").as_uri())
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
                 assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        page.click("text=Each exclusion")
         text = page.inner_text("body")
     assert MARKUP in text and "<b>{x} (</table>)" in text
     assert problems == []

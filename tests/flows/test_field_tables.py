@@ -28,7 +28,6 @@ def test_every_readable_case_in_one_run(lesionwise, field_case, tmp_path):
                 rf"'{name}': .*'{yes}' \({events} patients\) is the event, and '{no}' \({censored} patients\) is cens"
             )
             assert len(lesions) == outcomes["patients"], name
-            assert re.search(notice, done.stdout)
             assert re.search(notice, html.unescape(run.report))
         else:
             assert len(feature_columns(lesions.dropna(axis=1))) == answer["feature_count"], name

@@ -99,18 +99,20 @@ def test_the_methods_say_what_was_done(study):
     text = " ".join(methods_paragraphs(study[0])[0])
     for phrase in (
         "Cohort a had 150 patients",
-        "The primary endpoint was overall survival.",
-        "Secondary endpoints were relapse, HPV status and rare, with Holm's correction",
-        "For relapse, “died” competed",
-        "As HPV status is a yes or no, its models were logistic",
-        "a ridge Cox model on the features' normal scores",
-        "a global score test of 40 features",
-        "run 1 time and",
-        "Three nested clinical models held age",
-        "frozen and scored once in b",
+        "The primary endpoint was overall survival",
+        "A secondary endpoint was HPV status",
+        "adjusted by Holm's method",
+        "“died” was treated as a competing risk",
+        "This binary endpoint was modelled by logistic regression",
+        "It was analysed in 130 patients",
+        "a ridge-penalised Cox regression on rank-normalised features",
+        "a global score test of the 40 non-constant features",
+        "5-fold cross-validation, stratified by outcome and lesion count",
+        "Three nested clinical models included age",
+        "validated externally in b",
     ):
         assert phrase in text
-    assert not any(word in text for word in ("mRMR", "ComBat", "held out", "other way"))
+    assert not any(word in text for word in ("mRMR", "ComBat", "held out", "other method"))
 
 
 def test_predict_gives_the_clinical_models_own_risks_in_another_cohort(study, tmp_path):

@@ -114,7 +114,8 @@ def test_files_that_a_user_added_or_changed_stay(tmp_path, has_checksums):
     three_nights(tmp_path, out)
     oldest = min((out / "runs").iterdir())
     if not has_checksums:  # as in 0.2.0
-        (oldest / "checksums.json").unlink()
+        for name in ("checksums.json", "flow.csv", "table1.csv"):
+            (oldest / name).unlink()
     theirs = {oldest / name: b"mine" for name in ("notes.csv", "lesions.csv", "figures/mine.png")}
     (oldest / "figures").mkdir(exist_ok=True)
     for path, content in theirs.items():

@@ -53,10 +53,10 @@ def test_each_decision_reaches_the_results_and_only_the_changed_lesion_is_extrac
         "reviewed 3 outlines: 1 rejected, 1 corrected and 1 kept as drawn. The review also excluded 1" in after.report
     )
     flow = cells_of(after.report, "<h2>Patient flow")
-    assert [flow[title] for title in ("Patients found", "Rejected in review", "No usable scan or lesion")] == [
+    assert [flow[title] for title in ("Patients found", "Rejected or disputed in review", "Analysed")] == [
         "4",
         "1",
-        "0",
+        "3",
     ]
     assert list(cells_of(after.report, "The review of outlines").values()) == ["main", "3", "1", "1", "1", "1"]
 
