@@ -79,6 +79,11 @@ def write_scans(folder, prefix="", seed=0, **options):
         for patient in (folder / "made").glob(f"{part}/*"):
             shutil.copytree(patient, folder / f"{prefix}scans" / patient.name, dirs_exist_ok=True)
     outcomes = pd.read_csv(folder / "made" / "outcomes.csv").assign(hospital=["York", "Hull"] * 13)
+    for path in (folder / "other-scans").rglob("*.dcm") if prefix else ():
+        dataset = dcmread(path)
+        dataset.PatientID = prefix + dataset.PatientID
+        dataset.save_as(path)
+    outcomes["patient_id"] = prefix + outcomes["patient_id"]
     outcomes.to_csv(folder / f"{prefix}outcomes.csv", index=False)
     shutil.rmtree(folder / "made")
 
@@ -86,7 +91,9 @@ def write_scans(folder, prefix="", seed=0, **options):
 def study_on(page, folder):
     """The page's study file, with few features and checks so that it is quick."""
     block = blocks(page, "yaml")[0]
-    (folder / "few.yaml").write_text("featureClass: {shape: [VoxelVolume], firstorder: [Mean], glcm: [Contrast, Idm]}")
+    (folder / "few.yaml").write_text(
+        "setting: {binCount: 16}\nfeatureClass: {shape: [VoxelVolume], firstorder: [Mean], glcm: [Contrast, Idm]}"
+    )
     study = YAML(typ="safe").load(block) | {"extraction": "few.yaml", "checks": {"perturbations": 0}}
     study.get("aggregation", {}).update(methods=[], repeats=1, min_lesions=1)
     return write_study(folder / block.split()[1], **study)

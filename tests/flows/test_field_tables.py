@@ -16,7 +16,7 @@ CODES = {"east_asian_csv": ("사망", "생존"), "second_header_row": ("Dead", "
 
 def test_every_readable_case_in_one_run(lesionwise, field_case, tmp_path):
     cohorts = {name: cohort(field_case(name), mended=True) for name in READ}
-    done = lesionwise("run", write_study(tmp_path / "tables.yaml", cohorts=cohorts), "--out", tmp_path / "out")
+    lesionwise("run", write_study(tmp_path / "tables.yaml", cohorts=cohorts), "--out", tmp_path / "out")
     run = Run(tmp_path / "out")
     assert run.exclusions.empty
     for name in READ:
