@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,16 +11,15 @@ import jsonschema
 import pandas as pd
 import pytest
 from lifelines import AalenJohansenFitter
-from pydicom import dcmread
 from ruamel.yaml import YAML
 
 from lesionwise import __all__ as calls
 from lesionwise import run, study
 from lesionwise.features.parameters import feature_names, load_parameters
-from lesionwise.synthetic.cohort import GRID, save, write_cohort
+from lesionwise.synthetic.cohort import write_cohort
 from tests.command import write_study
+from tests.manual import FEW_FEATURES, write_scans
 from tests.paths import ROOT
-from tests.phantoms import pet
 from tests.services import BIN
 
 DOCS = ROOT / "docs"
@@ -72,28 +70,10 @@ def test_the_worked_example(shared, tmp_path):
     assert predicted == pytest.approx(observed, abs=0.01)
 
 
-def write_scans(folder, prefix="", seed=0, **options):
-    """As the manual's task pages name them."""
-    write_cohort(folder / "made", 26, broken=0, seed=seed, **options)
-    for part in ("dicom", "follow-up"):
-        for patient in (folder / "made").glob(f"{part}/*"):
-            shutil.copytree(patient, folder / f"{prefix}scans" / patient.name, dirs_exist_ok=True)
-    outcomes = pd.read_csv(folder / "made" / "outcomes.csv").assign(hospital=["York", "Hull"] * 13)
-    for path in (folder / "other-scans").rglob("*.dcm") if prefix else ():
-        dataset = dcmread(path)
-        dataset.PatientID = prefix + dataset.PatientID
-        dataset.save_as(path)
-    outcomes["patient_id"] = prefix + outcomes["patient_id"]
-    outcomes.to_csv(folder / f"{prefix}outcomes.csv", index=False)
-    shutil.rmtree(folder / "made")
-
-
 def study_on(page, folder):
     """The page's study file, with few features and checks so that it is quick."""
     block = blocks(page, "yaml")[0]
-    (folder / "few.yaml").write_text(
-        "setting: {binCount: 16}\nfeatureClass: {shape: [VoxelVolume], firstorder: [Mean], glcm: [Contrast, Idm]}"
-    )
+    (folder / "few.yaml").write_text(FEW_FEATURES)
     study = YAML(typ="safe").load(block) | {"extraction": "few.yaml", "checks": {"perturbations": 0}}
     study.get("aggregation", {}).update(methods=[], repeats=1, min_lesions=1)
     return write_study(folder / block.split()[1], **study)
@@ -105,8 +85,7 @@ def verdicts_of(published):
 
 @pytest.mark.slow
 def test_several_hospitals(tmp_path):
-    write_scans(tmp_path)
-    write_scans(tmp_path, "other-", seed=1)
+    write_scans(tmp_path, others=24)
     published = run(study_on("hospitals.md", tmp_path), tmp_path / "out")
     assert verdicts_of(published)["holds_elsewhere"] != "Not tested"
     assert "sites" in published.tables
@@ -115,7 +94,7 @@ def test_several_hospitals(tmp_path):
 
 @pytest.mark.slow
 def test_follow_up_scans(tmp_path):
-    write_scans(tmp_path, followed=26)
+    write_scans(tmp_path, followed=True)
     published = run(study_on("follow-up.md", tmp_path), tmp_path / "out")
     assert published.tables["response"]["patient_id"].nunique() == 26
     assert "change_adds_to_baseline" in verdicts_of(published)
@@ -123,10 +102,7 @@ def test_follow_up_scans(tmp_path):
 
 @pytest.mark.slow
 def test_pet_ct(tmp_path):
-    write_scans(tmp_path)
-    for number, patient in enumerate(sorted((tmp_path / "scans").iterdir())):
-        frame = dcmread(next(patient.glob("CT.*"))).FrameOfReferenceUID
-        save(pet(patient.name, grid=GRID, seed=number, FrameOfReferenceUID=frame), patient)
+    write_scans(tmp_path, with_pet=True)
     assert {"total_tlg", "suv_max"} <= set(
         run(study_on("pet-and-mr.md", tmp_path), tmp_path / "out").tables["aggregation"]["method"]
     )
@@ -142,9 +118,7 @@ def test_checking_outlines(tmp_path):
 
 
 def test_sharing_a_model(lesionwise, tmp_path):
-    write_scans(tmp_path)
-    write_cohort(tmp_path / "other", 3, broken=0, seed=1)
-    (tmp_path / "other" / "dicom").rename(tmp_path / "other-scans")
+    write_scans(tmp_path, others=3)
     study_on("sharing.md", tmp_path)
     assert (
         "Does radiomics add to size?"
