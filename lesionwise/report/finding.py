@@ -28,9 +28,6 @@ def finding(analysis: Analysis) -> str:
 
     elsewhere = [own.where for own in _contests(verdicts, "holds_elsewhere")]
     clauses = {
-        f"the change in size by {analysis.study.landmark}": says(
-            "change_adds_to_baseline", "predict", f"{outcome} beyond the first size"
-        ),
         "radiomics": says("adds_to_size", "predict", f"{outcome} beyond tumour size"),
         model: [
             *(says("beats_volume", "rank", "patients better than size") if analysis.comparison else []),
@@ -39,6 +36,9 @@ def finding(analysis: Analysis) -> str:
             ),
             *says("holds_across_sites", "beat", "size in each hospital"),
         ],
+        f"the change in size by {analysis.study.landmark}": says(
+            "change_adds_to_baseline", "predict", f"{outcome} beyond the first size"
+        ),
     }
     if not (text := "; ".join(f"{subject} {', and '.join(said)}" for subject, said in clauses.items() if said)):
         return f"No question could be tested: {analysis.verdicts[0].reason}."

@@ -58,7 +58,7 @@ def endpoint_sentences(results: Results) -> Iterator[str]:
     for analysis in results.analyses:
         words, role = words_of(analysis), "A secondary" if analysis.secondaries else "The primary"
         name = f"{words.name} " if analysis.folder else ""
-        yield f"{role} endpoint was {name}{for_author(f'its definition; the table had {definition(analysis)}')}."
+        yield f"{role} endpoint was {name}{for_author(f'its definition; it was read as {definition(analysis)}')}."
         if analysis.kind == "incidence":
             yield (
                 f"{_competing_event(analysis)} was treated as a competing risk: models were cause-specific, and "
@@ -185,10 +185,9 @@ def _evaluation(analysis: Analysis, comparison: Comparison, settings: Aggregatio
         "except for the main model's difference from size."
     )
     if "sites" in comparison.tables:
-        yield (
-            "All models, tests and risk groups were stratified by site, and each site was also scored by a model of "
-            "the others (internal-external cross-validation)."
-        )
+        yield "All models, tests and risk groups were stratified by site."
+        if comparison.tables["sites"]["c_index"].notna().any():
+            yield "Each site was also scored by a model of the others (internal-external cross-validation)."
     scored = set(ranked_methods(comparison.tables["aggregation"], analysis).dropna(subset="c_index")["method"])
     if baselines := [model_name(name) for name in SIZE_BASELINES if name in scored]:
         rival = f"the best of {listed(baselines)}" if len(baselines) > 1 else baselines[0]
