@@ -34,7 +34,7 @@ def finding(analysis: Analysis) -> str:
             *says(
                 "holds_elsewhere", "beat", f"size in {listed(elsewhere) if len(elsewhere) < 4 else 'the other cohorts'}"
             ),
-            *says("holds_across_sites", "beat", "size in each hospital"),
+            *says("holds_across_sites", "beat", "size in every hospital"),
         ],
         f"the change in size by {analysis.study.landmark}": says(
             "change_adds_to_baseline", "predict", f"{outcome} beyond the first size"
