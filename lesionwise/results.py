@@ -84,7 +84,12 @@ class Analysis:
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return stacked([part.tables for part in (self.comparison, self.signature) if part])
+        tables = stacked([part.tables for part in (self.comparison, self.signature) if part])
+        if (
+            "driver_groups" in tables
+        ):  # a model of noise is steady too. The verdict is final only after Holm's correction
+            tables["driver_groups"]["stands_out"] &= self.verdicts[0].answer == "Yes"
+        return tables
 
 
 @dataclass

@@ -44,8 +44,6 @@ def cohort_of(
     found, visits = lesions_of(lesions, features, volume, visits, needs_visits=bool(landmark))
     clinical = clinical or Clinical.blank(pd.Index(found.patient_ids))
     cohort = at_landmark(Cohort.of(found, clinical, parse_rules({"labels": labels or {}, "visits": visits})), landmark)
-    if landmark and cohort.has_endpoint:
-        cohort = cohort.for_endpoint(cohort.endpoint_name)
     if not len(cohort):
         raise InputError(f"no patient is left: {in_words(cohort.lesions.exclusions)}")
     warn_of(cohort.lesions.exclusions, stacklevel=4)

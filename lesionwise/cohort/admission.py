@@ -25,6 +25,11 @@ from lesionwise.tables.cells import as_text, fold
 from lesionwise.tables.ids import NO_MAP, IdMap
 
 LARGEST_SHARE = 0.5  # of the smaller of two outlines, that may lie in the other
+NO_SITE = "the clinical table has no site"
+LEARNED_FROM, COPY_OF = (
+    "the scan or its features are those of a training patient",
+    "its scan or features are the same as",
+)
 
 
 @dataclass(frozen=True)
@@ -328,9 +333,7 @@ def _with_outcomes(lesions: LesionTable, clinical: Clinical) -> LesionTable:
         return lesions
     if clinical.site.notna().any():  # or they would be compared with each other, whichever hospitals they came from
         unplaced = clinical.ids[clinical.site.isna() & clinical.has_any_outcome].intersection(lesions.patient_ids)
-        lesions = lesions.without(
-            Exclusion(patient, "", "clinical", "the clinical table has no site") for patient in unplaced
-        )
+        lesions = lesions.without(Exclusion(patient, "", "clinical", NO_SITE) for patient in unplaced)
     gaps = []
     for name, endpoint in clinical.endpoints.items():
         which = f" for {name!r}" if len(clinical.endpoints) > 1 else ""
@@ -398,9 +401,8 @@ def differ_plainly(first: pd.Series, second: pd.Series) -> bool:
 
 def _learned_from(lesions: LesionTable, scored_by: Sequence[Training]) -> list[Exclusion]:
     known = [training.fingerprints for training in scored_by if training.fingerprints]
-    reason = "the scan or its features are those of a training patient"
     patients = {patient for marks in known for patient in marks.recognised_in(lesions)}
-    return [Exclusion(patient, "", "selection", reason) for patient in patients]
+    return [Exclusion(patient, "", "selection", LEARNED_FROM) for patient in patients]
 
 
 def _copies(lesions: LesionTable) -> list[Exclusion]:
@@ -411,7 +413,7 @@ def _copies(lesions: LesionTable) -> list[Exclusion]:
         if first.setdefault(mark, patient) != patient:
             originals[patient] = first[mark]
     return [
-        Exclusion(patient, "", "selection", f"its scan or features are the same as patient {original}'s")
+        Exclusion(patient, "", "selection", f"{COPY_OF} patient {original}'s")
         for patient, original in originals.items()
     ]
 

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.follow_up import Endpoint
-from lesionwise.cohort.lesions import CHANGE, MASK_VOLUME, RECIPE, FollowUp, LesionTable
+from lesionwise.cohort.lesions import AT_LANDMARK, CHANGE, MASK_VOLUME, RECIPE, FollowUp, LesionTable
 from lesionwise.cohort.timeline import Timeline
 from lesionwise.errors import Exclusion, InputError, some
 from lesionwise.features.names import SIZES
@@ -25,8 +25,11 @@ _GRADES = {"CR": 0, "PR": 1, "SD": 2, "non-CR/non-PD": 2, "PD": 3}
 _SCANNER = ["manufacturer", "scanner", "kernel", "slice_thickness"]
 
 
-def at_landmark(cohort: Cohort, landmark: str | None) -> Cohort:
-    """Each baseline lesion gains the change in its features, and its patient's change in size."""
+def at_landmark(cohort: Cohort, landmark: str | None, *, is_timed: bool = False) -> Cohort:
+    """Each baseline lesion gains the change in its features, and its patient's change in size.
+
+    Only the cohort's own endpoint is moved. `is_timed` is for a cohort with none, whose chances will be predicted.
+    """
     if not landmark or not len(cohort):
         return cohort
     follow_up = cohort.lesions.follow_up
@@ -35,26 +38,28 @@ def at_landmark(cohort: Cohort, landmark: str | None) -> Cohort:
         raise InputError(
             f"{cohort.lesions.source}: the landmark is {landmark!r}, and the follow-up visits are {some(later)}"
         )
-    day = follow_up.visits[visit].last_day
-    is_timed = any("time" in endpoint.table for endpoint in cohort.clinical.endpoints.values())
+    endpoint = cohort.clinical.endpoints.get(cohort.endpoint_name)
+    is_timed = "time" in endpoint.table if endpoint else is_timed
+    day = follow_up.visits[visit].last_day if is_timed else None
     if is_timed and day is None:
         raise InputError(
             f"a time to an event runs from the landmark, so the visit {visit!r} needs its `day` and `within`"
         )
-    reasons = {
-        patient: _why_not(follow_up.timelines[patient], visit, day if is_timed else None)
-        for patient in cohort.clinical.ids
-    }
-    exclusions = [Exclusion(patient, "", "model", reason) for patient, reason in reasons.items() if reason]
-    cohort = cohort.only([patient for patient, reason in reasons.items() if not reason])
-    endpoints = {}
-    for name, endpoint in cohort.clinical.endpoints.items():
-        endpoints[name], too_early = _from_landmark(endpoint, day or 0, cohort.clinical.baseline_offset)
-        which = f" for {name!r}" if len(cohort.clinical.endpoints) > 1 else ""
-        exclusions += [Exclusion(patient, "", "model", reason + which) for patient, reason in too_early.items()]
+    timelines = {patient: follow_up.timelines[patient] for patient in cohort.clinical.ids}
+    reasons = {patient: why for patient, own in timelines.items() if (why := _why_not(own, visit, day))}
+    if endpoint and day is not None:
+        # The outcome's clock starts at the baseline scan, which need not be on day 0.
+        waits = pd.Series({patient: day - (own.days[own.baseline] or 0) for patient, own in timelines.items()})
+        time = endpoint.table["time"] - cohort.clinical.baseline_offset - waits
+        reasons = _too_early(cohort, endpoint, time, day) | reasons
+        endpoints = cohort.clinical.endpoints | {
+            cohort.endpoint_name: replace(endpoint, table=endpoint.table.assign(time=time))
+        }
+        cohort = replace(cohort, clinical=replace(cohort.clinical, endpoints=endpoints))
+    cohort = cohort.only([patient for patient in timelines if patient not in reasons])
+    exclusions = [Exclusion(patient, "", "model", reason) for patient, reason in reasons.items()]
     lesions = _with_changes(cohort.lesions, follow_up, visit)
-    lesions = replace(lesions, exclusions=lesions.exclusions + exclusions, landmark=visit)
-    return replace(cohort, lesions=lesions, clinical=replace(cohort.clinical, endpoints=endpoints))
+    return replace(cohort, lesions=replace(lesions, exclusions=lesions.exclusions + exclusions, landmark=visit))
 
 
 def _why_not(timeline: Timeline, visit: str, last_day: float | None) -> str:
@@ -63,24 +68,18 @@ def _why_not(timeline: Timeline, visit: str, last_day: float | None) -> str:
     if last_day is not None and (day := timeline.days[visit] or 0) > last_day:
         return f"the {visit} scan was on day {day:g}, after the landmark on day {last_day:g}"
     if np.isnan(timeline.volume_ratio(visit)):
-        return f"the {visit} scan is not known to cover any baseline lesion"
+        return f"the {visit} scan is not known to show two thirds of the baseline's tumour volume"
     return ""
 
 
-def _from_landmark(endpoint: Endpoint, day: float, offset: pd.Series) -> tuple[Endpoint, dict[str, str]]:
-    """With why each patient who had this outcome now has none. A yes or no needs only the visit."""
-    if "time" not in (table := endpoint.table):
-        return endpoint, {}
-    time = table["time"] - offset - day
-    reasons = {}
-    for patient in table.index[endpoint.is_known & ~(time > 0)]:
-        ending = "the event came" if table["event"][patient] else "follow-up ended"
-        reasons[patient] = (
-            f"{ending} on or before the landmark, day {day:g}"
-            if pd.notna(offset[patient])
-            else "there is no baseline offset"
-        )
-    return replace(endpoint, table=table.assign(time=time).where(time > 0)), reasons
+def _too_early(cohort: Cohort, endpoint: Endpoint, time: pd.Series, day: float) -> dict[str, str]:
+    """Why each patient has no `time` past the landmark."""
+    which, reasons = f" for {cohort.endpoint_name!r}" * (len(cohort.clinical.endpoints) > 1), {}
+    for patient in time.index[~(time > 0)]:
+        ending = "the event came" if endpoint.table["event"][patient] else "follow-up ended"
+        reason = f"{ending} on or before the landmark, day {day:g}{which}"
+        reasons[patient] = reason if pd.notna(time[patient]) else "there is no baseline offset"
+    return reasons
 
 
 def _with_changes(lesions: LesionTable, follow_up: FollowUp, visit: str) -> LesionTable:
@@ -97,10 +96,9 @@ def _with_changes(lesions: LesionTable, follow_up: FollowUp, visit: str) -> Lesi
             (weights @ np.nan_to_num(after)) / np.where(known > 0, known, np.nan) - before, rows.index, names
         )
 
-    sizes = pd.DataFrame(
-        {patient: _change_in_size(follow_up.timelines[patient], visit) for patient in lesions.patient_ids}
-    ).T
-    sizes = sizes.reindex(rows["patient_id"]).set_axis(rows.index)
+    by_patient = {patient: _change_in_size(follow_up.timelines[patient], visit) for patient in lesions.patient_ids}
+    sizes = pd.DataFrame([by_patient[patient] for patient in rows["patient_id"]], rows.index, AT_LANDMARK, float)
+    sizes["lesion_change"] = [follow_up.timelines[key.patient_id].ratio_of(key.lesion, visit) for key in lesions.keys]
     scanners = [
         part.reindex(columns=["patient_id", *_SCANNER]).groupby("patient_id").first().astype("str").fillna("")
         for part in (rows, later.rows)

@@ -35,7 +35,15 @@ RECIPE, OVERLAPS, REVIEWED = "extraction", "overlaps", "reviewed"
 VISITS, LINKS, DIAMETER = "visits", "links", "axial_diameter_mm"
 CHANGE = "change_"  # starts the name of a feature's change by the landmark
 # What each lesion then knows of its patient.
-AT_LANDMARK = ("volume_change", "later_volume", "diameter_change", "new_lesions", "response", "interval")
+AT_LANDMARK = (
+    "volume_change",
+    "later_volume",
+    "diameter_change",
+    "new_lesions",
+    "response",
+    "interval",
+    "lesion_change",
+)
 SHARED_PARTS = TypeAdapter(list[SharedPart])  # what the column OVERLAPS holds, as JSON
 # A lesion table's own columns, and the terms that a model adds.
 RESERVED = (

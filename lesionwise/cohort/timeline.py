@@ -12,6 +12,7 @@ from lesionwise.imaging.visits.links import Link
 Response = Literal["CR", "PR", "SD", "PD", "NE", "non-CR/non-PD"]
 _MOST_TARGETS, _SMALLEST_TARGET_MM = 5, 10
 SHRUNK, GROWN, _GROWN_MM = 0.7, 1.2, 5
+_LEAST_SEEN = 2 / 3
 _ROUNDING = 1e-9  # so that exactly 30% is 30%
 _NEW = ""  # in place of a baseline lesion, as the origin of one that came later
 
@@ -69,9 +70,26 @@ class Timeline:
         return set().union(*(self.origins[link.earlier_visit][link.earlier_lesion] for link in lost))
 
     def volume_ratio(self, visit: str) -> float:
+        """NaN unless the visit shows most of the baseline's volume, since a small lesion cannot speak for a large."""
         seen = self.sizes[self.baseline].keys() - self.unseen(visit)
-        now = sum(self.sizes[visit][name].volume for name in self.descendants({*seen, _NEW}, visit))
-        return now / sum(self.sizes[self.baseline][name].volume for name in seen) if seen else np.nan
+        before = self._volume(seen, self.baseline)
+        is_enough = before > _LEAST_SEEN * self._volume(set(self.sizes[self.baseline]), self.baseline)
+        return self._volume({*seen, _NEW}, visit) / before if is_enough else np.nan
+
+    def ratio_of(self, lesion: str, visit: str) -> float:
+        """One baseline lesion's, with any that it has merged with."""
+        together = self._merged_with(lesion, visit)
+        return (
+            np.nan
+            if together & self.unseen(visit)
+            else self._volume(together, visit) / self._volume(together, self.baseline)
+        )
+
+    def _volume(self, lesions: set[str], visit: str) -> float:
+        return sum(self.sizes[visit][name].volume for name in self.descendants(lesions, visit))
+
+    def _merged_with(self, lesion: str, visit: str) -> set[str]:
+        return {lesion}.union(*(self.origins[visit][own] for own in self.descendants({lesion}, visit))) - {_NEW}
 
     @cached_property
     def targets(self) -> set[str]:
@@ -128,7 +146,7 @@ class Timeline:
     def _is_mixed(self, visit: str, unseen: set[str], new: int) -> bool:
         ratios = []
         for name in self.sizes[self.baseline].keys() - unseen:
-            together = {name}.union(*(self.origins[visit][own] for own in self.descendants({name}, visit))) - {_NEW}
+            together = self._merged_with(name, visit)
             ratios.append(self._diameters(together, visit) / self._diameters(together, self.baseline))
         has_shrunk = any(ratio <= SHRUNK + _ROUNDING for ratio in ratios)
         return has_shrunk and (new > 0 or any(ratio >= GROWN - _ROUNDING for ratio in ratios))

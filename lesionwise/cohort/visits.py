@@ -1,9 +1,9 @@
 """A table of several visits, parted into its baseline and what followed."""
 
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import asdict, fields, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from lesionwise.cohort.corrections import around_rejected, corrected, overridden, with_rejected_names
-from lesionwise.cohort.lesions import DIAMETER, LINKS, MASK_VOLUME, VISITS, FollowUp, LesionTable
+from lesionwise.cohort.lesions import LINKS, MASK_VOLUME, VISITS, FollowUp, LesionTable
+from lesionwise.cohort.table_links import ByName, diameters, known_volumes, still_whole
 from lesionwise.cohort.timeline import Assessment, Size, Timeline
 from lesionwise.errors import Exclusion, InputError, counted, some
-from lesionwise.features.names import SIZES
-from lesionwise.imaging.visits.links import Between, Link, by_names, follow
+from lesionwise.imaging.visits.links import Between, Link, follow
 from lesionwise.sources.visits import visits_of_rows
 from lesionwise.study import RoiRules
 from lesionwise.study.visits import Visits
@@ -54,11 +54,16 @@ def split_off_follow_up(lesions: LesionTable, listed: pd.DataFrame, visits: Visi
     is_baseline = lesions.rows["visit"] == next(iter(visits))
     every = replace(lesions, rows=lesions.rows[is_baseline | (lesions.rows[MASK_VOLUME] > 0)])
     sized = replace(every, rows=every.rows[every.rows[MASK_VOLUME] > 0])
-    sizes = dict(zip(sized.keys, map(Size, sized.counted_once(MASK_VOLUME), _diameters(sized)), strict=True))
+    sizes = dict(
+        zip(
+            sized.keys,
+            map(Size, sized.counted_once(MASK_VOLUME), diameters(sized.rows, next(iter(visits)))),
+            strict=True,
+        )
+    )
     by_patient = group(sizes, lambda key: key.patient_id)
-    by_name = _ByName.of(lesions)
-    is_linked = LINKS in listed and match != "names"
-    if match == "position" and not is_linked:
+    by_name = ByName(lesions)
+    if match == "position" and LINKS not in listed:
         raise InputError(f"{lesions.source} has no positions to match by; leave out `match`, or give the scans")
     timelines = {}
     for patient, rows in group(
@@ -73,7 +78,8 @@ def split_off_follow_up(lesions: LesionTable, listed: pd.DataFrame, visits: Visi
         names = {visit: list(of_visit) for visit, of_visit in own.items()}
         rejected = lesions.rejected.get(patient, [])
         drawn = with_rejected_names(names, rejected)
-        between = _among(stored) if is_linked else partial(by_name.links, patient, drawn)
+        is_linked = LINKS in listed and (match != "names" or all(link.distance_mm is None for link in stored))
+        between = _among(still_whole(stored, drawn)) if is_linked else partial(by_name.links, patient, drawn)
         links = follow(names, around_rejected(between, rejected))
         if readers := lesions.readers_links.get(patient):
             links = follow(names, around_rejected(_among(overridden(links, readers)), rejected))
@@ -81,40 +87,21 @@ def split_off_follow_up(lesions: LesionTable, listed: pd.DataFrame, visits: Visi
             links = follow(names, around_rejected(_among(corrected(links, corrections, drawn)), rejected))
         timelines[patient] = Timeline(days, own, links)
     only_later = sorted(set(lesions.rows["patient_id"]) - set(lesions.rows["patient_id"][is_baseline]))
+    unsized = compress(lesions.keys, ~is_baseline & known_volumes(lesions.rows).isna())
     lesions = lesions.without(
-        Exclusion(patient, "", "selection", "no ROI matches at baseline") for patient in only_later
+        [
+            *(Exclusion(patient, "", "selection", "no ROI matches at baseline") for patient in only_later),
+            *(
+                Exclusion(key.patient_id, key.lesion, "extraction", "the table's row gives no size", visit=key.visit)
+                for key in unsized
+            ),
+        ]
     )
     return replace(
         lesions,
         rows=lesions.rows[lesions.rows["visit"] == next(iter(visits))],
         follow_up=FollowUp(visits, every, timelines),
     )
-
-
-@dataclass(frozen=True)
-class _ByName:
-    """What a table's rows say of the lesions that have no size at a visit."""
-
-    volumes: dict[tuple[str, str], dict[str, float]]  # by patient and visit, and by lesion in lower case
-    lists_the_gone: bool  # as zeros, beside lesions that remain. A missing row is then a missing measurement
-
-    @classmethod
-    def of(cls, lesions: LesionTable) -> "_ByName":
-        volumes: dict[tuple[str, str], dict[str, float]] = {}
-        for key, volume in zip(lesions.keys, lesions.rows[MASK_VOLUME], strict=True):
-            volumes.setdefault((key.patient_id, key.visit), {})[key.lesion.casefold()] = volume
-        return cls(volumes, any(0 in own.values() and np.nansum([*own.values()]) > 0 for own in volumes.values()))
-
-    def links(self, patient: str, names: dict[str, list[str]], earlier: str, later: str) -> Iterator[Link]:
-        volumes = self.volumes.get((patient, later), {})
-        for link in by_names(names[earlier], names[later]):
-            volume = volumes.get(link.earlier_lesion.casefold())
-            if link.status == "gone" and volume is None and self.lists_the_gone:
-                yield replace(
-                    link, status="not_covered", doubt="it has no row; if it went, give it size 0 like the others"
-                )
-            else:
-                yield replace(link, status="not_covered") if link.status == "gone" and np.isnan(volume or 0) else link
 
 
 def _among(links: list[Link]) -> Between:
@@ -133,14 +120,6 @@ def _days_and_links(
     except ValueError:
         raise InputError(f"{source}: the columns {VISITS!r} and {LINKS!r} are not as lesionwise wrote them") from None
     return {visit: days[visit] for visit in visits if visit in days}, list(chain.from_iterable(links))
-
-
-def _diameters(lesions: LesionTable) -> pd.Series:
-    """The longest axial one; else the longest in any direction; else that of a ball of the same volume."""
-    diameters = lesions.rows.reindex(columns=[DIAMETER, SIZES[3], SIZES[2]]).astype(float)
-    return (
-        diameters.where(diameters > 0).bfill(axis=1).iloc[:, 0].fillna(np.cbrt(lesions.rows[MASK_VOLUME] * 6 / np.pi))
-    )
 
 
 def with_links(

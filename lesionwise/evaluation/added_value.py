@@ -15,6 +15,7 @@ from lesionwise.evaluation.scanners import TOGETHER
 from lesionwise.features.names import SIZES
 from lesionwise.models.specs import ModelSpec, with_gaps
 from lesionwise.models.steps import fit_in_turn, medians
+from lesionwise.pooling.methods import lesion_changes
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.added_value import added_value_p, beyond_others, restricted_cubic_spline, signal_needed
 from lesionwise.stats.outcomes import Outcomes
@@ -218,6 +219,8 @@ def _change_terms(patients: Patients) -> dict[str, Floats]:
         new > 0,
         patients.at_landmark("interval"),
     ]
+    if patients.counts.max() > 1:  # a method may take one lesion's features, and those follow its own change
+        columns += [_curved(np.log(own + 0.01)) for own in lesion_changes(patients).values()]
     return {"the change in size": np.column_stack(columns).astype(float)}
 
 

@@ -133,7 +133,7 @@ def _importance(fitted: Fitted, training: Patients) -> dict[str, Importance]:
     if not isinstance(learner := fitted.step("learn"), LinearLearner):
         return {}
     standardised = apply(dict(list(fitted.steps.items())[:-1]), training[fitted.learned_from])
-    return importance(standardised.values, learner.weights_, fitted.terms)
+    return importance(standardised, learner.weights_)
 
 
 def _selected(spec: ModelSpec, fitted: Fitted) -> list[str]:

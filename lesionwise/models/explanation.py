@@ -1,6 +1,6 @@
 """Why a model gives a patient their risk: the part that each term plays, and each lesion."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +11,9 @@ from lesionwise.features.names import SIZES, class_of
 from lesionwise.models.calibration import Forecast
 from lesionwise.models.frozen import FrozenModel
 from lesionwise.models.scoring import assess
-from lesionwise.models.steps import CHANGE_TERMS
-from lesionwise.pooling.patients import Patients
-from lesionwise.support.arrays import Bools, Floats
+from lesionwise.models.steps import CHANGE_TERMS, size_terms
+from lesionwise.pooling.patients import Patients, Rows
+from lesionwise.support.arrays import Floats
 
 SIZE = "size"
 _SIZE_TERMS = ("log_total_volume", "log_lesion_count", "total_volume", "lesion_count", MASK_VOLUME, *CHANGE_TERMS)
@@ -39,24 +39,26 @@ def group_of_term(term: str, model: FrozenModel) -> str:
     return _GROUPS.get(class_of(feature_in(term).removeprefix(CHANGE)), "texture")
 
 
-def importance(standardised: Floats, weights: Floats, terms: Sequence[str]) -> dict[str, Importance]:
+def importance(standardised: Rows, weights: Floats) -> dict[str, Importance]:
     """For a linear model, in its training patients.
 
     Ridge spreads one effect thinly over correlated features, so weights alone would hide the feature that matters.
     """
-    centred = standardised - standardised.mean(axis=0)
-    risk, is_size = centred @ weights, np.isin(terms, _SIZE_TERMS)
+    centred, sizes = standardised.values - standardised.values.mean(axis=0), size_terms(standardised.patients)
+    risk = centred @ weights
 
-    def beyond(values: Floats, sizes: Bools) -> Floats:
-        return np.asarray(values - centred[:, sizes] @ np.linalg.lstsq(centred[:, sizes], values)[0])
+    def beyond(values: Floats, names: Iterable[str]) -> Floats:
+        terms = np.column_stack([np.ones(len(risk)), *map(sizes.__getitem__, names)])
+        return np.asarray(values - terms @ np.linalg.lstsq(terms, values)[0])
 
-    left = beyond(centred, is_size)
-    for term in np.flatnonzero(is_size):
-        left[:, term] = beyond(centred[:, term], is_size & (np.arange(len(terms)) != term))
+    left = beyond(centred, sizes)
+    for place, term in enumerate(standardised.names):
+        if term in sizes:
+            left[:, place] = beyond(centred[:, place], [name for name in sizes if name != term])
     spreads = left.std(axis=0)
     effects = risk @ left / len(risk) / np.where(spreads > 1e-8, spreads, np.inf)
     shares = weights * (risk @ centred) / (risk @ risk or 1)
-    return dict(zip(terms, map(Importance, effects.tolist(), shares.tolist()), strict=True))
+    return dict(zip(standardised.names, map(Importance, effects.tolist(), shares.tolist()), strict=True))
 
 
 def explanation(model: FrozenModel, patients: Patients, sites: list[str]) -> pd.DataFrame:
@@ -89,10 +91,14 @@ def driving_lesions(model: FrozenModel, patients: Patients, sites: list[str]) ->
 
 
 def lesion_influence(model: FrozenModel, patients: Patients, sites: list[str]) -> pd.DataFrame:
-    """One row for each lesion that the patient can still be scored without."""
+    """One row for each lesion that the patient can still be scored without.
+
+    There is none at a landmark, where the change in size is the whole patient's and cannot be taken apart.
+    """
     patients = patients.with_features(model.lesion_features)
     risk, _ = assess(model, patients)
-    spare = np.flatnonzero((patients.counts[patients.owners] > 1) & ~np.isnan(risk[patients.owners]))
+    can_spare = (patients.counts > 1) & ~np.isnan(risk) & (not patients.has_landmark)
+    spare = np.flatnonzero(can_spare[patients.owners])
     owners = patients.owners[spare]
     copies = patients[owners]
     without, _ = assess(model, copies.only(copies.rows != patients.rows[spare][copies.owners]))

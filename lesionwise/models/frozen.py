@@ -13,7 +13,7 @@ from lesionwise.models.calibration import Calibration, Forecast, Stored
 from lesionwise.models.combat import ComBat
 from lesionwise.models.learners import Learner, LinearLearner
 from lesionwise.models.specs import Fitted
-from lesionwise.models.steps import LesionScaler, Pool, covariate_terms, medians, size_terms
+from lesionwise.models.steps import LesionScaler, Pool, covariate_terms, fillable, medians, size_terms
 from lesionwise.models.training import Trained
 from lesionwise.pooling.methods import METHODS, Method
 from lesionwise.pooling.patients import Patients, Rows
@@ -151,11 +151,11 @@ class FrozenModel(Calibration):
 
 def _terms(fitted: Fitted, training: Patients) -> list[Term]:
     rows, scaler, ranking = fitted.rows(training), fitted.step("scale"), fitted.step("rank")
-    gaps, fills = np.isnan(rows.values), medians(rows.values)
-    rows = replace(rows, values=np.where(gaps, fills, rows.values))
+    may_fill, fills = fillable(rows), medians(rows.values)
+    rows = replace(rows, values=np.where(np.isnan(rows.values), fills, rows.values))
     columns = {
         "name": rows.names,
-        "fill": [fill if column.any() else None for fill, column in zip(fills, gaps.T, strict=True)],
+        "fill": [fill if may else None for fill, may in zip(fills, may_fill, strict=True)],
         "mean": scaler.mean_,
         "scale": scaler.scale_,
         "weight": getattr(fitted.step("learn"), "weights_", np.zeros(len(fills))),

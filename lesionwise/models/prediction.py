@@ -12,6 +12,7 @@ from lesionwise.cohort.clinical import Clinical, gather_rows, read_site, recoded
 from lesionwise.cohort.from_table import EACH_ROW, lesions_in
 from lesionwise.cohort.landmark import at_landmark
 from lesionwise.cohort.lesions import CHANGE, MASK_VOLUME, LesionTable, beyond_volume
+from lesionwise.cohort.visits import link_warning
 from lesionwise.errors import Exclusion, InputError, counted, some
 from lesionwise.features.names import canonical
 from lesionwise.models.calibration import NO_SIGNAL
@@ -100,9 +101,7 @@ def admit(file: ModelFile, lesions: LesionTable, clinical: Clinical | None, id_m
     cohort = Cohort.of(lesions, clinical, file.rules, id_map=id_map, scored_by=[file.training])
     if cohort.refusal:
         raise InputError(f"{lesions.source}: {cohort.refusal}")
-    cohort = at_landmark(cohort, file.landmark)
-    if cohort.has_endpoint:
-        cohort = cohort.for_endpoint(cohort.endpoint_name)
+    cohort = at_landmark(cohort, file.landmark, is_timed=file.model.predicts != "probability")
     absent = [name for name in file.model.needed_features if name not in {*lesions.rows, *cohort.lesions.rows}]
     if len(cohort) and absent:
         raise InputError(f"the input lacks {len(absent)} of the model's features: {some(absent)}")
@@ -161,7 +160,9 @@ def _cautions(file: ModelFile, cohort: Cohort, sites: Array) -> Iterator[str]:
         )
     if file.landmark and file.model.predicts != "probability":
         day = file.rules.visits[file.landmark].last_day
-        yield f"Chances run from day {day:g} after the baseline, for a patient who is free of the event on that day."
+        yield f"Chances run from the landmark on day {day:g}, for a patient who is free of the event on that day."
+    if file.landmark and (doubts := link_warning(lesions.follow_up)):
+        yield doubts
     if file.evidence and not any(own.verdict in ("Yes", "In part") for own in file.evidence.verdicts):
         yield "No verdict of its study was a Yes, so this model's scores may tell no more than tumour size."
     if not file.model.calibration_slope:

@@ -198,7 +198,7 @@ class Fitted:
     def may_score(self, patients: Patients, training: Patients) -> Bools:
         able = self.spec.covers(patients)
         if able.any():
-            fillable = np.asarray(np.isnan(self.rows(training[self.learned_from]).values).any(axis=0))
+            fillable = steps.fillable(self.rows(training[self.learned_from]))
             able[able] = steps.why_unscorable(self.rows(patients[able]), fillable, self.levels) == ""
         return able
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.cohort.clinical import Levels
+from lesionwise.cohort.lesions import CHANGE
 from lesionwise.errors import FitError, some
 from lesionwise.pooling.methods import Method
 from lesionwise.pooling.patients import Patients, Rows
@@ -186,6 +187,12 @@ def _filled(values: Floats, training: Floats) -> Floats:
     fills = np.zeros(values.shape[1])
     fills[needed] = medians(training[:, needed])
     return np.where(gaps, fills, values)
+
+
+def fillable(training: Rows) -> Bools:
+    """The terms that training had gaps in; and at a landmark every change, since a lesion that has gone has none."""
+    is_change = [training.patients.has_landmark and name.startswith(CHANGE) for name in training.names]
+    return np.asarray(np.isnan(training.values).any(axis=0) | np.array(is_change, bool))
 
 
 def why_unscorable(rows: Rows, fillable: Bools, levels: Levels) -> Array:

@@ -71,11 +71,14 @@ class Linker:
         )
 
     def _link(self, linked: Linked, keys: list[LesionKey], rejected: list[tuple[str, str]]) -> Linked:
-        """If matching fails, the patient keeps their baseline alone until the next run."""
+        """If matching fails, the patient keeps only their earlier visits until the next run."""
         names = {visit: [key.lesion for key in keys if key.visit == visit] for visit in linked.days}
         drawn = with_rejected_names(names, rejected)
 
+        reached = []
+
         def between(earlier: str, later: str) -> list[Link]:
+            reached.append(later)
             if self._extraction.rules.match == "names":
                 return list(by_names(drawn[earlier], drawn[later]))
             pictured = self._matched(self._files[linked.patient_id, earlier], self._files[linked.patient_id, later])
@@ -90,9 +93,11 @@ class Linker:
             raise
         except Exception as error:  # one bad scan never stops a cohort
             reason = f"its lesions could not be linked: {cause(error)}"
-            for visit in list(linked.days)[1:]:
+            visits = list(linked.days)
+            for visit in visits[visits.index(reached[-1]) :]:
                 linked.exclusions.append(Exclusion(linked.patient_id, "", "extraction", reason, True, visit))
                 del linked.days[visit]
+            return self._link(linked, keys, rejected)
         return linked
 
     def _matched(self, earlier: PatientFiles, later: PatientFiles) -> list[Pictured]:

@@ -220,7 +220,7 @@ def _analyse_endpoint(endpoint: str, plan: Plan, everyone: dict[str, Cohort], ex
     comparison = signature = None
     # A cohort that only shows which features are stable or follow genes needs no outcome.
     modelled = {
-        name: at_landmark(everyone[name], study.landmark).for_endpoint(endpoint) for name in study.modelled_cohorts
+        name: at_landmark(everyone[name].for_endpoint(endpoint), study.landmark) for name in study.modelled_cohorts
     }
     cohorts = everyone | modelled
     secondaries = 0 if endpoint == study.endpoints[0] else len(study.endpoints) - 1

@@ -97,6 +97,18 @@ def _just(patients: Patients, name: str, values: Floats | Ints) -> Rows:
     return Rows.empty(patients).plus({name: values}, forced=True)
 
 
+def lesion_changes(patients: Patients) -> dict[str, Floats]:
+    """At a landmark, the volume ratio of each patient's largest lesion, and of any labelled one. NaN for none."""
+    chosen = {"largest": patients} | {
+        label: patients.labelled(label) for label in ("primary", "lung") if label in patients.lesions.labels
+    }
+    ratios = {}
+    for name, own in chosen.items():
+        ratios[f"{name}_change"] = np.full(len(patients), np.nan)
+        ratios[f"{name}_change"][own.counts > 0] = own.largest(1).measure("lesion_change")
+    return ratios
+
+
 def _every_size(patients: Patients) -> Rows:
     sizes = {"volume": patients.total_volumes, "count": patients.counts}
     if "primary" in patients.lesions.labels:
@@ -105,6 +117,7 @@ def _every_size(patients: Patients) -> Rows:
         sizes[name] = (np.add if name == "tlg" else np.fmax).reduceat(patients.measure(name), patients.starts)
     if patients.has_landmark:
         sizes |= {name: patients.at_landmark(name) + 0.01 for name in ("volume_change", "diameter_change")}
+        sizes |= {name: ratios + 0.01 for name, ratios in lesion_changes(patients).items()}
         sizes |= {name: patients.at_landmark(name) + 1 for name in ("new_lesions", "response")}
     logs = {name: np.log(np.where(size > 0, size, np.nan)) for name, size in sorted(sizes.items())}
     return Rows.empty(patients).plus(logs, forced=True)

@@ -44,13 +44,18 @@ def group_name(by: str, group: str) -> str:
 def driver_sentences(analysis: Analysis) -> str:
     features, groups = analysis.tables["drivers"], analysis.tables["driver_groups"]
     size = groups.query("by == 'group' and group == @SIZE")["share"].sum()
-    sentences = [f"Size accounts for {number(size, '.0%')} of the variation in the model's risk."]
+    sentences = [f"Size accounts for {number(min(max(size, 0), 1), '.0%')} of the variation in the model's risk."]
     radiomic = features[(features["group"] != SIZE) & (features["effect"] != 0)]
     if radiomic.empty:
         return sentences[0]
     if analysis.verdicts[0].answer != "Yes":
+        why = (
+            "adds to size in training only"
+            if analysis.verdicts[0].answer == "In training only"
+            else "is not shown to add to size"
+        )
         return (
-            f"{sentences[0]} No feature or group stands out, since radiomics is not shown to add to size. "
+            f"{sentences[0]} No feature or group stands out, since radiomics {why}. "
             "What follows describes the model, and may be noise."
         )
     if len(standing := groups[groups["stands_out"]]):

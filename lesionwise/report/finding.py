@@ -4,6 +4,7 @@ from lesionwise.evaluation.verdicts import Answer, Contest, Question, Verdict
 from lesionwise.report.model_names import words_of
 from lesionwise.report.wording import listed
 from lesionwise.results import Analysis
+from lesionwise.support.grouping import group
 
 _MOST_PICTURED = 3
 _VERBS: dict[Answer, str] = {
@@ -26,15 +27,12 @@ def finding(analysis: Analysis) -> str:
         answer = verdicts[question].answer
         return [f"{_VERBS[answer].format(do=do, does=f'{do}s')} {rest}{_LIMITS.get(answer, '')}"]
 
-    elsewhere = [own.where for own in _contests(verdicts, "holds_elsewhere")]
     clauses = {
         "radiomics": says("adds_to_size", "predict", f"{outcome} beyond tumour size"),
         model: [
             *(says("beats_volume", "rank", "patients better than size") if analysis.comparison else []),
-            *says(
-                "holds_elsewhere", "beat", f"size in {listed(elsewhere) if len(elsewhere) < 4 else 'the other cohorts'}"
-            ),
-            *says("holds_across_sites", "beat", "size in every hospital"),
+            *_elsewhere(verdicts.get("holds_elsewhere")),
+            *_in_hospitals(verdicts.get("holds_across_sites")),
         ],
         f"the change in size by {analysis.study.landmark}": says(
             "change_adds_to_baseline", "predict", f"{outcome} beyond the first size"
@@ -45,6 +43,33 @@ def finding(analysis: Analysis) -> str:
     if test := next((own.test for own in verdicts.values() if own.test), None):
         return f"In {test.n_patients:,} patients, {text}."
     return f"{text[0].upper()}{text[1:]}."
+
+
+def _elsewhere(verdict: Verdict | None) -> list[str]:
+    """Each validation sample, by how the model did there."""
+    if not verdict:
+        return []
+
+    def outcome(contest: Contest) -> str:
+        if not contest.is_decided:
+            return "could not be tested in"
+        if contest.is_won(verdict.level):
+            return "beats size in"
+        return (
+            "does not beat size in" if contest.is_lost or contest.rules_out_a_gain else "is not shown to beat size in"
+        )
+
+    return [
+        f"{how} {listed([own.where for own in contests])}" for how, contests in group(verdict.contests, outcome).items()
+    ]
+
+
+def _in_hospitals(verdict: Verdict | None) -> list[str]:
+    if not verdict:
+        return []
+    if verdict.answer == "In part":
+        return ["beats size in only some of the hospitals"]
+    return [_VERBS[verdict.answer].format(do="beat", does="beats") + " size in every hospital"]
 
 
 def definition(analysis: Analysis) -> str:

@@ -4,6 +4,8 @@ from collections import Counter
 
 import pandas as pd
 
+from lesionwise.cohort.admission import COPY_OF, LEARNED_FROM, NO_SITE
+from lesionwise.errors import Exclusion
 from lesionwise.results import Analysis, Results
 from lesionwise.support.grouping import group
 
@@ -13,6 +15,8 @@ CAUSES = {
     "rejected_in_review": "Rejected or disputed in review",
     "no_usable_scan": "No usable scan or lesion",
     "no_outcome": "No outcome",
+    "no_site": "No site",
+    "repeated": "A repeat of another patient",
     "lacks_endpoint": "Lacks this endpoint",
     "not_at_landmark": "No scan or not at risk at the landmark",
 }
@@ -35,20 +39,21 @@ def flow_table(results: Results) -> pd.DataFrame:
 
 def lost_before_any_model(results: Results, name: str) -> Counter[str]:
     cohort, only_listed = results.cohorts[name], set(results.cohorts[name].only_listed)
-    lost = Counter[str]()
-    for patient, exclusions in group(results.left_out(name), lambda own: own.patient_id).items():
-        stages = {own.stage for own in exclusions}
-        if patient in only_listed:
-            lost["only_in_clinical_table"] += 1
-        elif patient and patient not in cohort.clinical.ids:
-            lost[
-                "no_outcome"
-                if "clinical" in stages
-                else "rejected_in_review"
-                if "review" in stages
-                else "no_usable_scan"
-            ] += 1
-    return lost
+    by_patient = group(results.left_out(name), lambda own: own.patient_id)
+    return Counter(
+        "only_in_clinical_table" if patient in only_listed else _cause(exclusions)
+        for patient, exclusions in by_patient.items()
+        if patient and patient not in cohort.clinical.ids
+    )
+
+
+def _cause(exclusions: list[Exclusion]) -> str:
+    stages = {own.stage for own in exclusions}
+    if any(own.reason.startswith((LEARNED_FROM, COPY_OF)) for own in exclusions):
+        return "repeated"
+    if any(own.reason == NO_SITE for own in exclusions):
+        return "no_site"
+    return "no_outcome" if "clinical" in stages else "rejected_in_review" if "review" in stages else "no_usable_scan"
 
 
 def causes_in_words(lost: Counter[str]) -> str:
@@ -75,7 +80,16 @@ def _not_scored(analysis: Analysis, name: str) -> int:
     """By the main model or, in a cohort that only the signature meets, by that."""
     settings = analysis.study.aggregation
     if analysis.comparison and settings and name in (settings.cohort, *settings.validation):
-        rows = analysis.comparison.tables.get("out_of_fold", pd.DataFrame(columns=["cohort", "model"]))
-        return len(analysis.cohorts[name]) - int(((rows["cohort"] == name) & (rows["model"] == "main")).sum())
+        # A small cohort has risks and no estimate, while a forest has no model file.
+        tables = (
+            analysis.tables.get(file, pd.DataFrame(columns=["cohort", "model", "patient_id"]))
+            for file in ("risks", "out_of_fold")
+        )
+        scored_ids = {
+            patient
+            for rows in tables
+            for patient in rows["patient_id"][(rows["cohort"] == name) & (rows["model"] == "main")]
+        }
+        return len(analysis.cohorts[name]) - len(scored_ids)
     scored = analysis.signature.predictions.get(name) if analysis.signature else None
     return len(analysis.cohorts[name]) - (len(scored.patient_ids) if scored else 0)

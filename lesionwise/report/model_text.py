@@ -9,9 +9,11 @@ from lesionwise.errors import counted
 from lesionwise.evaluation.baselines import SIZE_BASELINES
 from lesionwise.evaluation.folds import FOLDS
 from lesionwise.evaluation.scanners import TOGETHER
+from lesionwise.evaluation.verdicts import HELD_OUT, Verdict
 from lesionwise.models.specs import RANK_RIDGE, ModelSpec
 from lesionwise.models.steps import CHANGE_TERMS
 from lesionwise.report.finding import definition
+from lesionwise.report.flow import flow_table
 from lesionwise.report.model_listings import ranked_methods
 from lesionwise.report.model_names import model_name, term_name, words_of
 from lesionwise.report.wording import factor_name, for_author, listed
@@ -54,7 +56,14 @@ def main_model_sentence(analysis: Analysis) -> str:
     return text + f", in patients with {main.min_lesions} or more lesions" * (main.min_lesions > 1)
 
 
+def _validated_in(verdicts: list[Verdict]) -> list[str]:
+    """The other cohorts that gave an estimate."""
+    contests = [own for verdict in verdicts if verdict.question == "holds_elsewhere" for own in verdict.contests]
+    return [own.where for own in contests if own.is_decided and own.where != HELD_OUT]
+
+
 def endpoint_sentences(results: Results) -> Iterator[str]:
+    flow = flow_table(results)
     for analysis in results.analyses:
         words, role = words_of(analysis), "A secondary" if analysis.secondaries else "The primary"
         name = f"{words.name} " if analysis.folder else ""
@@ -77,6 +86,8 @@ def endpoint_sentences(results: Results) -> Iterator[str]:
             if own.has_endpoint
         ]
         yield f"It was analysed in {listed(sizes)}."
+        if unscored := int(flow["not_scored"][flow["endpoint"] == analysis.endpoint].sum()):
+            yield f"Of these, {unscored:,} could not be scored by the model."
     if len(results.analyses) > 2:
         yield "For each question, the p-values of the secondary endpoints were adjusted by Holm's method."
 
@@ -185,7 +196,8 @@ def _evaluation(analysis: Analysis, comparison: Comparison, settings: Aggregatio
         "except for the main model's difference from size."
     )
     if "sites" in comparison.tables:
-        yield "All models, tests and risk groups were stratified by site."
+        models = "Models, tests" if settings.learner in (RANK_RIDGE, "ridge_cox") else "Tests"
+        yield f"{models}, concordance and risk groups were stratified by site."
         if comparison.tables["sites"]["c_index"].notna().any():
             yield "Each site was also scored by a model of the others (internal-external cross-validation)."
     scored = set(ranked_methods(comparison.tables["aggregation"], analysis).dropna(subset="c_index")["method"])
@@ -215,11 +227,10 @@ def _other_measures(results: Results, comparison: Comparison, settings: Aggregat
             f"Patients whose {settings.holdout.column} was {listed(settings.holdout.values, 'or')} were held out and "
             "scored once."
         )
+    if validated := _validated_in(comparison.verdicts):
+        yield f"The final models were validated externally in {listed(validated)}."
     if settings.validation:
-        yield (
-            f"The final models were validated externally in {listed(settings.validation)}. All used only the "
-            f"{counted(len(comparison.features), 'feature')} that every cohort had."
-        )
+        yield f"All models used only the {counted(len(comparison.features), 'feature')} that every cohort had."
 
 
 def selection_sentence(choice: FeatureChoice | None) -> str:
@@ -246,8 +257,8 @@ def signature_sentences(results: Results) -> Iterator[str]:
             f"was fitted to {settings.train} by unpenalised {_REGRESSIONS[analysis.kind]} regression."
         )
         yield selection_sentence(signature.choice)
-        if settings.validation:
-            yield f"It was validated externally in {listed(settings.validation)}, with jackknife confidence intervals."
+        if validated := _validated_in(signature.verdicts):
+            yield f"It was validated externally in {listed(validated)}, with jackknife confidence intervals."
         else:
             yield "It was not validated."
     if "gene_sets" in results.tables:

@@ -66,7 +66,7 @@ def _chart(patient_id: str, timeline: Timeline) -> Chart:
     visits, days = list(timeline.days), np.array(list(timeline.days.values()), float)
     times = np.arange(len(visits), dtype=float) if np.isnan(days).any() else days - days[0]
     across = dict(zip(visits, 100 * times / times[-1], strict=True))
-    tallest = max(size.diameter for sizes in timeline.sizes.values() for size in sizes.values())
+    tallest = float(np.nanmax([size.diameter for sizes in timeline.sizes.values() for size in sizes.values()]))
 
     def point(visit: str, lesion: str) -> Point:
         height = timeline.sizes[visit][lesion].diameter if lesion else 0
@@ -86,7 +86,8 @@ def _chart(patient_id: str, timeline: Timeline) -> Chart:
     later = list(timeline.assessments.values())[1:]
     grades = [f"{own.visit}: {own.response}{', mixed' * own.mixed}" for own in later]
     is_odd = any(link.doubt for link in timeline.links) or any(own.mixed for own in later)
-    return Chart(patient_id, tallest, dots, lines, grades, is_odd)
+    dots = [dot for dot in dots if not np.isnan(dot[0]).any()]  # a table may lack a diameter
+    return Chart(patient_id, tallest, dots, [line for line in lines if not np.isnan(line[:2]).any()], grades, is_odd)
 
 
 def doubted_links(follow_up: FollowUp) -> Iterator[DoubtedLink]:

@@ -122,14 +122,11 @@ class SheetPatient:
             with on_image(outlined_on):
                 scan, volume = _read_image(rows[0], rules)
                 stage = "mask"
-                seen: set[str] = set()
-                drawn = _read_lesions(rows, volume, rules, seen, may_be_empty=self.when.is_follow_up)
-                names_seen |= seen
+                drawn = _read_lesions(rows, volume, rules, names_seen, may_be_empty=self.when.is_follow_up)
                 exam, exclusions = assemble(self.patient_id, outlined_on, scan, *drawn, rules)
             if self.when.is_follow_up and not exam.lesions:  # a complete response
-                return [
-                    replace(exam, doubt=OTHER_OUTLINES if any(not matches(rules.rois, name) for name in seen) else "")
-                ]
+                has_others = any(read_volume(row.mask, "mask").layers.any() for row in rows if row.mask)
+                return [replace(exam, doubt=OTHER_OUTLINES * has_others)]
             for name, own_rows in others:
                 with on_image(name):
                     stage = "image"

@@ -84,6 +84,41 @@ def test_what_comes_after_the_landmark_changes_nothing():
     assert with_later.model == lesionwise.fit(lesions, outcomes, **AT).model
 
 
+def test_the_outcomes_clock_starts_at_the_baseline_whatever_its_day():
+    lesions, outcomes = synthetic()
+    shifted = {name: own | {"day": own["day"] - 28} for name, own in VISITS.items()}
+    screened = lesionwise.fit(lesions.assign(day=lesions["day"] - 28), outcomes, visits=shifted, landmark="week8")
+    assert screened.model == lesionwise.fit(lesions, outcomes, **AT).model
+
+
+@pytest.mark.filterwarnings("ignore:Chances run from")
+def test_predict_scores_a_complete_responder_and_no_scan_from_after_the_landmark():
+    lesions, outcomes = synthetic()
+    model = lesionwise.fit(lesions, outcomes, **AT)
+    patient = lesions[lesions["patient_id"] == lesions.query("day > 0")["patient_id"].iloc[0]]
+    cleared = patient.assign(original_shape_VoxelVolume=patient["original_shape_VoxelVolume"] * (patient["day"] == 0))
+    assert len(lesionwise.predict(model, cleared)[0]) == 1
+    late = patient.assign(visit=np.where(patient["day"] > 0, "week8", "baseline"), day=300 * (patient["day"] > 0))
+    assert "after the landmark" in lesionwise.predict(model, late)[1].popitem()[1]
+
+
+@pytest.mark.slow
+def test_the_primarys_own_change_is_not_credited_to_radiomics():
+    p_values = []
+    for seed in range(8):
+        rng, baseline = np.random.default_rng(seed), tables(250, seed=seed)[0]
+        growth, later = rng.normal(0, 0.7, len(baseline)), baseline.copy()
+        later[["original_shape_VoxelVolume", *NAMES[:5]]] *= np.exp(growth)[:, np.newaxis]
+        later[NAMES[:5]] = baseline[NAMES[:5]] + growth[:, np.newaxis]
+        time = 80 + 500 * rng.exponential(size=250) * np.exp(-1.2 * growth[baseline["lesion"] == "T1"])
+        outcomes = pd.DataFrame({"patient_id": baseline["patient_id"].unique(), "time": time, "event": 1})
+        lesions = pd.concat([baseline.assign(day=0), later.assign(day=56)])
+        p_values.append(
+            lesionwise.added_value(lesions, outcomes, method="primary", labels={"primary": "T1"}, **AT).p_value
+        )
+    assert np.sum(np.less(p_values, 0.05)) <= 2
+
+
 def test_with_no_landmark_the_baseline_is_modelled():
     lesions, outcomes = synthetic()
     baseline = lesions[lesions["day"] == 0].drop(columns="day")
@@ -91,7 +126,7 @@ def test_with_no_landmark_the_baseline_is_modelled():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The model knows the sites", "ignore:Chances run from day 77")
+@pytest.mark.filterwarnings("ignore:The model knows the sites", "ignore:Chances run from")
 def test_sites_a_validation_cohort_and_predict_work_at_the_landmark(tmp_path):
     (lesions, outcomes), other = synthetic(texture=1.2), synthetic(seed=1, prefix="Q", texture=1.2)
     outcomes["centre"] = np.resize(["A", "B"], len(outcomes))

@@ -1,5 +1,6 @@
 """Response from tables of sizes, against cases worked by hand and CDISC's made-up sample."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -7,6 +8,8 @@ from hypothesis import strategies as st
 
 import lesionwise
 from lesionwise.errors import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*gives no size")
 
 
 def table_of(*visits):
@@ -34,6 +37,7 @@ def followed(*visits, links=None):
         pytest.param([{"a": 9}, {"a": 4}], "non-CR/non-PD", id="nothing measurable"),
         pytest.param([{"a": 50, "b": 30}, {"a": 10}], "PR", id="a lesion with no row has gone"),
         pytest.param([{"a": 50, "b": 30}, {"a": 10, "b": None}, {"a": 10, "b": 30}], "NE PR", id="not measured"),
+        pytest.param([{"a": 30}, {"a": -99}], "NE", id="a negative size"),
         pytest.param([{"a": 50, "b": 30}, {"a": 96, "b": None}], "PD", id="the rest show progression"),
         pytest.param(
             [dict(zip("abcdef", [20, 20, 20, 20, 20, 19], strict=True)), dict.fromkeys("abcde", 14) | {"f": 22}],
@@ -77,6 +81,28 @@ def test_corrected_links_travel_with_the_table():
     assert lesionwise.follow(corrected.lesions, visits=["v0", "v1"]).response["response"][1] == "SD"
 
 
+def test_a_small_lesion_does_not_speak_for_a_large_one_that_was_not_measured():
+    assert np.isnan(followed({"a": 50, "b": 10}, {"a": None, "b": 0}).response["volume_change_percent"][1])
+
+
+def test_a_missing_diameter_is_not_replaced_by_another_measure():
+    table = table_of({"a": 40}, {"a": None}).assign(volume_mm3=8000)
+    assert lesionwise.follow(table, visits=["v0", "v1"], volume="volume_mm3").response["response"][1] == "NE"
+
+
+def test_a_missing_row_is_doubted_where_others_that_went_have_size_zero():
+    links = followed({"a": 20, "b": 20, "c": 20}, {"a": 20, "b": 0}).links
+    assert links["earlier_lesion"][links["doubt"] != ""].tolist() == ["c"]
+
+
+@pytest.mark.parametrize("links", [[("v1", "c", "a"), ("v1", "c", "b")], [("v1", "c", "a"), ("v1", "b", "a")]])
+def test_filtering_half_a_merge_or_split_gives_no_false_response(links):
+    is_merge = links[1][2] == "b"
+    visits = ({"a": 20, "b": 20}, {"c": 40}) if is_merge else ({"a": 40}, {"b": 20, "c": 20})
+    filtered = followed(*visits, links=links).lesions.query("lesion != 'b'")
+    assert lesionwise.follow(filtered, visits=["v0", "v1"]).response["response"][1] == "NE"
+
+
 def test_a_link_that_names_no_lesion_is_refused():
     with pytest.raises(InputError, match="no lesion at v1 'z'"):
         followed({"a": 20}, {"b": 20}, links=[("v1", "z", "a")])
@@ -99,7 +125,7 @@ def test_a_response_depends_on_neither_later_visits_nor_the_order_of_rows(visits
 
 
 def test_the_cdisc_sample_agrees_wherever_its_rules_are_ours(real_visits):
-    """It lists a lesion that has gone as 0, and leaves out one that was not measured."""
+    """It lists a lesion that has gone as 0, and leaves out one that was not measured, so those get empty rows."""
 
     def read(name):
         rows = pd.read_csv(real_visits / "cdisc_recist" / f"{name}_onco_recist.csv")
@@ -108,7 +134,9 @@ def test_the_cdisc_sample_agrees_wherever_its_rules_are_ours(real_visits):
 
     measured = read("tr").query("TRTESTCD == 'LDIAM'")
     lesions = measured.assign(lesion=measured["TRLNKID"], axial_diameter_mm=measured["TRSTRESN"])
-    lesions = lesions[["patient_id", "visit", "lesion", "axial_diameter_mm"]]
+    sizes = lesions.pivot(index=["patient_id", "visit"], columns="lesion", values="axial_diameter_mm")
+    is_target = sizes.notna().groupby("patient_id").transform("any").stack()
+    lesions = sizes.stack()[is_target].reset_index(name="axial_diameter_mm")
     ours = lesionwise.follow(lesions, visits=["SCREENING", "WEEK 3", "WEEK 6", "WEEK 9", "WEEK 12"]).response
     both = ours.merge(read("rs"), on=["patient_id", "visit"])
     differ = both[both["response"] != both["RSSTRESC"]]

@@ -110,6 +110,13 @@ def test_a_samplesheet(tmp_path, column):
     assert responses(followed.response) == {"shrinks": "PR", "clears": "CR"}
 
 
+def test_a_follow_up_mask_with_another_label_is_no_sure_complete_response(tmp_path):
+    sheet = pd.read_csv(write_sheet(tmp_path, "day")).query("patient == 'shrinks'").assign(label=1)
+    sheet.to_csv(tmp_path / "sheet.csv", index=False)
+    with pytest.warns(UserWarning, match="1 link between visits in doubt"):
+        lesionwise.extract(tmp_path / "sheet.csv", params=MEANS, visits=VISITS)
+
+
 def test_each_visit_has_its_own_images(tmp_path):
     for day, places in SCANS["shrinks"].items():
         scan = dicom_visit("P", day, places)

@@ -195,8 +195,7 @@ def _drivers(comparison: Comparison, cross_validated: Sample, main: str) -> dict
         cross_validated.members & evaluation.specs[main].covers(evaluation.data.patients)
     ]
     folds = [fold.importance for fold in evaluation.results[main] if fold.importance]
-    has_signal = comparison.verdicts[0].answer == "Yes"
-    tables = driver_tables(comparison.models[MAIN], training, cohort.lesions.places, folds, has_signal=has_signal)
+    tables = driver_tables(comparison.models[MAIN], training, cohort.lesions.places, folds)
     return {name: table.assign(cohort=cohort.name) for name, table in tables.items()}
 
 

@@ -1,6 +1,7 @@
 """What moves a model's risk: its features and their groups, and how steadily over folds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,11 @@ def driver_tables(
     training: Patients,
     places: Mapping[str, Place],
     folds: Sequence[Mapping[str, Importance]] = (),
-    *,
-    has_signal: bool = False,
 ) -> dict[str, pd.DataFrame]:
-    """drivers.csv and driver_groups.csv. A model of noise is steady too, so to stand out takes `has_signal`."""
+    """drivers.csv and driver_groups.csv."""
     names = [term.name for term in model.terms]
-    features = pd.DataFrame(importance(model.standardised(model.rows(training)), model.weights, names).values())
+    rows = model.rows(training)
+    features = pd.DataFrame(importance(replace(rows, values=model.standardised(rows)), model.weights).values())
     features.insert(0, "feature", names)
     features["direction"] = np.sign(features["effect"]).map({1: "raises risk", -1: "lowers risk", 0: "none"})
     features["weight"] = model.weights
@@ -45,7 +45,6 @@ def driver_tables(
     )
     features = features.sort_values("effect", key=abs, ascending=False, kind="stable", ignore_index=True)
     groups = pd.DataFrame([row for way in _WAYS for row in _groups(features, way, shares)])
-    groups["stands_out"] &= has_signal
     return {"drivers": features, "driver_groups": groups}
 
 
