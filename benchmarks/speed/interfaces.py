@@ -140,6 +140,7 @@ def _commands(folder, one, many):
     timed("`predict`, a table", "predict", model, published / "lesions.csv", "--out", scores)
     timed("`predict`, 1 CT", "predict", model, one, "--rois", ".*", "--out", scores)
     timed(f"`predict`, {MANY} CTs", "predict", model, many, "--rois", ".*", "--out", scores)
+    timed("`review --all`, the 24 sarcoma CTs", "review", study, "--all", "--results", out, "--out", folder / "review")
     row("`ui`, until it is up", _until_it_speaks("ui", "--port", "0"), "")
     row("`serve`, until it is up", _until_it_speaks("serve", study, "--cron", "0 0 29 2 *", "--out", out), "")
 
@@ -157,14 +158,19 @@ def _calls(folder):
     sizes, times = (100, 1000), []
     for patients in (sizes[0], *sizes):  # the first is for imports and compiling
         lesions, outcomes = make_tables(patients, texture_effect=1, seed=1)
-        model = lesionwise.fit(lesions, outcomes)
+        model, others = lesionwise.fit(lesions, outcomes), make_tables(patients, texture_effect=1, seed=2)
         calls = {
             "aggregate": (lesions, "vwa"),
             "fit": (lesions, outcomes),
             "added_value": (lesions, outcomes),
             "compare_methods": (lesions, outcomes),
-            "validate": (model, lesions.assign(patient_id="new" + lesions["patient_id"]), _renamed(outcomes)),
+            "validate": (model, *others),
+            "recalibrate": (model, *others),
             "predict": (model, lesions),
+            "explain": (model, lesions),
+            "plot": (model, *others),
+            "events_needed": (lesions,),
+            "follow": (pd.concat([lesions.assign(visit="T0"), lesions.assign(visit="T1")]),),
         }
         times.append([_quietly(getattr(lesionwise, name), *arguments) for name, arguments in calls.items()])
     row("call, CPU-seconds", *(f"{count:,} synthetic patients" for count in sizes))
@@ -172,7 +178,3 @@ def _calls(folder):
         row(f"`lesionwise.{name}`", *own)
     seconds = _quietly(lesionwise.run, folder / "sarcoma.yaml", Path(tempfile.mkdtemp(dir=folder)))
     print(f"\n`lesionwise.run` on the 24 sarcoma CTs: {seconds:.3g} CPU-seconds")
-
-
-def _renamed(outcomes):
-    return outcomes.assign(patient_id="new" + outcomes["patient_id"])
