@@ -1,6 +1,7 @@
 """The quick way through ordinary slices, against pydicom's full parse of each."""
 
 import io
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from lesionwise.sources.folder import list_folder
 from lesionwise.store import Store
 from lesionwise.study import RoiRules
 from lesionwise.synthetic.cohort import save
+from tests.imaging import mutations
 from tests.phantoms import GRID, ct, image, structures
 
 
@@ -160,3 +162,45 @@ def test_few_headers_of_a_real_series_are_parsed(unpack, monkeypatch):
     monkeypatch.setattr(skimming, "_parse", lambda start: parsed.append(start) or parse(start))
     quick, _ = assert_as_parsed(unpack("nsclc_LUNG1-002") / "dicom" / "image")
     assert len(parsed) < len(quick) / 10
+
+
+@pytest.mark.filterwarnings("ignore:::pydicom.valuerep")
+@pytest.mark.parametrize("syntax", mutations.SYNTAXES, ids=lambda syntax: syntax.keyword)
+@pytest.mark.parametrize("case", ["ibsi_STS_035_CT", "sts_raw_STS_001_MR_oblique", "sts_raw_STS_001_PET"])
+def test_real_headers_with_faults_read_as_the_full_parser_reads_them(unpack, case, syntax):
+    paths = sorted((unpack(case) / "dicom" / "image").iterdir())[:5]
+    slices, skimmed = [mutations.elements_of(path, syntax) for path in paths], 0
+    for seed in range(60):
+        files = mutations.mutated(slices, random.Random(f"{case} {syntax} {seed}"))
+        quick, full = mutations.quick_and_full_headers(files)
+        assert repr([header._replace(pixels=None) for header in quick]) == repr(full), seed  # as text, for NaN's sake
+        # No header shows an attribute that follows compressed pixels, and the whole file's parse does.
+        if not syntax.is_compressed and all(header.kind == "image" for header in full):
+            assert mutations.image_of(files, quick) == mutations.image_of(files, ()), seed
+        skimmed += sum(bool(header.pixels) for header in quick)
+    assert skimmed > 100
+
+
+@pytest.mark.filterwarnings("ignore:::pydicom.valuerep")
+@pytest.mark.parametrize("among", [slice(4, None), slice(None)], ids=["in the last slice", "in every slice"])
+@pytest.mark.parametrize(
+    ("keyword", "fault"),
+    [
+        ("FileMetaInformationGroupLength", {"value": bytes(6)}),
+        ("MediaStorageSOPClassUID", {"vr": "ZZ"}),
+        ("SOPInstanceUID", {"value": b"\x00\x001.23"}),
+        ("SOPInstanceUID", {"vr": "US"}),
+        ("StudyDate", {"value": b"\t20200102 "}),
+        ("ImagePositionPatient", {"value": b"\x001\\2\\3"}),
+        ("ImagePositionPatient", {"vr": "UT"}),
+        ("RescaleSlope", {"value": b"1\\2 "}),
+    ],
+)
+def test_a_malformed_attribute_is_left_to_the_full_parser(tmp_path, keyword, fault, among):
+    save(ct()[:5], tmp_path)
+    slices = [mutations.elements_of(path, uid.ExplicitVRLittleEndian) for path in sorted(tmp_path.iterdir())]
+    slices[among] = [
+        [one._replace(**fault) if one.tag == Tag(keyword) else one for one in own] for own in slices[among]
+    ]
+    quick, full = mutations.quick_and_full_headers(list(map(mutations.file_of, slices)))
+    assert quick[among] == full[among]
