@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lesionwise.analyses.comparison import analysis
 from lesionwise.features import kernels, reference
 from lesionwise.features.names import group_of
 from lesionwise.features.parameters import load_parameters
+from lesionwise.stats.cox import SEARCH_FOLDS
 from lesionwise.study import load_study
 from tests.command import run_here, write_study
 from tests.extraction import assert_equal, ours
+from tests.flows.geady import Hnscc
 from tests.phantoms import Read
 from tests.tabular import analyse, verdicts
 
@@ -77,10 +80,20 @@ def shared_study(shared, name):
     return load_study(str(shared / "studies" / f"{name}.yaml")).model_dump(by_alias=True, exclude_unset=True)
 
 
-def test_hnscc(shared, tmp_path):
-    """The other methods take most of the time, and nothing independent says what they should score."""
-    study = shared_study(shared, "hnscc")
-    study["aggregation"] |= {"methods": ["largest", "uwa", "vwa"], "selection": "geady", "learner": "ridge_cox"}
+def test_hnscc(shared, tmp_path, monkeypatch):
+    """Other folds would move a score by more than the methods differ, so the independent answer is given ours."""
+    folds, evaluate = [], analysis.evaluate
+
+    def noting_folds(specs, split, data, *rest):
+        if split.training.all():
+            for train, test in ((np.array(fold.train), np.array(fold.test)) for fold in split.folds):
+                inner = data.outcomes[train].folds(SEARCH_FOLDS, specs[0].seed)
+                folds.append((data.patients.ids[train], inner, data.patients.ids[test]))
+        return evaluate(specs, split, data, *rest)
+
+    monkeypatch.setattr(analysis, "evaluate", noting_folds)
+    study, methods = shared_study(shared, "hnscc"), ["largest", "uwa", "vwa"]
+    study["aggregation"] |= {"methods": methods, "selection": "geady", "learner": "ridge_cox", "repeats": 1}
     run = run_here(write_study(tmp_path / "hnscc.yaml", **study), tmp_path / "out")
     table = run.table("aggregation").set_index(["method", "min_lesions"])
     assert (len(run.lesions), table.loc["vwa", "n_patients"].tolist(), table.loc[("vwa", 1), "n_events"]) == (
@@ -89,8 +102,9 @@ def test_hnscc(shared, tmp_path):
         84,
     )
     assert table.loc[("total_volume", 1), "c_index"] == pytest.approx(0.593, abs=0.005)
-    for method, independent in {"largest": 0.674, "uwa": 0.678, "vwa": 0.681}.items():
-        assert table.loc[(method, 1), "c_index"] == pytest.approx(independent, abs=0.03)
+    independent = Hnscc(shared / "data" / "tables")
+    for method in methods:
+        assert table.loc[(method, 1), "c_index"] == pytest.approx(independent.c_index(method, folds), abs=1e-6)
     reasons = run.exclusions["reason"]
     assert (reasons.str.contains("no feature values").sum(), reasons.str.startswith("no outcome").sum()) == (1, 1)
 

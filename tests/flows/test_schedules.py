@@ -108,17 +108,18 @@ def test_one_run_stands_for_all_the_ticks_that_are_due(api):
     by_hand = ask(api, f"deployments/{deployment['id']}/create_flow_run")["id"]
     own = {"deployments": {"id": {"any_": [deployment["id"]]}}}
 
-    def due():
+    def due(moment):
         return states(api, "flow_runs", **own, flow_runs={"expected_start_time": {"before_": moment}})
 
-    moment = datetime.now(UTC).isoformat()
-    while len(due()) < 4:
-        time.sleep(1)
-        moment = datetime.now(UTC).isoformat()
-    first = next(run for run in due() if run != by_hand)
+    def now_if_four_are_due():
+        now = datetime.now(UTC).isoformat()
+        return len(due(now)) >= 4 and now
+
+    moment = services.eventually(now_if_four_are_due)
+    first = next(run for run in due(moment) if run != by_hand)
     ask(api, f"flow_runs/{first}/set_state", state={"type": "PENDING"})
     skip_due_ticks(deployment["id"], first)
-    after, everything = due(), states(api, "flow_runs", **own)
+    after, everything = due(moment), states(api, "flow_runs", **own)
     httpx.delete(f"{api}/deployments/{deployment['id']}", timeout=60)
     assert (after.pop(first), after.pop(by_hand), set(after.values())) == ("PENDING", "SCHEDULED", {"CANCELLED"})
     assert list(everything.values()).count("SCHEDULED") > 1  # those still to come
