@@ -69,7 +69,7 @@ class Timeline:
         return set().union(*(self.origins[link.earlier_visit][link.earlier_lesion] for link in lost))
 
     def volume_ratio(self, visit: str) -> float:
-        seen = self.sizes[self.baseline].keys() - self.unseen(visit)
+        seen = sorted(self.sizes[self.baseline].keys() - self.unseen(visit))  # a set's order would move the sum
         now = sum(self.sizes[visit][name].volume for name in self.descendants({*seen, _NEW}, visit))
         return now / sum(self.sizes[self.baseline][name].volume for name in seen) if seen else np.nan
 
