@@ -18,9 +18,11 @@ from filelock import FileLock
 
 from lesionwise.errors import InputError, RunError
 from lesionwise.support.executor import collect_garbage_seldom
+from lesionwise.tasks import slurm
 
 _START_SECONDS = 300
 _SETTLE_SECONDS = 10
+_SQLITE = "sqlite+aiosqlite:///"
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ def prefect_server(port: int = 0, *, schedules: bool = False, preload: str = __n
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
     }
+    database = settings.server.database.connection_url
+    if slurm.is_job() and database and database.get_secret_value() == f"{_SQLITE}{settings.home}/prefect.db":
+        # Nodes share a home folder, and SQLite's write-ahead log works only among the processes of one machine.
+        own = settings.home / f"prefect-{socket.gethostname()}.db"
+        environment["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = f"{_SQLITE}{own}"
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     log, password_file = settings.home / "lesionwise-server.log", settings.home / "lesionwise-password"
     # Two first starts at once would both migrate the database.

@@ -24,6 +24,7 @@ from tenacity import Retrying, stop_after_attempt
 from lesionwise import __version__
 from lesionwise.errors import RunError, cause
 from lesionwise.support.executor import ATTEMPTS, WorkerLost
+from lesionwise.tasks import slurm
 from lesionwise.tasks.guard import IgnoreCtrlC, Sealed, guarded, installed_version, unchanged
 
 Result = TypeVar("Result")
@@ -31,11 +32,12 @@ Result = TypeVar("Result")
 _RESUBMISSIONS = 10
 _WORKER_BYTES = 2 * 2**30
 _OPEN_FILES = 10_240  # the most that every version of macOS allows
-_CONFIG = {
+_CONFIG: dict[str, Any] = {
     # By default a local worker that is slow to restart is dropped for good, and the run hangs.
     "distributed.deploy.lost-worker-timeout": "1 hour",
     "distributed.scheduler.worker-ttl": None,  # the guard's time limit does this job
     "distributed.scheduler.allowed-failures": 1000,  # and so does its count
+    "distributed.scheduler.http.routes": [],  # these pages ask for no password, and show jobs' errors
     "distributed.admin.large-graph-warning-threshold": "100 GB",
     # These feed the dashboard, which is off, and by default take CPU from the workers fifty times a second.
     "distributed.worker.profile.enabled": False,
@@ -111,7 +113,8 @@ class Cluster(ExitStack):
 
 
 def default_count() -> int:
-    return int(max(1, min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES)))
+    memory = min(MEMORY_LIMIT, slurm.allocated_bytes())
+    return int(max(1, min(CPU_COUNT, slurm.allocated_cpus(), memory // _WORKER_BYTES)))
 
 
 def _has_fork_server() -> bool:

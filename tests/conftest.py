@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(items):
 def _isolated(tmp_path_factory):
     """No test may find the user's Prefect server or cloud account, or ask a metadata address for one."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_", "DASK_"))]:
+        for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_", "DASK_", "SLURM_"))]:
             patch.delenv(name)
         home = tmp_path_factory.mktemp("prefect")
         settings = {
