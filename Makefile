@@ -37,6 +37,11 @@ lint: install
 image-test:
 	sh docker/test.sh
 
+# As root, with slurmctld, slurmd and slurm-client installed. They run on a network of their own.
+.PHONY: slurm-test
+slurm-test: install
+	unshare --net $(BIN)/pytest tests/flows/with_slurm.py $(ARGS)
+
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml requirements.lock
