@@ -9,7 +9,7 @@ PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
 endif
 
-.PHONY: demo test quick lint docs image-test slicer-test install lock schema
+.PHONY: demo test quick lint docs image-test slicer-test slurm-test install lock schema
 
 demo: install
 	$(BIN)/lesionwise demo
@@ -46,6 +46,10 @@ slicer-test: install
 	$(BIN)/uv venv --quiet --allow-existing --python $(VENV) $(VENV)/slicer
 	$(BIN)/uv pip install --quiet --python $(VENV)/slicer slicer-core
 	PATH="$$PATH:$(abspath .tools/bin)" $(BIN)/pytest tests/review/with_slicer.py
+
+# As root, with slurmctld, slurmd and slurm-client installed. They run on a network of their own.
+slurm-test: install
+	unshare --net $(BIN)/pytest tests/flows/with_slurm.py $(ARGS)
 
 install: $(VENV)/installed
 
