@@ -72,6 +72,8 @@ def score_input(model: str, options: PredictOptions, out: str) -> None:
             f"Scored {counted(len(scored.scores), 'patient')}; {counts}. Scores: {out}",
         ]
     )
+    if options.explain:
+        show([f"What makes up each risk: {_beside(out, 'explained')}"])
 
 
 def _cohort(file: ModelFile, options: PredictOptions) -> Cohort:

@@ -144,7 +144,7 @@ class Results:
             notices.append(f"{unfinished} exclusions come from failures that may pass. The next run tries them again.")
         if failed := sum(log.failed_controls for log in self.logs.values()):
             notices.append(f"{failed} shuffled or perturbed copies failed. The next run tries them again.")
-        return notices + self.differences + self._unknown_hospitals()
+        return notices + self.differences + [*self._mostly_missing(), *self._unknown_hospitals()]
 
     def _on_visits(self) -> Iterator[str]:
         yield from filter(None, [link_warning(*self.follow_ups.values())])
@@ -159,6 +159,16 @@ class Results:
                 yield (
                     f"In {name!r}, {len(alone):,} of {len(lesions.patient_ids):,} patients had only one outlined scan, "
                     f"which counted as their {end}."
+                )
+
+    def _mostly_missing(self) -> Iterator[str]:
+        for name in sorted(self.study.training_cohorts):
+            lesions = self.cohorts[name].lesions
+            known = lesions.rows[lesions.features].notna().groupby(lesions.rows["patient_id"]).any().mean()
+            if lost := known.index[known < 0.5].tolist():
+                yield (
+                    f"Most patients in {name!r} lack {len(lost):,} of its {len(known):,} features, such as {lost[0]}, "
+                    "so models leave those out. For scans, the notes in lesions.csv say why."
                 )
 
     def _unknown_hospitals(self) -> list[str]:

@@ -81,7 +81,10 @@ def plot(
     if not model.model.own_learner:
         tables = driver_tables(model.model, scored.patients, cohort.lesions.places)
         draws["drivers"] = partial(drivers_figure, tables["drivers"], tables["driver_groups"])
-    return Figures({name: styled(draw) for name, draw in draws.items()})
+    figures = Figures({name: styled(draw) for name, draw in draws.items()})
+    if "drivers" in figures:
+        figures["drivers"].suptitle(f"What moves the risk among these {len(scored.patients):,} patients", size=10)
+    return figures
 
 
 def _against_outcomes(predictions: Predictions, words: Words) -> dict[str, Callable[[], Figure]]:

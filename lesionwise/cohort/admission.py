@@ -12,7 +12,7 @@ from lesionwise.cohort.fingerprints import Fingerprints, fingerprints, telling_f
 from lesionwise.cohort.follow_up import Endpoint
 from lesionwise.cohort.lesions import MASK_VOLUME, RECIPE, REVIEWED, LesionTable, beyond_volume, volume_among
 from lesionwise.cohort.visits import split_off_follow_up, visits_in, with_named_visits
-from lesionwise.errors import Exclusion, InputError, some
+from lesionwise.errors import Exclusion, InputError, counted, some
 from lesionwise.features.names import feature_columns
 from lesionwise.features.recipe import Recipe, read_recipe
 from lesionwise.sources.patient import require_match
@@ -223,7 +223,12 @@ def _selected(lesions: LesionTable, pattern: str) -> LesionTable:
     wanted = rows["roi"].isin(["", *(name for name in names if matches(pattern, name))])
     counts = rows.groupby("patient_id").size().drop(rows["patient_id"][wanted].unique())
     unmatched = [
-        Exclusion(patient, "", "selection", f"no ROI matches '{pattern}', of the {count} in the table")
+        Exclusion(
+            patient,
+            "",
+            "selection",
+            f"no ROI matches '{pattern}'; the table has {counted(count, 'row')} for this patient",
+        )
         for patient, count in counts.items()
     ]
     return lesions if wanted.all() else replace(lesions, rows=rows[wanted]).without(unmatched)

@@ -21,12 +21,11 @@ def diameters(rows: pd.DataFrame, baseline: str) -> pd.Series:
     A patient keeps the measure that their baseline has, since a change of measure would pass for a change in size.
     """
     measures = rows.reindex(columns=[DIAMETER, SIZES[3], SIZES[2]]).astype(float)
-    measures = measures.where(measures > 0).assign(ball=np.cbrt(rows[MASK_VOLUME] * 6 / np.pi))
-    is_usable = (
-        (measures.notna() | (rows["visit"] != baseline).to_numpy()[:, np.newaxis])
-        .groupby(rows["patient_id"])
-        .transform("all")
+    is_later = (rows["visit"] != baseline).to_numpy()[:, np.newaxis]
+    measures = measures.where((measures > 0) | (is_later & (measures == 0))).assign(
+        ball=np.cbrt(rows[MASK_VOLUME] * 6 / np.pi)
     )
+    is_usable = (measures.notna() | is_later).groupby(rows["patient_id"]).transform("all")
     return pd.Series(measures.to_numpy()[np.arange(len(rows)), is_usable.to_numpy().argmax(axis=1)], rows.index)
 
 

@@ -50,6 +50,7 @@ def clinical_lines(table: Table, patient_ids: list[str]) -> list[str]:
         )
     lines += setting("event", event)
     lines += setting("event_values", None, "The code that means the event, or several, as in [Dead, Deceased].")
+    lines += comment("For a binary endpoint, such as response, replace those with `outcome` and `positive_values`.")
     lines += _site_lines(columns)
     lines += comment("Columns for the clinical model. Use only what was known on the day of the scan.")
     return [*lines, f"# covariates: [{', '.join(map(quoted, covariates))}]"]

@@ -126,7 +126,8 @@ class Contest:
 
     @property
     def rules_out_a_gain(self) -> bool:
-        return self.is_decided and self.difference.gain.interval()[1] < USEFUL_GAIN
+        """Not by an interval of no width, which comes of too few pairs to tell two rankings apart."""
+        return self.is_decided and self.gain < self.difference.gain.interval()[1] < USEFUL_GAIN
 
 
 def unscored(cohort: Cohort, model: str, rival: str, reason: str) -> Contest:

@@ -87,7 +87,8 @@ def driving_lesions(model: FrozenModel, patients: Patients, sites: list[str]) ->
         np.where(patients.counts == 1, patients.lesions.names[patients.rows[patients.starts]], ""), patients.ids
     )
     driving = lesion_influence(model, patients, sites).query("drives_risk").groupby("patient_id")["lesion"].first()
-    return driving.reindex(only.index).fillna(only)
+    names = driving.reindex(only.index).fillna(only)
+    return names.mask(names.str.fullmatch("#[0-9a-f]+"), "")  # a table with no names has digests for them
 
 
 def lesion_influence(model: FrozenModel, patients: Patients, sites: list[str]) -> pd.DataFrame:

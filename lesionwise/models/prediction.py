@@ -11,7 +11,7 @@ from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.clinical import Clinical, gather_rows, read_site, recoded
 from lesionwise.cohort.from_table import EACH_ROW, lesions_in
 from lesionwise.cohort.landmark import at_landmark
-from lesionwise.cohort.lesions import CHANGE, MASK_VOLUME, LesionTable, beyond_volume
+from lesionwise.cohort.lesions import CHANGE, MASK_VOLUME, LesionTable, beyond_volume, volume_among
 from lesionwise.cohort.visits import link_warning
 from lesionwise.errors import Exclusion, InputError, counted, some
 from lesionwise.features.names import canonical
@@ -102,9 +102,14 @@ def admit(file: ModelFile, lesions: LesionTable, clinical: Clinical | None, id_m
     if cohort.refusal:
         raise InputError(f"{lesions.source}: {cohort.refusal}")
     cohort = at_landmark(cohort, file.landmark, is_timed=file.model.predicts != "probability")
-    absent = [name for name in file.model.needed_features if name not in {*lesions.rows, *cohort.lesions.rows}]
+    # As in training, either of PyRadiomics' volumes will do for the lesion's size.
+    present = {*lesions.rows, *cohort.lesions.rows, volume_among(file.model.needed_features, "the model")}
+    absent = [name for name in file.model.needed_features if name not in present]
     if len(cohort) and absent:
-        raise InputError(f"the input lacks {len(absent)} of the model's features: {some(absent)}")
+        raise InputError(
+            f"the input lacks {len(absent)} of the model's features: {some(absent)}. Extract them, or fit on the "
+            "columns that both tables have"
+        )
     return cohort
 
 

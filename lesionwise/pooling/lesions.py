@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lesionwise.cohort.admission import Cohort
-from lesionwise.cohort.lesions import AT_LANDMARK, MASK_VOLUME, beyond_volume, volume_among
+from lesionwise.cohort.lesions import AT_LANDMARK, DIAMETER, MASK_VOLUME, beyond_volume, volume_among
 from lesionwise.features.names import image_of, is_shape
 from lesionwise.study.sections import matches
 from lesionwise.support.arrays import Array, Bools, Floats, Ints
@@ -67,7 +67,9 @@ class LesionArrays:
         for name, feature in _DIAMETERS.items():  # on the image that gives the volume
             if (column := f"{image_of(volume)}_{feature}".removeprefix("_")) in rows:
                 measures[name] = rows[column]
-        measures |= {name: rows[name] for name in AT_LANDMARK if lesions.landmark}
+        if lesions.landmark:
+            measures |= {name: rows[name] for name in AT_LANDMARK}
+            measures.setdefault("diameter", rows.reindex(columns=[DIAMETER])[DIAMETER].where(lambda mm: mm > 0))
         table = cls(
             columns,
             values,

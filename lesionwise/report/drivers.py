@@ -58,24 +58,29 @@ def driver_sentences(analysis: Analysis) -> str:
             f"{sentences[0]} No feature or group stands out, since radiomics {why}. "
             "What follows describes the model, and may be noise."
         )
-    if len(standing := groups[groups["stands_out"]]):
-        names = [f"{group_name(row.by, row.group)} ({row.share:.0%})" for row in standing.itertuples()]
-        sentences.append(f"Beyond size, what stands out is {listed(names)}.")
-    else:
-        largest = groups.query("by == 'group' and group != @SIZE").iloc[0]
-        sentences.append(
-            f"Of the rest, {group_name('group', largest['group'])} has the most ({largest['share']:.0%}), but no group "
-            "stands out for its number of features."
-        )
+    largest = groups.query("by == 'group' and group != @SIZE").iloc[0]
+    sentences.append(
+        f"Beyond size, the largest share is that of {group_name('group', largest['group'])} ({largest['share']:.0%})."
+    )
+    standing = [
+        f"{group_name(row.by, row.group)} ({row.share:.0%})" for row in groups[groups["stands_out"]].itertuples()
+    ]
+    sentences.append(
+        "A large group has a large share anyway. Allowing for that, "
+        f"{'what stands out is ' + listed(standing) if standing else 'no group stands out'}."
+    )
     steady = radiomic[radiomic["among_leading"] >= STEADY].head(3)
     if steady.empty:
         return " ".join([*sentences, "No single feature stands out in most folds."])
-    ways = [
-        f"{'higher' if effect > 0 else 'lower'} {term_name(name)}"
-        for name, effect in zip(steady["feature"], steady["effect"], strict=True)
-    ]
-    goes_with = "A positive" if analysis.kind == "probability" else "A higher risk"
+    ways = [_with_direction(*term) for term in zip(steady["feature"], steady["effect"], strict=True)]
+    goes_with = "A positive result" if analysis.kind == "probability" else "A higher risk"
     return " ".join([*sentences, f"{goes_with} goes most steadily with {listed(ways)}."])
+
+
+def _with_direction(term: str, effect: float) -> str:
+    if (name := term_name(term)).startswith("change in "):
+        return f"a {'rise' if effect > 0 else 'fall'} in {name.removeprefix('change in ')}"
+    return f"{'higher' if effect > 0 else 'lower'} {name}"
 
 
 def _leading(features: pd.DataFrame) -> pd.DataFrame:
@@ -84,6 +89,7 @@ def _leading(features: pd.DataFrame) -> pd.DataFrame:
 
 
 def driver_listings(analysis: Analysis) -> dict[str, TextTable | None]:
+    chance = "the odds" if analysis.kind == "probability" else "risk"
     groups: dict[str, Column] = {
         "Group": lambda row: capital(group_name(row["by"], row["group"])) + " ★" * row["stands_out"],
         "Terms": "features",
@@ -91,7 +97,9 @@ def driver_listings(analysis: Analysis) -> dict[str, TextTable | None]:
         "Range over folds": lambda row: " to ".join(
             filter(None, (number(row[f"share_{end}"], ".0%") for end in ("low", "high")))
         ),
-        "Its leading term": lambda row: f"{term_name(row['leading_feature'])} ({row['direction']})",
+        "Its leading term": lambda row: (
+            f"{term_name(row['leading_feature'])} ({row['direction'].replace('risk', chance)})"
+        ),
     }
     features: dict[str, Column] = {
         "Term": lambda row: capital(term_name(row["feature"])),

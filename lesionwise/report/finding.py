@@ -67,6 +67,8 @@ def _elsewhere(verdict: Verdict | None) -> list[str]:
 def _in_hospitals(verdict: Verdict | None) -> list[str]:
     if not verdict:
         return []
+    if verdict.hurts_in:
+        return [f"does worse than size in {listed(verdict.hurts_in)}, when trained in the other hospitals"]
     if verdict.answer == "In part":
         return ["beats size in only some of the hospitals"]
     return [_VERBS[verdict.answer].format(do="beat", does="beats") + " size in every hospital"]

@@ -157,7 +157,8 @@ def _measurement(cohort: Cohort) -> Iterator[str]:
             yield "An image in another frame of reference was measured in its own outlines."
     settings = cohort.lesions.settings
     for name, parameters in settings.items():
-        yield _settings(f"The {name} images" if len(settings) > 1 else "Images", parameters)
+        images = f"The {name} images" if len(settings) > 1 else "Images"
+        yield _settings(images, parameters.without_shape() if len(named) > 1 else parameters)
     if any(parameters.follows_ibsi for parameters in settings.values()):
         yield (
             "Resampling, discretisation and features followed the IBSI standard (Zwanenburg 2020), under PyRadiomics' "

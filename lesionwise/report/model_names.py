@@ -35,6 +35,7 @@ _TITLES = {
 _INITIALS = ("Id", "Idm", "Idn", "Idmn", "Imc")
 _TERMS = {
     "log_total_volume": "total volume",
+    "volume_mm3": "lesion volume",
     "log_lesion_count": "lesion count",
     "log_volume_change": "change in volume",
     "has_new_lesion": "a new lesion",

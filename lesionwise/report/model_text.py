@@ -56,6 +56,12 @@ def main_model_sentence(analysis: Analysis) -> str:
     return text + f", in patients with {main.min_lesions} or more lesions" * (main.min_lesions > 1)
 
 
+def _was_tested(analysis: Analysis) -> bool:
+    return any(verdict.answer != "Not tested" for verdict in analysis.verdicts) or bool(
+        analysis.signature and analysis.signature.model
+    )
+
+
 def _validated_in(verdicts: list[Verdict]) -> list[str]:
     """The other cohorts that gave an estimate."""
     contests = [own for verdict in verdicts if verdict.question == "holds_elsewhere" for own in verdict.contests]
@@ -85,10 +91,13 @@ def endpoint_sentences(results: Results) -> Iterator[str]:
             for own in cohorts
             if own.has_endpoint
         ]
+        if not _was_tested(analysis):
+            yield f"With {listed(sizes)}, no question could be tested for it."
+            continue
         yield f"It was analysed in {listed(sizes)}."
         if unscored := int(flow["not_scored"][flow["endpoint"] == analysis.endpoint].sum()):
             yield f"Of these, {unscored:,} could not be scored by the model."
-    if len(results.analyses) > 2:
+    if sum(map(_was_tested, results.analyses[1:])) > 1:
         yield "For each question, the p-values of the secondary endpoints were adjusted by Holm's method."
 
 

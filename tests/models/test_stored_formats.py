@@ -10,6 +10,7 @@ from lesionwise.models.file import load_model
 from tests.command import Run, run_here, write_study
 from tests.paths import ROOT
 from tests.phantoms import box, write_patient
+from tests.review.studies import Study, excluded
 
 FORMATS = pytest.mark.parametrize(
     "stored", sorted((ROOT / "tests" / "stored").glob("format-*")), ids=lambda path: path.name
@@ -51,6 +52,23 @@ def test_stored_models_of_other_endpoints_with_own_features_and_a_covariate(kind
     scores, _ = predict(load_model(folder / f"{kind}.json"), pd.read_csv(folder / "lesions.csv"))
     stored = pd.read_csv(folder / f"{kind}.csv").drop(columns="outside_training_range")
     pd.testing.assert_frame_equal(scores[stored.columns], stored, check_dtype=False, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_stored_model_with_a_landmark_and_sites():
+    folder = ROOT / "tests" / "stored" / "landmark-0.3.0"
+    scores, _ = predict(load_model(folder / "main.json"), pd.read_csv(folder / "lesions.csv"))
+    stored = pd.read_csv(folder / "scores.csv").drop(columns=["outside_training_range", "filled_in"])
+    pd.testing.assert_frame_equal(scores[stored.columns], stored, check_dtype=False, rtol=1e-9)
+
+
+def test_a_stored_readers_file(tmp_path):
+    study = Study(tmp_path)
+    study.review()
+    shutil.copy(ROOT / "tests" / "stored" / "lesionwise-decisions-0.3.0.json", study.folder)
+    run = study.run()
+    assert list(excluded(run)) == [("P1", "Node")]
+    assert run.lesions.set_index(["patient_id", "lesion"])["voxel_count"]["P2", "GTV"] == 60
 
 
 @FORMATS

@@ -90,6 +90,11 @@ def test_a_missing_diameter_is_not_replaced_by_another_measure():
     assert lesionwise.follow(table, visits=["v0", "v1"], volume="volume_mm3").response["response"][1] == "NE"
 
 
+def test_a_diameter_of_zero_with_some_volume_left_is_a_partial_response():
+    table = table_of({"a": 40}, {"a": 0}).assign(volume_mm3=[8000, 50])
+    assert lesionwise.follow(table, visits=["v0", "v1"], volume="volume_mm3").response["response"][1] == "PR"
+
+
 def test_a_missing_row_is_doubted_where_others_that_went_have_size_zero():
     links = followed({"a": 20, "b": 20, "c": 20}, {"a": 20, "b": 0}).links
     assert links["earlier_lesion"][links["doubt"] != ""].tolist() == ["c"]

@@ -89,6 +89,8 @@ def hazard_ratios(data: ModelData, cohort: Cohort, main: Predictions | None) -> 
         "total volume, for each doubling": patients.total_volumes,
         "lesion count, for each doubling": patients.counts,
     }
+    if patients.has_landmark:
+        size["volume over the baseline's, for each doubling"] = np.exp(patients.log_volume_change)
     sizes = np.log2(pd.DataFrame(size, patients.ids))
     covariates = _covariate_terms(cohort, patients.ids.tolist())
     models = {"size and covariates": (covariates.join(sizes), 1.0)}
