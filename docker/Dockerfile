@@ -13,6 +13,8 @@ ENV PATH=/opt/lesionwise/bin:$PATH \
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false \
     PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS=false \
     PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT=false
+# Apptainer passes in the host's variables, unless the image sets them. These would name the host's files.
+ENV PYTHONPATH="" PYTHONHOME="" SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 USER 1000
 WORKDIR /home/lesionwise
 CMD ["lesionwise", "--help"]
