@@ -101,6 +101,12 @@ def test_follow_up_scans(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_study_for_a_cluster(tmp_path):
+    write_scans(tmp_path)
+    assert verdicts_of(run(study_on("cluster.md", tmp_path), tmp_path / "out"))["adds_to_size"] != "Not tested"
+
+
+@pytest.mark.slow
 def test_pet_ct(tmp_path):
     write_scans(tmp_path, with_pet=True)
     assert {"total_tlg", "suv_max"} <= set(
