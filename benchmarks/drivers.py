@@ -51,7 +51,9 @@ def driver_rank(effect, seed):
     data = data_of(lesions, planted(lesions[driver], effect, rng))
     with threadpool_limits(1):
         trained = calibrate(SPEC.fit(data.patients, data.outcomes), data.patients, data.outcomes)
-    drivers = driver_tables(FrozenModel.freeze(trained, data.patients), data.patients, {})["drivers"]["feature"]
+    drivers = driver_tables(FrozenModel.freeze(trained, data.patients), data.patients, data.outcomes, {})["drivers"][
+        "feature"
+    ]
     closeness = [
         abs(np.corrcoef(pooled(lesions[driver]), pooled(lesions[name]))[0, 1])
         for name in drivers[:2]

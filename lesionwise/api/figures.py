@@ -79,7 +79,7 @@ def plot(
         predictions = Predictions.of([model.model.forecast(scored.patients, scored.sites)], scored.patients.ids, known)
         draws = _against_outcomes(predictions, Words(model.outcome, known.kind))
     if not model.model.own_learner:
-        tables = driver_tables(model.model, scored.patients, cohort.lesions.places)
+        tables = driver_tables(model.model, scored.patients, None, cohort.lesions.places)
         draws["drivers"] = partial(drivers_figure, tables["drivers"], tables["driver_groups"])
     figures = Figures({name: styled(draw) for name, draw in draws.items()})
     if "drivers" in figures:

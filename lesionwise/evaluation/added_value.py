@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
+from lesionwise.cohort.lesions import CHANGE
 from lesionwise.errors import FitError
 from lesionwise.evaluation.baselines import baseline, measured
 from lesionwise.evaluation.data import ModelData
@@ -55,7 +56,7 @@ def global_test(spec: ModelSpec, data: ModelData, members: Bools, *, covariates:
     if outcomes.shortfall:
         raise FitError(("those with every covariate are " if covariates else "") + outcomes.shortfall)
     others = {"the covariates": _covariate_terms(patients)} if covariates else {}
-    return _beyond_size(_features(spec, patients).to_numpy(), others, data, members, spec.seed)
+    return _beyond_size(_features(spec, patients), others, data, members, spec.seed)
 
 
 def regions_test(spec: ModelSpec, data: ModelData, members: Bools, regional: Collection[str]) -> AddedValue:
@@ -70,27 +71,31 @@ def regions_test(spec: ModelSpec, data: ModelData, members: Bools, regional: Col
         raise FitError("the regions' features are blank for most patients, or the main model does not use them")
     own, of_regions = features.loc[:, ~is_regional], features.loc[:, is_regional]
     beyond, terms = beyond_others(of_regions.to_numpy(), own.to_numpy(), outcomes)
-    return _beyond_size(beyond, {"the lesion's own features": terms}, data, members, spec.seed)
+    left = pd.DataFrame(beyond, columns=of_regions.columns, copy=False)
+    return _beyond_size(left, {"the lesion's own features": terms}, data, members, spec.seed)
 
 
 def _tested(spec: ModelSpec, data: ModelData, members: Bools) -> Bools:
     return members & spec.covers(data.patients) & _are_measured(data.patients, members)
 
 
-def _beyond_size(features: Floats, others: dict[str, Floats], data: ModelData, members: Bools, seed: int) -> AddedValue:
+def _beyond_size(
+    named: pd.DataFrame, others: dict[str, Floats], data: ModelData, members: Bools, seed: int
+) -> AddedValue:
     """And beyond the `others`, overall and within each scanner factor."""
     patients, outcomes = data.patients[members], data.outcomes[members]
+    features, changes = named.to_numpy(), named.columns.str.startswith(CHANGE) & patients.has_landmark
     terms = _size_terms(patients) | _change_terms(patients)
     slopes = _by_site(
         np.column_stack([columns.reshape(len(patients), -1)[:, 0] for columns in terms.values()]), outcomes
     )
     terms |= others
     adjusted_for = np.column_stack([*terms.values(), slopes])
-    p_values = {"": added_value_p(features, adjusted_for, outcomes, seed)}
+    p_values = {"": added_value_p(features, adjusted_for, outcomes, seed, changes)}
     for factor, more, within, known in _scanner_tests(data, members):
         try:
             every_term = np.column_stack([adjusted_for, more])
-            p_values[factor] = added_value_p(features[known], every_term[known], within[known], seed)
+            p_values[factor] = added_value_p(features[known], every_term[known], within[known], seed, changes)
         except FitError:  # the factor cannot be told from the features
             p_values[factor] = 1.0
     return _result(p_values, features, adjusted_for, list(terms), outcomes, seed)

@@ -122,18 +122,18 @@ def score_fold(data: ModelData, job: FoldJob) -> dict[str, FoldScores]:
             scores[spec.name] = FoldScores(failure=str(error))
         else:
             risks = [None if np.isnan(value) else value for value in risk.tolist()]
-            terms = _importance(fitted, training) if spec.is_main and spec.name in job.forecasts else {}
+            terms = _importance(fitted, training, outcomes) if spec.is_main and spec.name in job.forecasts else {}
             scores[spec.name] = FoldScores(
                 risks, _selected(spec, fitted), _volume_filter(spec, fitted), forecast, terms
             )
     return scores
 
 
-def _importance(fitted: Fitted, training: Patients) -> dict[str, Importance]:
+def _importance(fitted: Fitted, training: Patients, outcomes: Outcomes) -> dict[str, Importance]:
     if not isinstance(learner := fitted.step("learn"), LinearLearner):
         return {}
     standardised = apply(dict(list(fitted.steps.items())[:-1]), training[fitted.learned_from])
-    return importance(standardised, learner.weights_)
+    return importance(standardised, learner.weights_, outcomes[fitted.learned_from])
 
 
 def _selected(spec: ModelSpec, fitted: Fitted) -> list[str]:

@@ -13,6 +13,8 @@ from lesionwise.models.frozen import FrozenModel
 from lesionwise.models.scoring import assess
 from lesionwise.models.steps import CHANGE_TERMS, size_terms
 from lesionwise.pooling.patients import Patients, Rows
+from lesionwise.stats.likelihood import likelihood_of
+from lesionwise.stats.outcomes import Outcomes
 from lesionwise.support.arrays import Floats
 
 SIZE = "size"
@@ -23,6 +25,7 @@ _GROUPS = {"": "other", "firstorder": "intensity", "shape": "shape", "shape2D": 
 class Importance(NamedTuple):
     effect: float  # how far the risk moves with one standard deviation of the term, among patients of one size
     share: float  # of the risk's variance. The terms' add up to 1, even where they are correlated
+    association: float  # its correlation with the outcome, among patients of one size. With no outcomes, with the risk
 
 
 def feature_in(term: str) -> str:
@@ -39,16 +42,17 @@ def group_of_term(term: str, model: FrozenModel) -> str:
     return _GROUPS.get(class_of(feature_in(term).removeprefix(CHANGE)), "texture")
 
 
-def importance(standardised: Rows, weights: Floats) -> dict[str, Importance]:
+def importance(standardised: Rows, weights: Floats, outcomes: Outcomes | None) -> dict[str, Importance]:
     """For a linear model, in its training patients.
 
     Ridge spreads one effect thinly over correlated features, so weights alone would hide the feature that matters.
     """
     centred, sizes = standardised.values - standardised.values.mean(axis=0), size_terms(standardised.patients)
     risk = centred @ weights
+    sites = np.ones(len(risk)) if outcomes is None else outcomes.site_indicators()
 
     def beyond(values: Floats, names: Iterable[str]) -> Floats:
-        terms = np.column_stack([np.ones(len(risk)), *map(sizes.__getitem__, names)])
+        terms = np.column_stack([sites, *map(sizes.__getitem__, names)])
         return np.asarray(values - terms @ np.linalg.lstsq(terms, values)[0])
 
     left = beyond(centred, sizes)
@@ -56,9 +60,11 @@ def importance(standardised: Rows, weights: Floats) -> dict[str, Importance]:
         if term in sizes:
             left[:, place] = beyond(centred[:, place], [name for name in sizes if name != term])
     spreads = left.std(axis=0)
-    effects = risk @ left / len(risk) / np.where(spreads > 1e-8, spreads, np.inf)
+    slopes = left / len(risk) / np.where(spreads > 1e-8, spreads, np.inf)
+    followed = risk if outcomes is None else likelihood_of(outcomes).loss(np.zeros(len(risk)))[1]
     shares = weights * (risk @ centred) / (risk @ risk or 1)
-    return dict(zip(standardised.names, map(Importance, effects.tolist(), shares.tolist()), strict=True))
+    measures = np.column_stack([risk @ slopes, shares, followed @ slopes / (followed.std() or 1)])
+    return dict(zip(standardised.names, map(Importance._make, measures.tolist()), strict=True))
 
 
 def explanation(model: FrozenModel, patients: Patients, sites: list[str]) -> pd.DataFrame:

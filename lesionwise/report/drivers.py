@@ -105,6 +105,7 @@ def driver_listings(analysis: Analysis) -> dict[str, TextTable | None]:
         "Term": lambda row: capital(term_name(row["feature"])),
         "In the files": "feature",
         "Group": "group",
+        "Association": lambda row: number(row["association"], "+.2f"),
         "Effect": lambda row: number(row["effect"], "+.2f"),
         "Folds with that direction": lambda row: number(row["stability"], ".0%"),
         f"Folds in the first {LEADING}": lambda row: number(row["among_leading"], ".0%"),

@@ -228,8 +228,8 @@ def _other_measures(results: Results, comparison: Comparison, settings: Aggregat
         )
     if "drivers" in comparison.tables:
         yield (
-            "A group of features' importance was its share of the variance of the linear predictor, and a feature's "
-            "was its association with that predictor after adjustment for size."
+            "A group of features' importance was its share of the variance of the linear predictor. Features were "
+            "ranked by their correlation with the outcome's residuals, after adjustment for size."
         )
     if settings.holdout:
         yield (

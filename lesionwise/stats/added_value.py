@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from lesionwise.errors import FitError
 from lesionwise.stats.outcomes import Outcomes
 from lesionwise.stats.ridge import fit_ridge, independent_axes
-from lesionwise.support.arrays import Floats, Ints
+from lesionwise.support.arrays import Bools, Floats, Ints
 from lesionwise.support.grouping import group
 from lesionwise.support.numerics import one_thread
 
@@ -23,13 +23,18 @@ _EVENTS_A_TERM, _CLOSEST = 5, 3
 _NARROWEST = 0.1  # of the mean variance, so that one surprise among the safest patients cannot decide the test
 
 
-def added_value_p(features: Floats, adjusted_for: Floats, outcomes: Outcomes, seed: int) -> float:
-    """One test for many small effects and one for a single large effect, calibrated together by permutation."""
+def added_value_p(
+    features: Floats, adjusted_for: Floats, outcomes: Outcomes, seed: int, apart: Bools | None = None
+) -> float:
+    """One test for many small effects and one for a single large effect, calibrated together by permutation.
+
+    The features that are `apart` have their own test for small effects, so that the others' noise does not drown them.
+    """
     with one_thread():
-        return _p_value(features, adjusted_for, outcomes, seed)
+        return _p_value(features, adjusted_for, outcomes, seed, np.zeros(features.shape[1]) if apart is None else apart)
 
 
-def _p_value(features: Floats, adjusted_for: Floats, outcomes: Outcomes, seed: int) -> float:
+def _p_value(features: Floats, adjusted_for: Floats, outcomes: Outcomes, seed: int, parts: Floats | Bools) -> float:
     sites = outcomes.site_indicators()
     basis = _orthonormal(adjusted_for, sites)
     if len(outcomes) < (terms := basis.shape[1] + sites.shape[1] - 1) + _SPARE_PATIENTS:
@@ -39,14 +44,15 @@ def _p_value(features: Floats, adjusted_for: Floats, outcomes: Outcomes, seed: i
     widths = np.sqrt(_variances(basis @ size_model.weights, size_model.residuals, outcomes))[:, np.newaxis]
     residuals = size_model.residuals / widths[:, 0]
     basis = np.linalg.qr(widths * np.column_stack([sites, basis]))[0]
-    scores = _beyond(widths * _normal_scores(features, outcomes.by_site()), basis)
+    scores, varying = _beyond(widths * _normal_scores(features, outcomes.by_site()), basis)
+    membership = np.equal.outer(parts[varying], np.unique(parts[varying]))
 
-    rng, blocks = np.random.default_rng(seed), [_statistics(residuals[np.newaxis], scores, basis)]
+    rng, blocks = np.random.default_rng(seed), [_statistics(residuals[np.newaxis], scores, membership, basis)]
     for done in range(0, PERMUTATIONS, _AT_ONCE):
         copies = np.tile(residuals, (min(_AT_ONCE, PERMUTATIONS - done), 1))
         for members in outcomes.by_site():
             copies[:, members] = rng.permuted(copies[:, members], axis=1)
-        blocks.append(_statistics(copies, scores, basis))
+        blocks.append(_statistics(copies, scores, membership, basis))
     best_rank = _best_ranks(np.concatenate(blocks))
     return float(np.mean(best_rank <= best_rank[0]))
 
@@ -65,8 +71,8 @@ def _normal_scores(features: Floats, by_site: list[Ints]) -> Floats:
     return scores
 
 
-def _beyond(scores: Floats, basis: Floats) -> Floats:
-    """What is left of each feature once the basis is regressed out, standardised.
+def _beyond(scores: Floats, basis: Floats) -> tuple[Floats, Bools]:
+    """What is left of each feature once the basis is regressed out, standardised, and which have anything left.
 
     Each is regressed among the patients who have it, and is 0 for the rest, so that its absence can tell nothing.
     """
@@ -79,7 +85,7 @@ def _beyond(scores: Floats, basis: Floats) -> Floats:
     spread = left.std(axis=0)
     if not (varying := spread > 1e-8).any():
         raise FitError("no feature varies, once size is allowed for")
-    return np.asarray(left[:, varying] / spread[varying])
+    return left[:, varying] / spread[varying], varying
 
 
 def beyond_others(features: Floats, others: Floats, outcomes: Outcomes) -> tuple[Floats, Floats]:
@@ -113,7 +119,7 @@ def signal_needed(features: Floats, adjusted_for: Floats, outcomes: Outcomes, po
     with one_thread():
         sites = outcomes.site_indicators()
         basis = np.linalg.qr(np.column_stack([sites, _orthonormal(adjusted_for, sites)]))[0]
-        scores = _beyond(_normal_scores(features, outcomes.by_site()), basis) / np.sqrt(len(features))
+        scores = _beyond(_normal_scores(features, outcomes.by_site()), basis)[0] / np.sqrt(len(features))
         rng, scores = np.random.default_rng(seed), scores.astype(np.float32)
         noise = rng.standard_normal((_DRAWS, len(scores)), np.float32) @ scores
         correlations = scores[:, rng.integers(scores.shape[1], size=_DRAWS)].T @ scores
@@ -143,12 +149,12 @@ def _variances(risk: Floats, residuals: Floats, outcomes: Outcomes) -> Floats:
     return np.asarray(np.maximum(chances, _NARROWEST * chances.mean()))
 
 
-def _statistics(residuals: Floats, scores: Floats, basis: Floats) -> Floats:
-    """For each row of residuals, the sum and the largest of the features' squared scores."""
+def _statistics(residuals: Floats, scores: Floats, membership: Bools, basis: Floats) -> Floats:
+    """For each row of residuals, each part's sum of squared scores, and the largest of all."""
     # Real residuals have nothing along the basis, and permuted ones do. Without this division the test runs at 8%.
     left = np.sum(residuals**2, axis=1) - np.sum((residuals @ basis) ** 2, axis=1)
     squares = (residuals @ scores) ** 2 / left[:, np.newaxis]
-    return np.column_stack([squares.sum(axis=1), squares.max(axis=1)])
+    return np.column_stack([squares @ membership, squares.max(axis=1)])
 
 
 def _orthonormal(terms: Floats, sites: Floats) -> Floats:

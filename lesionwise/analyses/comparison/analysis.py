@@ -191,11 +191,10 @@ def _judge_main_model(
 
 def _drivers(comparison: Comparison, cross_validated: Sample, main: str) -> dict[str, pd.DataFrame]:
     evaluation, cohort = cross_validated.evaluation, cross_validated.cohort
-    training = evaluation.data.patients[
-        cross_validated.members & evaluation.specs[main].covers(evaluation.data.patients)
-    ]
+    members = cross_validated.members & evaluation.specs[main].covers(evaluation.data.patients)
+    training, outcomes = evaluation.data.patients[members], evaluation.data.outcomes[members]
     folds = [fold.importance for fold in evaluation.results[main] if fold.importance]
-    tables = driver_tables(comparison.models[MAIN], training, cohort.lesions.places, folds)
+    tables = driver_tables(comparison.models[MAIN], training, outcomes, cohort.lesions.places, folds)
     return {name: table.assign(cohort=cohort.name) for name, table in tables.items()}
 
 

@@ -12,6 +12,7 @@ from lesionwise.features.names import filter_of
 from lesionwise.models.explanation import SIZE, Importance, feature_in, group_of_term, importance
 from lesionwise.models.frozen import FrozenModel
 from lesionwise.pooling.patients import Patients
+from lesionwise.stats.outcomes import Outcomes
 
 LEADING = 10
 STEADY = 0.8  # of the folds
@@ -22,28 +23,31 @@ _WAYS = ("group", "filter", "image", "region", "time")
 def driver_tables(
     model: FrozenModel,
     training: Patients,
+    outcomes: Outcomes | None,
     places: Mapping[str, Place],
     folds: Sequence[Mapping[str, Importance]] = (),
 ) -> dict[str, pd.DataFrame]:
     """drivers.csv and driver_groups.csv."""
     names = [term.name for term in model.terms]
     rows = model.rows(training)
-    features = pd.DataFrame(importance(replace(rows, values=model.standardised(rows)), model.weights).values())
+    features = pd.DataFrame(
+        importance(replace(rows, values=model.standardised(rows)), model.weights, outcomes).values()
+    )
     features.insert(0, "feature", names)
     features["direction"] = np.sign(features["effect"]).map({1: "raises risk", -1: "lowers risk", 0: "none"})
     features["weight"] = model.weights
     features = features.join(pd.DataFrame([_groups_of(name, model, places, training) for name in names]))
-    effects, shares = (
+    effects, shares, associations = (
         pd.DataFrame(
             [{term: own[part] for term, own in fold.items()} for fold in folds], columns=names, dtype=float
         ).fillna(0)
-        for part in (0, 1)
+        for part in range(3)
     )
     features["stability"] = (np.sign(effects) == np.sign(features["effect"].to_numpy())).mean().to_numpy()
     features["among_leading"] = (
-        ((effects.abs().rank(axis=1, ascending=False) <= LEADING) & (effects != 0)).mean().to_numpy()
+        ((associations.abs().rank(axis=1, ascending=False) <= LEADING) & (effects != 0)).mean().to_numpy()
     )
-    features = features.sort_values("effect", key=abs, ascending=False, kind="stable", ignore_index=True)
+    features = features.sort_values("association", key=abs, ascending=False, kind="stable", ignore_index=True)
     groups = pd.DataFrame([row for way in _WAYS for row in _groups(features, way, shares)])
     return {"drivers": features, "driver_groups": groups}
 
