@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +15,7 @@ from lesionwise.analyses.diagnostics import CohortChecks
 from lesionwise.cohort.admission import Cohort
 from lesionwise.cohort.lesions import MASK_VOLUME, ExtractionLog, FollowUp, LesionTable, with_own
 from lesionwise.cohort.visits import link_table, link_warning, of_every_visit, response_table
-from lesionwise.errors import Exclusion
+from lesionwise.errors import Exclusion, counted
 from lesionwise.evaluation.scanners import knows_hospitals
 from lesionwise.review.doubts import outline_warnings
 from lesionwise.review.findings import Findings
@@ -164,11 +165,14 @@ class Results:
     def _mostly_missing(self) -> Iterator[str]:
         for name in sorted(self.study.training_cohorts):
             lesions = self.cohorts[name].lesions
-            known = lesions.rows[lesions.features].notna().groupby(lesions.rows["patient_id"]).any().mean()
-            if lost := known.index[known < 0.5].tolist():
+            if lost := lesions.mostly_missing():
+                notes = Counter(
+                    own.text for notes in lesions.notes.values() for own in notes if own.code == "no_region"
+                )
+                why = "".join(f" In {counted(count, 'lesion')}: “{text}”." for text, count in notes.most_common(1))
                 yield (
-                    f"Most patients in {name!r} lack {len(lost):,} of its {len(known):,} features, such as {lost[0]}, "
-                    "so models leave those out. For scans, the notes in lesions.csv say why."
+                    f"Most patients in {name!r} lack {len(lost):,} of its {len(lesions.features):,} features, such as "
+                    f"{lost[0]}, so models leave those out.{why}"
                 )
 
     def _unknown_hospitals(self) -> list[str]:

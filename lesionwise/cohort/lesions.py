@@ -134,6 +134,11 @@ class LesionTable:
     def features(self) -> list[str]:
         return with_own(self.rows.columns, self.own_features)
 
+    def mostly_missing(self) -> list[str]:
+        """The features that most patients have for none of their lesions."""
+        known = self.rows[self.features].notna().groupby(self.rows["patient_id"]).any().mean()
+        return list(known.index[known < 0.5])
+
     def text(self, column: str) -> pd.Series:
         """Empty where the table does not say."""
         return self.rows.reindex(columns=[column])[column].astype("str").fillna("")

@@ -107,8 +107,8 @@ def admit(file: ModelFile, lesions: LesionTable, clinical: Clinical | None, id_m
     absent = [name for name in file.model.needed_features if name not in present]
     if len(cohort) and absent:
         raise InputError(
-            f"the input lacks {len(absent)} of the model's features: {some(absent)}. Extract them, or fit on the "
-            "columns that both tables have"
+            f"the input lacks {len(absent)} of the model's features: {some(absent)}. Extract with the training table's "
+            "parameter file, or fit on the columns that both tables have"
         )
     return cohort
 
@@ -161,7 +161,7 @@ def _cautions(file: ModelFile, cohort: Cohort, sites: Array) -> Iterator[str]:
     if (known := file.model.site_thresholds) and (others := sum(fold(site) not in known for site in sites)):
         yield (
             f"The model knows the sites {some(known)}. It gives the mean of their chances to "
-            f"{counted(others, 'patient')} from none of them."
+            f"{counted(others, 'patient')} from none of them, or whose site was not given."
         )
     if file.landmark and file.model.predicts != "probability":
         day = file.rules.visits[file.landmark].last_day

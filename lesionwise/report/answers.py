@@ -140,7 +140,10 @@ def _text(verdict: Verdict, analysis: Analysis) -> str:
     for contest in verdict.contests:
         sentences += [_contest(contest, analysis), *_transfer(verdict, contest, analysis)]
     if any(contest.is_decided and contest.difference.is_reversed for contest in verdict.contests):
-        sentences.append("In reverse, smaller counts as the higher risk.")
+        sentences.append(
+            "In reverse, smaller counts as "
+            f"{'more likely positive' if analysis.kind == 'probability' else 'the higher risk'}."
+        )
     return " ".join(filter(None, sentences))
 
 

@@ -32,7 +32,8 @@ _OWN_NAMES = {
     ("filter", "original"): "no filter",
     ("filter", "log"): "Laplacian of Gaussian filter",
     ("region", "lesion"): "the lesion itself",
-    ("time", "change"): "change from baseline",
+    ("time", "baseline"): "features at baseline",
+    ("time", "change"): "change in features",
     ("group", "other"): "other features",
 }
 
@@ -72,15 +73,16 @@ def driver_sentences(analysis: Analysis) -> str:
     steady = radiomic[radiomic["among_leading"] >= STEADY].head(3)
     if steady.empty:
         return " ".join([*sentences, "No single feature stands out in most folds."])
-    ways = [_with_direction(*term) for term in zip(steady["feature"], steady["effect"], strict=True)]
+    when = " at baseline" if "change" in set(features["time"]) else ""
+    ways = [_with_direction(*term, when) for term in zip(steady["feature"], steady["effect"], strict=True)]
     goes_with = "A positive result" if analysis.kind == "probability" else "A higher risk"
     return " ".join([*sentences, f"{goes_with} goes most steadily with {listed(ways)}."])
 
 
-def _with_direction(term: str, effect: float) -> str:
+def _with_direction(term: str, effect: float, when: str) -> str:
     if (name := term_name(term)).startswith("change in "):
         return f"a {'rise' if effect > 0 else 'fall'} in {name.removeprefix('change in ')}"
-    return f"{'higher' if effect > 0 else 'lower'} {name}"
+    return f"{'higher' if effect > 0 else 'lower'} {name}{when}"
 
 
 def _leading(features: pd.DataFrame) -> pd.DataFrame:
@@ -142,7 +144,7 @@ def drivers_figure(features: pd.DataFrame, groups: pd.DataFrame) -> Figure:
         axis.invert_yaxis()
     if not is_steady.all():
         figure.legend(
-            handles=[Patch(facecolor="white", edgecolor=GREY, label="hollow: leads in few folds")],
+            handles=[Patch(facecolor="white", edgecolor=GREY, label=f"hollow: leads in under {STEADY:.0%} of folds")],
             loc="outside lower right",
         )
     return figure

@@ -133,6 +133,10 @@ def _models(analysis: Analysis, comparison: Comparison, main: ModelSpec, setting
     if main.learner in _PENALTIES:
         yield _PENALTIES[main.learner]
     steps = []
+    if lost := analysis.trained_in().lesions.mostly_missing():
+        steps.append(
+            f"the {counted(len(lost), 'feature')} that most patients lacked, such as {term_name(lost[0])}, were dropped"
+        )
     if settings.min_icc:
         steps.append(f"features with an ICC under {settings.min_icc} were dropped")
     if settings.combat:
@@ -190,7 +194,7 @@ def _tests(comparison: Comparison) -> Iterator[str]:
     if test := tests.get("change_adds_to_baseline"):
         yield (
             "The changes in volume and diameter, and new lesions, were assessed by a global score test, adjusted for "
-            f"baseline {listed(test.adjusted_for)}, and for the interval between scans."
+            f"baseline {listed(test.adjusted_for)}, and for the interval between scans where that was known."
         )
 
 

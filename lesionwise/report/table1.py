@@ -99,7 +99,7 @@ def _of_outcome(outcomes: Outcomes) -> Iterator[tuple[str, Fact]]:
         return
     ended = outcomes.event
     if outcomes.competing is None:
-        yield "median years to the event", _median_years(outcomes)
+        yield "median years to the event (Kaplan-Meier)", _median_years(outcomes)
     else:
         yield "competing events", _share(pd.Series(outcomes.competing))
         ended = ended | outcomes.competing

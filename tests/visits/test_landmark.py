@@ -139,6 +139,8 @@ def test_sites_a_validation_cohort_and_predict_work_at_the_landmark(tmp_path):
     answers = run.table("verdicts").set_index("question")["verdict"]
     assert answers["adds_to_size"] == answers["holds_elsewhere"] == "Yes"
     assert set(run.table("sites")["site"]) == {"A", "B"}
+    assert "goes most steadily with a rise in" in run.report
+    assert run.table("drivers").set_index("feature").loc["log_volume_change", "time"] == "change"
     assert run.exclusions["reason"].str.contains("the event came on or before the landmark").any()
 
     model = lesionwise.load_model(run.folder / "models" / "main.json")

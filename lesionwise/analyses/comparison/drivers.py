@@ -11,6 +11,7 @@ from lesionwise.cohort.lesions import CHANGE, Place
 from lesionwise.features.names import filter_of
 from lesionwise.models.explanation import SIZE, Importance, feature_in, group_of_term, importance
 from lesionwise.models.frozen import FrozenModel
+from lesionwise.models.steps import CHANGE_TERMS
 from lesionwise.pooling.patients import Patients
 from lesionwise.stats.outcomes import Outcomes
 
@@ -60,7 +61,7 @@ def _groups_of(term: str, model: FrozenModel, places: Mapping[str, Place], train
         "filter": filter_of(feature.removeprefix(CHANGE)),
         "image": image,
         "region": region or "lesion",
-        "time": "change" if training.has_landmark and feature.startswith(CHANGE) else "baseline",
+        "time": "change" if training.has_landmark and feature.startswith((CHANGE, *CHANGE_TERMS)) else "baseline",
     }
 
 
