@@ -14,6 +14,7 @@ from lesionwise.features.parameters import load_parameters
 
 # Activity in Bq/ml fills 9,000 bins, for which PyRadiomics needs tens of gigabytes. It gets bins 20 times as wide.
 TOO_WIDE = ("sts_raw_STS_001_PET", "geady")
+NOT_REAL_SCANS = ("ibsi1_digital_phantom", "ibsi1_reference_values", "suv_dro")
 
 
 def difference(image, mask, parameters, widen):
@@ -34,8 +35,8 @@ def difference(image, mask, parameters, widen):
 def main():
     row("case", "lesion", "preset", "largest relative difference")
     worst = 0
-    for case in sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.iterdir()):
-        for scan in [] if case in ("ibsi1_digital_phantom", "ibsi1_reference_values") else real_scans(case):
+    for case in sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.glob("*.tar.xz")):
+        for scan in [] if case in NOT_REAL_SCANS else real_scans(case):
             for lesion in scan.lesions:
                 for preset in ("aerts", "geady"):
                     try:
