@@ -96,7 +96,7 @@ def test_a_pet_ct_model_from_study_to_predict(predict, tmp_path):
     assert patients["total_tlg"].to_dict() == pytest.approx(run.lesions.groupby("patient_id")["tlg"].sum().to_dict())
     assert {"total_tlg", "suv_max"} <= set(run.table("aggregation").dropna(subset="c_index")["method"])
     assert run.report.partition('id="gallery"')[2].count('alt="Outline of GTV1 on pet"') == 22
-    assert "SUV by body weight" in run.report and "bin width 0.1" in run.report
+    assert "SUV by body weight" in run.report and "a fixed bin width of 0.1" in run.report
 
     model = run.folder / "models" / "main.json"
     assert str(tmp_path) not in model.read_text()

@@ -50,7 +50,7 @@ def write_review(folder):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_new_feature_works_with_every_other(tmp_path, monkeypatch):
-    write_scans(tmp_path, 50, 28, followed=True, with_pet=True)
+    write_scans(tmp_path, 64, 28, followed=True, with_pet=True)
     (tmp_path / "few.yaml").write_text(FEW_FEATURES)
     voxels = write_review(tmp_path)
     study = write_study(
