@@ -18,7 +18,7 @@ demo: install
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# Leaves out every test that starts a server, a cluster or a browser.
+# Leaves out every test that starts a server, a cluster or a browser, or takes over a few seconds.
 quick: install
 	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 

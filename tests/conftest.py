@@ -1,3 +1,4 @@
+import gc
 import os
 import tarfile
 
@@ -5,6 +6,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+from lesionwise.support.executor import collect_garbage_seldom
 from tests import services
 from tests.archives import Nbia
 from tests.command import Command
@@ -14,6 +16,16 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """The test processes start after this, and each has one core. Idle threads would spin on the other's."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_finish():
+    collect_garbage_seldom()
+    gc.freeze()  # some libraries ask for a full collection on every call
 
 
 def pytest_collection_modifyitems(items):
@@ -42,7 +54,6 @@ def _isolated(tmp_path_factory):
             "AWS_ACCESS_KEY_ID": "test-access-key",
             "AWS_SECRET_ACCESS_KEY": services.SECRET,
             "NO_PROXY": "127.0.0.1",
-            "OMP_NUM_THREADS": 1,
         }
         for name, value in settings.items():
             patch.setenv(name, str(value))

@@ -205,6 +205,7 @@ def test_init_proposes_the_hospital_and_not_the_tumours_site():
     ]
 
 
+@pytest.mark.slow
 def test_a_gain_from_who_lacks_features_is_not_shown(shared):
     studies = (confounders.missing_features(np.random.default_rng(seed), True) for seed in range(60))
     judged = (confounders.judge(own, seed)["beats_volume"] for seed, own in enumerate(studies))

@@ -53,6 +53,7 @@ def cohorts(tmp_path):
     return {"train": one("train", 200, 0), "test": one("test", 160, 1, time_unit="years")}
 
 
+@pytest.mark.slow
 def test_selection_validation_and_report(tmp_path, cohorts):
     results = analyse(tmp_path, cohorts=cohorts, signature={"train": "train", "validate": "test", "method": "uwa"})
     model, found = results.analyses[0].signature.model, results.tables

@@ -221,6 +221,7 @@ def test_a_site_held_out_from_a_sarcoma_shaped_study(tmp_path):
     assert elsewhere.answer == "Not shown"
 
 
+@pytest.mark.slow
 def test_the_published_protocol_flatters_noise(tmp_path):
     spec = cohort(tmp_path, "c", *tables(110))
     results = analyse(

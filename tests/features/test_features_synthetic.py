@@ -69,6 +69,7 @@ SCENES = {
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=120, phases=[Phase.generate])
 @given(params=st.sampled_from(list(PARAMS)), **SCENES)
+@pytest.mark.slow
 def test_awkward_lesions(params, **scene):
     check_scene(PARAMS[params], **scene)
 
@@ -83,6 +84,7 @@ def test_awkward_lesions(params, **scene):
     image_type=st.sampled_from([{"LoG": {"sigma": [0.6, 3.0]}}, {"Wavelet": {}}, {"Original": {}}]),
     **SCENES,
 )
+@pytest.mark.slow
 def test_awkward_lesions_with_users_settings(flat_axis, distances, resampled, normalize, image_type, **scene):
     setting = {"distances": distances, "normalize": normalize, "normalizeScale": 100}
     if flat_axis is not None:

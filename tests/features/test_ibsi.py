@@ -227,6 +227,7 @@ def test_a_table_of_both_standards_is_modelled_on_the_commoner(cohort):
     assert lesionwise.fit(mixed, outcomes).model == lesionwise.fit(as_ibsi[:23], outcomes).model
 
 
+@pytest.mark.slow
 def test_a_study_does_not_validate_across_standards(cohort, tmp_path):
     folder, outcomes, _, as_default = cohort
     (tmp_path / "params.json").write_text(json.dumps(FEW | {"standard": "ibsi"}))

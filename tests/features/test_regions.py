@@ -262,6 +262,7 @@ def test_a_rim_is_shuffled_and_perturbed(home):
     assert (lesions.perturbed.groupby(level=0)[RIM_MEAN].nunique() == 4).all()
 
 
+@pytest.mark.slow
 def test_a_model_scores_scans_with_its_regions_and_refuses_another_width(home, tmp_path, monkeypatch):
     monkeypatch.setattr("lesionwise.tasks.workers.FEW_PATIENTS", 100)
     run = run_here(home / "study.yaml", tmp_path / "out")

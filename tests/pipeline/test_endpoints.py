@@ -83,6 +83,7 @@ def test_each_endpoint_has_its_own_patients_verdicts_and_models(study):
     }
 
 
+@pytest.mark.slow
 def test_the_report_uses_each_endpoints_name_and_the_users_codes(study):
     _, files, _ = study
     assert {"figures/HPV status/roc.png", "figures/relapse/main_risk_groups.png"} <= set(files)

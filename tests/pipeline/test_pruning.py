@@ -127,6 +127,7 @@ def test_files_that_a_user_added_or_changed_stay(tmp_path, has_checksums):
     assert left == {path.name: content for path, content in theirs.items()}
 
 
+@pytest.mark.slow
 def test_pruning_in_a_loop_beside_two_studies_loses_nothing(tmp_path):
     studies, out = two_studies(tmp_path), tmp_path / "out"
     kept = Path(lesionwise.run(studies[0], out).folder, "thesis.docx")

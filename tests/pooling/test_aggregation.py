@@ -83,6 +83,7 @@ def test_cosine_is_scaled_over_all_lesions_so_two_lesion_patients_differ():
 
 @settings(max_examples=10)
 @given(st.integers(0, 10**6))
+@pytest.mark.slow
 def test_row_order_changes_nothing_even_with_equal_volumes(seed):
     lesions, _ = make_tables(30, seed=seed)
     lesions["original_shape_VoxelVolume"] = lesions["original_shape_VoxelVolume"].round(-3) + 1

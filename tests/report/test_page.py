@@ -49,6 +49,7 @@ def smaller_is_worse(tmp_path_factory):
     return run_here(study, folder / "out")
 
 
+@pytest.mark.slow
 def test_each_number_on_the_first_screen_is_in_the_tables(smaller_is_worse):
     run = smaller_is_worse
     first_screen = text_of(run.report.partition('id="answers"')[2].partition("</section>")[0])

@@ -123,6 +123,7 @@ def test_masks_that_only_idc_holds_are_there_whether_or_not_nbia_answers(nbia):
         listing(**source | {"third_party": ["bamf_aimi_anotations"]})
 
 
+@pytest.mark.slow
 def test_an_outage_of_nbia_takes_nobody_out_of_a_cohort(nbia, tmp_path):
     nbia.add_patient("P1")
     source, store = TciaSource(tcia="Synthetic-CT", nbia_url=nbia.url, idc_url=NOWHERE), Store(str(tmp_path / "out"))

@@ -58,6 +58,7 @@ def assert_followed(run):
 
 
 @pytest.mark.filterwarnings("ignore:2 links between visits in doubt")
+@pytest.mark.slow
 def test_dicom_gives_the_same_by_a_study_by_python_and_from_its_own_table(tmp_path):
     write_scans(tmp_path, SCANS)
     run = run_here(study_of(tmp_path), tmp_path / "out")
@@ -74,6 +75,7 @@ def test_dicom_gives_the_same_by_a_study_by_python_and_from_its_own_table(tmp_pa
     pd.testing.assert_frame_equal(again.table("response"), run.table("response"))
 
 
+@pytest.mark.slow
 def test_tcia(tmp_path, nbia):
     for patient, days in SCANS.items():
         for day, places in days.items():
@@ -130,6 +132,7 @@ def test_each_visit_has_its_own_images(tmp_path):
     assert responses(lesionwise.follow(lesions).response) == {"P": "PR"}
 
 
+@pytest.mark.slow
 def test_a_new_scan_costs_only_its_own_extraction_and_matching(tmp_path, monkeypatch):
     write_scans(tmp_path, SCANS)
     run_here(study := study_of(tmp_path), tmp_path / "out")
