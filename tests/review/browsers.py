@@ -75,6 +75,7 @@ class Page:
         self._tab = driver.current_window_handle
         driver.get((folder / "review.html").as_uri())
         self._listen_for_errors()
+        self.until(lambda: self.script("return welcome.open"))
         if files:
             self.find("#earlier-files").send_keys("\n".join(map(str, files)))
         self.find("#name").send_keys(reader, Keys.ENTER)

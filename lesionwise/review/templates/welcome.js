@@ -34,5 +34,8 @@ function answer(name) {
   element("welcome").close();
 }
 
-if (rememberedReader()) begin(rememberedReader());
-else askWho();
+// Before its first frame, Chromium now and then gives a page on disk an empty storage, which it later throws away.
+requestAnimationFrame(() => {
+  if (rememberedReader()) begin(rememberedReader());
+  else askWho();
+});
