@@ -157,8 +157,7 @@ def test_scans_get_the_shuffled_control_and_are_scored_by_the_command(tmp_path, 
     study = write_cohort(tmp_path, 32, broken=0, followed=32)
     (tmp_path / "few.yaml").write_text("featureClass: {shape: [VoxelVolume], glcm: [Contrast, Correlation, Idm]}")
     text = study.read_text().replace("geady", "few.yaml").replace("signature:\n  train: demo\n", "")
-    settings = "  landmark: week8\n  methods: [vwa]\n  min_lesions: 1\n  repeats: 1\nchecks: {perturbations: 0}\n"
-    study.write_text(text + settings)
+    study.write_text(text + "  landmark: week8\n  methods: [vwa]\n  min_lesions: 1\n  repeats: 1\n")
     run = lesionwise.run(study, tmp_path.parent / "landmark-out")
     assert run.table("verdicts").set_index("question")["verdict"]["beats_shuffled"] != "Not tested"
     for name, source in (("scans", tmp_path), ("table", run.folder / "lesions.parquet")):
